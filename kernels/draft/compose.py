@@ -20,7 +20,7 @@ from .extents import Extents
 from .knobs import values_for
 from .program import Function, Program
 from .reach import Reach
-from .restrictions import restrictions_for
+from .restrictions import asserted_at, restrictions_for
 from .scalars import Scalar, is_size, plausible, sized, with_free_sizes
 from .scope import AXES, Scope
 from .sites import Site
@@ -220,7 +220,8 @@ class _Composer:
     def space(self) -> list[str]:
         knobs, block, compiled = self.knobs, self.block.size.axes, self.compiled
         values = {name: values_for(each, block, len(knobs) - 1) for name, each in knobs.items()}
-        rules = restrictions_for(self.kernel, self.kernel_scope(), block, values, self.baseline)
+        asserted = asserted_at(self.site, self.caller) if self.site and self.caller else []
+        rules = restrictions_for(self.kernel, self.kernel_scope(), block, values, self.baseline, asserted)
         about = "Chosen by name and use. A value that changes the result fails the check." if knobs else ""
         if compiled.left:
             about += f" Not tuned, since they may change the problem: {describe(compiled.left)}."

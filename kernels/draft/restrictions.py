@@ -2,7 +2,11 @@
 
 import ast
 import itertools
+import math
+import random
 from collections.abc import Iterator, Mapping, Sequence
+
+from tree_sitter import Node
 
 from ...records.base import Value
 from ..limits import MAX_THREADS
@@ -11,7 +15,8 @@ from .arithmetic import names_in, tidy, value_of
 from .document import Line
 from .program import Function
 from .scope import Scope
-from .syntax import child, declared_in, last_name, operator, parts, text, walk
+from .sites import Site
+from .syntax import ancestors, child, declared_in, last_name, operator, parts, text, walk
 from .types import spelled
 
 STATIC_SHARED_BYTES = 48 * 1024
@@ -24,12 +29,12 @@ def restrictions_for(
     block: Sequence[str | None],
     values: Mapping[str, Sequence[Value]],
     baseline: Mapping[str, Value],
+    asserted: Sequence[str] = (),
 ) -> list[Line]:
     """Only those that the baseline passes, that rule something out, and that have a value wherever they are tried."""
-    rows = itertools.islice(itertools.product(*values.values()), _MAX_TRIED)
-    allowed = [dict(zip(values, row, strict=True)) for row in rows]
+    allowed = [dict(zip(values, row, strict=True)) for row in _tried(values)]
     kept: list[Line] = []
-    for rule, why in _candidates(kernel, scope, block):
+    for rule, why in (*_candidates(kernel, scope, block), *((each, "asserted at the launch") for each in asserted)):
         if names_in(rule) <= set(values) and value_of(rule, baseline):
             try:
                 passing = list(filter(Expression(rule), allowed))
@@ -39,6 +44,31 @@ def restrictions_for(
                 allowed = passing
                 kept.append(Line("", rule, why))
     return kept
+
+
+def asserted_at(site: Site, caller: Scope) -> list[str]:
+    """What the launcher asserts on its way to this launch, and not in a branch that leads to another."""
+    around = {each.id for each in ancestors(site.call)}
+    statements = (each for block in ancestors(site.call) for each in parts(block) if each.id not in around)
+    before = (each for each in statements if each.start_byte < site.call.start_byte)
+    plain = (parts(each)[0] if each.type == "expression_statement" and parts(each) else each for each in before)
+    return list(filter(None, (_assertion(each, caller) for each in sorted(plain, key=lambda each: each.start_byte))))
+
+
+def _assertion(node: Node, scope: Scope) -> str | None:
+    if node.type == "static_assert_declaration":
+        return scope.expression(child(node, "condition"))
+    if node.type == "call_expression" and last_name(child(node, "function")) == "assert":
+        return scope.expression(next(iter(parts(child(node, "arguments"))), None))
+    return None
+
+
+def _tried(values: Mapping[str, Sequence[Value]]) -> list[Sequence[Value]]:
+    """All of a small space, or the same even sample of a large one."""
+    if math.prod(map(len, values.values())) <= _MAX_TRIED:
+        return list(itertools.product(*values.values()))
+    draw = random.Random(0).choice
+    return [[draw(each) for each in values.values()] for _ in range(_MAX_TRIED)]
 
 
 def _candidates(kernel: Function, scope: Scope, block: Sequence[str | None]) -> Iterator[tuple[str, str]]:
@@ -51,9 +81,7 @@ def _candidates(kernel: Function, scope: Scope, block: Sequence[str | None]) -> 
             case ast.BinOp(op=ast.FloorDiv(), left=left, right=right):
                 yield tidy(f"({ast.unparse(left)}) % ({ast.unparse(right)}) == 0"), "the kernel divides these"
     for node in walk(kernel.body, "static_assert_declaration", "call_expression"):
-        is_assert = last_name(child(node, "function")) == "assert"
-        condition = next(iter(parts(child(node, "arguments"))), None) if is_assert else child(node, "condition")
-        if rule := scope.expression(condition):
+        if rule := _assertion(node, scope):
             yield rule, "asserted in the kernel"
     arrays = [each for each in declared_in(kernel.body) if "__shared__" in each.words and "extern" not in each.words]
     factors = [

@@ -239,3 +239,28 @@ def test_macros_that_never_end_are_cut_short(draft):
 def test_a_struct_whose_fields_do_not_simply_follow_each_other_is_left_blank(draft, struct, is_plain):
     (entry,) = draft(f"{struct}\n__global__ void k(P p) {{ p.y[0] = 1; }}")["args"]
     assert ("fields" in entry, entry.get("dtype")) == (is_plain, None if is_plain else "?")
+
+
+def test_what_the_launcher_asserts_on_the_way_to_the_launch_restricts_the_space(draft):
+    code = """
+    template <int TILE, int THREADS> __global__ void k(float* x) { x[blockIdx.x * TILE + threadIdx.x % THREADS] = 0; }
+    void run(float* x, int version) {
+      constexpr int MY_TILE = 256, MY_THREADS = 128, WARPS = MY_THREADS / 32;
+      static_assert(MY_TILE >= 64 * WARPS, "two elements a thread");
+      if (version == 1) { static_assert(MY_TILE == 256); }
+      assert(MY_THREADS <= 256);
+      k<MY_TILE, MY_THREADS><<<10, MY_THREADS>>>(x);
+      static_assert(MY_THREADS == 128);
+    }"""
+    assert draft(code)["restrictions"] == ["TILE >= 64 * (THREADS // 32)", "THREADS <= 256"]
+
+
+def test_a_limit_that_only_the_far_end_of_a_large_space_meets_is_kept(draft):
+    code = """
+    template <int BM = 128, int BN = 128, int BK = 16, int WM = 64, int WN = 64, int TM = 8, int TN = 4, int UNROLL = 2,
+              int STAGES = 2>
+    __global__ void k(float* x) {
+      __shared__ float tile[BM * BK * 2];
+      x[BN + WM + WN + TM + TN + UNROLL + STAGES] = tile[threadIdx.x];
+    }"""
+    assert draft(code)["restrictions"] == ["4 * (BM * BK * 2) <= 49152"]
