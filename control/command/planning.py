@@ -93,6 +93,7 @@ def _owed(target: CommandTarget) -> tuple[EvidenceItem, ...]:
 def _check_text(target: CommandTarget) -> str:
     check = target.file.command.check
     parts = [f"the output matches `{check.pattern}`"] if check.pattern else []
+    parts += [f"the output never matches `{check.failure}`"] if check.failure else []
     return " and ".join([*parts, *([f"`{shlex.join(check.command)}` succeeds"] if check.command else [])])
 
 

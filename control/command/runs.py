@@ -60,7 +60,7 @@ class Runs:
                 yield
 
     def measure(self, copy: Copy, params: Configuration, round_: int, checked: bool) -> Reading:
-        """The exit status and the pattern always count; with `checked`, the command too. Raises FailedError."""
+        """The exit status and the patterns always count; with `checked`, the command too. Raises FailedError."""
         started = time.monotonic()
         with self._shop.quiet():
             with disk():
@@ -73,6 +73,12 @@ class Runs:
             raise FailedError.of(done, "wrong" if own_check else "crashed", "launch_seconds")
         if (pattern := self._table.check.pattern) and not re.search(pattern, done.output, re.MULTILINE):
             raise FailedError("wrong", f"the output does not match `{pattern}`: {done.gist}", done.output)
+        if failure := self._table.check.failure:
+            if found := re.search(failure, done.output, re.MULTILINE):
+                line = done.output[found.start() :].partition("\n")[0]
+                raise FailedError("wrong", f"the output reports a failure: {line[:200]}", done.output)
+            if done.cut:
+                raise FailedError("wrong", f"the output is too long to search for `{failure}`", done.output)
         if checked:
             self._require_same_programs(copy, "run", self._table.run)
             if self._table.check.command not in (None, self._table.run):

@@ -31,6 +31,8 @@ class Done:
     """None: it ran past its limit."""
     output: str
     seconds: float
+    cut: bool = False
+    """Whether the start of the output was dropped."""
 
     @property
     def ending(self) -> str:
@@ -141,7 +143,8 @@ class Shop:
                     self._state.notify_all()
         self.require(round_)
         status = None if seconds > limit_s and process.returncode else process.returncode
-        return Done(command, status, copy.tidy(output.decode(errors="replace").replace("\r\n", "\n")), seconds)
+        text = copy.tidy(output.decode(errors="replace").replace("\r\n", "\n"))
+        return Done(command, status, text, seconds, cut=len(output) >= KEPT_BYTES)
 
     def _follow(self, process: subprocess.Popen[bytes], line: socket.socket, limit_s: float) -> tuple[bytes, float]:
         assert process.stdout is not None

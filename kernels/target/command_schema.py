@@ -38,12 +38,22 @@ def _command_values(raw: object) -> tuple[Value, ...]:
     return tuple(dict.fromkeys(map(command_value, raw if isinstance(raw, list) else [raw])))
 
 
-def _pattern(raw: str) -> str:
+def _matches_empty_output(raw: str) -> bool:
     try:
-        if re.search(raw, ""):
-            raise ValueError("matches empty output, so it could not fail", "match what only a correct run prints")
+        return bool(re.search(raw, ""))
     except re.error as error:
         raise ValueError(f"not a regular expression: {error}", "correct it") from None
+
+
+def _pattern(raw: str) -> str:
+    if _matches_empty_output(raw):
+        raise ValueError("matches empty output, so it could not fail", "match what only a correct run prints")
+    return raw
+
+
+def _failure(raw: str) -> str:
+    if _matches_empty_output(raw):
+        raise ValueError("matches empty output, so it could not pass", "match what only a wrong run prints")
     return raw
 
 
@@ -57,6 +67,7 @@ Given = Annotated[Value, PlainValidator(command_value), json_shapes.VALUE]
 class CommandCheck(Table):
     command: Annotated[list[str], Field(min_length=1)] | None = None
     pattern: Annotated[str, AfterValidator(_pattern)] | None = None
+    failure: Annotated[str, AfterValidator(_failure)] | None = None
     rejects: dict[Name, Given] = Field(default_factory=dict)
 
 

@@ -134,6 +134,7 @@ def test_a_hang_and_a_crash_cost_one_trial_each(tmp_path):
         (FASTER_WITH_V, {"build": ["make", "Makefile", "V={V}"]}, "refused", "it wrote no file in the copy"),
         (FASTER_WITH_V, {"build": ["make", "W={V}"]}, "refused", "so `V` reaches nothing"),
         (FASTER_WITH_V, {"build": ["no-such-make", "{V}"]}, "blocked", "`no-such-make` is not on the PATH"),
+        (FASTER_WITH_V, {"check": {"failure": "Mismach", "rejects": {"V": 7}}}, "refused", "passes V=7"),
         (FASTER_WITH_V, {"check": ["true"]}, "refused", "so it cannot fail"),
         (FASTER_WITH_V, {"check": {"pattern": "PASS", "rejects": {"V": 7}}}, "refused", "passes V=7"),
     ],
@@ -148,6 +149,15 @@ def test_a_known_wrong_configuration_proves_the_check(tmp_path):
     body = "[ $V = 0 ] || echo PASS; echo time: ${V}00 ms"
     result = tune(write_commands(tmp_path, body, check={"pattern": "PASS", "rejects": {"V": 0}}))
     assert result.evidence("proof").detail == "the pattern rejects empty output; it rejects V=0"
+
+
+def test_a_benchmark_that_speaks_only_of_failure_is_a_check(tmp_path):
+    body = "[ $V = 0 -o $V = 9 ] && echo 'Mismatch at 3' >&2; [ $V = 8 ] && seq 1000000; echo time: $((10 - V))00 ms"
+    check = {"failure": "^Mismatch", "rejects": {"V": 0}}
+    result = tune(write_commands(tmp_path, body, "V = [1, 3, 8, 9]", check=check))
+    assert (result.handoff.verdict, result.handoff.champion.params) == ("improved", {"V": 3})
+    assert result.trial(V=9).detail == "the output reports a failure: Mismatch at 3"
+    assert "too long to search" in result.trial(V=8).detail
 
 
 def test_a_machine_that_breaks_is_not_blamed_on_a_candidate(tmp_path):
