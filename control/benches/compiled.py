@@ -33,6 +33,7 @@ class CompiledBench:
         self._artifact = artifact
         self._compiler = backend.compiler()
         self._builder: Builder | None = None
+        self._rebuilt: dict[int, Candidate] = {}
         self.examiner: Examiner | None = None
         self.rewrite: Rewrite | None = None
         """Whose pass is under way."""
@@ -120,6 +121,12 @@ class CompiledBench:
                 run.ledger.save_artifact(run.task.id, f"{finalist.params[ACF_PARAMETER]}.{kind}", data)
 
     def _candidate(self, trial: Trial) -> Candidate:
+        """Of a finalist or a champion. It is kept, since not every build can be cached."""
+        if trial.id not in self._rebuilt:
+            self._rebuilt[trial.id] = self._build_again(trial)
+        return self._rebuilt[trial.id]
+
+    def _build_again(self, trial: Trial) -> Candidate:
         outcome, candidate = self.builder.build(trial.params)
         if candidate is None or outcome.fingerprint != trial.fingerprint:
             problem = f"trial {trial.id} did not compile to the same code again: {outcome.detail or 'it differs'}"

@@ -21,6 +21,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import make_backend
 from triton.runtime.cache import triton_key
+from triton.runtime.jit import mangle_type
 
 from ...records.build import TileArgument, TileCall, TileLaunch
 from ..compile.messages import Compiled, Entry, Request
@@ -87,6 +88,12 @@ class _Tensor:
 
 def warm_up() -> None:
     triton_key()  # It hashes Triton's whole library, once a process.
+    # Its first look at an argument imports torch, if that is installed: seconds on every compile, and no caching.
+    sys.modules["torch"] = None
+    try:
+        mangle_type(0)
+    finally:
+        del sys.modules["torch"]
 
 
 def compile_calls(request: Request, output: Path) -> Compiled:

@@ -1,14 +1,21 @@
 """The real Triton, as far as the cubin and its launch."""
 
 import io
+import os
 import re
 import subprocess
+from contextlib import closing
 
 import pytest
 from elftools.elf.elffile import ELFFile
 
+from mctl.control.benches.builder import Builder
+from mctl.kernels.compile.cache import CubinCache
 from mctl.kernels.compile.cubin import as_declared
 from mctl.kernels.compile.messages import Entry
+from mctl.kernels.compile.pool import NvrtcPool
+from mctl.kernels.limits import nominal_limits
+from mctl.kernels.target.reader import read_target
 from mctl.records.errors import InfrastructureError
 
 triton = pytest.importorskip("triton")
@@ -145,6 +152,21 @@ def test_a_kernel_that_depends_on_an_installed_package_is_not_cached(builder, sm
     made = builder(small("tl.store(y + i, N)", before="import tomlkit\nN = tl.constexpr(len(tomlkit.__version__))\n"))
     builds = [made.compile(made.target.baseline) for _ in range(2)]
     assert [(each.status, each.cached) for each in builds] == [("ok", False)] * 2
+
+
+def test_an_installed_torch_is_not_imported_unless_the_kernel_asks_for_it(small, tmp_path, monkeypatch):
+    (site := tmp_path / "site").mkdir()
+    (site / "torch.py").write_text(
+        f"open({str(site / 'imported')!r}, 'w')\nclass Tensor: ...\nfloat32 = 'torch.float32'"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    with closing(NvrtcPool(CubinCache(tmp_path / "cubins"), slots=1)) as pool:
+        made = Builder(read_target(small()), nominal_limits("sm_90"), pool, 120)
+        assert [made.compile(made.target.baseline).cached for _ in range(2)] == [False, True]
+        assert not (site / "imported").exists()
+        path = small("tl.store(y + i, N)", before="import torch\nN = tl.constexpr(len(torch.float32))\n")
+        made = Builder(read_target(path), nominal_limits("sm_90"), pool, 120)
+        assert made.compile(made.target.baseline).status == "ok" and (site / "imported").exists()
 
 
 def test_a_cubin_that_takes_other_parameters_is_never_launched(builder, small):
