@@ -110,11 +110,9 @@ class Ledger:
 
     def best_trials(self, task_id: str, count: int, pass_id: int | None = None) -> list[Trial]:
         """With `pass_id`, of that pass's candidates: never the baseline."""
-        of_pass = "(?3 is null or (id != 1 and json_extract(record, '$.pass_id') = ?3))"
-        sql = (
-            f"select record from trials where task_id = ?1 and status = 'ok' and {of_pass} order by score, id limit ?2"
-        )
-        return self._select(Trial, sql, task_id, count, pass_id)
+        of_pass = "(? is null or (id != 1 and json_extract(record, '$.pass_id') = ?))"
+        sql = f"select record from trials where task_id = ? and status = 'ok' and {of_pass} order by score, id limit ?"
+        return self._select(Trial, sql, task_id, pass_id, pass_id, count)
 
     def counts(self, task_id: str) -> dict[TrialStatus, int]:
         with self._connection.reading() as db:
