@@ -53,6 +53,7 @@ class Follower:
         self._moved = {f"p_{name}" for name, value in self._values[1].items() if value != self._values[0].get(name)}
         self._changed: dict[Span, Value] = {}
         self._verified: list[Formula] = []
+        self._readers: list[tuple[Program, Known]] = []
         self._fixed: set[Span] = set()
         self._literals: dict[Span, set[Span]] = {}
         self.edits: dict[Span, str] = {}
@@ -65,6 +66,7 @@ class Follower:
     def follow(self, call: Call, site: Site) -> None:
         """Adds to `edits`, or raises UnsureError."""
         known, sizes = self._known(call, site)
+        self._readers.append((site.program, known))
         goals = list(self._launch_goals(call, site, known)) if site.launch else []
         if not self.moves(call) and not any(goal.formula.names & self._moved for goal in goals):
             return
@@ -85,13 +87,24 @@ class Follower:
         return not self.edits.keys().isdisjoint({*site.template, *self._literals.get(site.name, ())})
 
     def shared_with_others(self, programs: Sequence[Program]) -> Iterator[tuple[Program, Span]]:
-        """Uses of a changed constant that are no part of these launches."""
-        read = {use for formula in self._verified for use in formula.read}
-        carriers = {name for f in self._verified for span in self._changed for name in f.through.get(span, ())}
+        """Uses of a changed constant that are no part of these launches, nor of a static_assert that still holds."""
+        formulas = [*self._verified, *self._assertions_that_hold()]
+        read = {use for formula in formulas for use in formula.read}
+        carriers = {name for f in formulas for span in self._changed for name in f.through.get(span, ())}
         for name, program in itertools.product(sorted(carriers), programs):
             for use in program.mentions(program.text(name)) if name.path in program.code else ():
                 if use != name and use not in read and name in program.declarations(use):
                     yield program, use
+
+    def _assertions_that_hold(self) -> Iterator[Formula]:
+        values = {f"p_{name}": value for name, value in self._values[1].items()}
+        for program, known in self._readers if self._changed else ():
+            for word in program.mentions("static_assert"):
+                opening = re.compile(r"\s*\(").match(program.code[word.path], word.end)
+                if opening and (listed := program.listed(word.path, opening.end() - 1)) and listed[0]:
+                    formula = Formula.of(program, known, listed[0][0], is_condition=True)
+                    if formula.value(values, self._changed):
+                        yield formula
 
     def defaults(self, call: Call, program: Program) -> Iterator[tuple[int, Span, str]]:
         """The template's own defaults that are the baseline's: position, place and new text."""

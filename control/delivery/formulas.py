@@ -15,11 +15,12 @@ from .program import Definition, Program
 _INTEGER = r"(?:(?:unsigned|int|long|uint|size_t|u?int(?:32|64)_t)\s*)+"
 _TOKEN = re.compile(
     rf"(?P<cast>\(\s*{_INTEGER}\)|static_cast\s*<\s*{_INTEGER}>|\\\n)|sizeof\s*\(\s*(?P<type>[\w ]+?)\s*\)"
-    r"|(?P<literal>\d[\w.]*|(?:true|false)\b)"
+    r"|(?P<logic>[=!<>]=|&&|\|\||[<>]|(?:and|or)\b)|(?P<literal>\d[\w.]*|(?:true|false)\b)"
     r"|(?:std::|cuda::)?(?P<name>[A-Za-z_]\w*)(?:\.(?P<axis>[xyz])\b)?(?P<call>\s*\()?|(?P<other>\S)"
 )
 _SIZES = {c_type: dtype.size for dtype in DTYPES.values() for c_type in dtype.c_types}
 _OPERATORS = {"/": "//", **{each: each for each in "+-*%()"}}
+_LOGIC = {"&&": "and", "||": "or"}
 _UNKNOWN = "?"
 _MAX_DEPTH = 12
 
@@ -33,6 +34,8 @@ class Formula:
 
     program: Program
     known: Known
+    is_condition: bool = False
+    """Whether it may compare."""
     literals: dict[Span, Value] = field(default_factory=dict)
     through: dict[Span, set[Span]] = field(default_factory=dict)
     """For each literal, the declarations that carry it here."""
@@ -42,9 +45,11 @@ class Formula:
     _expression: Expression | None = None
 
     @classmethod
-    def of(cls, program: Program, known: Known, span: Span | None, axis: int = 0) -> "Formula":
+    def of(
+        cls, program: Program, known: Known, span: Span | None, axis: int = 0, is_condition: bool = False
+    ) -> "Formula":
         """With no span, it is 0: a launch that names no shared memory."""
-        formula = cls(program, known)
+        formula = cls(program, known, is_condition)
         with suppress(ExpressionError):
             formula._expression = Expression(formula._axis(span, axis, ()) if span else "0")
         return formula
@@ -99,6 +104,8 @@ class Formula:
                 words.append(self._literal(Span(span.path, *token.span()), chain, is_open=arguments is None))
             elif token["type"]:
                 words.append(str(_SIZES.get(token["type"], _UNKNOWN)))
+            elif logic := token["logic"]:
+                words.append(_LOGIC.get(logic, logic) if self.is_condition else _UNKNOWN)
             elif token["other"]:
                 words.append(_OPERATORS.get(token["other"], _UNKNOWN))
         return " ".join(words)

@@ -95,6 +95,7 @@ def test_another_builds_branch_stays_and_is_named(patched):
         ("dim3 b(128), g((n + b.x - 1) / b.x); k<<<g, b>>>(y, n);", None),
         ("const dim3 b{128u, 1}; k<<<dim3(CDIV(n, 128)), b>>>(y, n);", None),
         ("int size = 1 << 20; k<<<cdiv(size, 128), 128>>>(y, size);", None),
+        ('const int b = 128, w = b / 32; static_assert(w >= 2 && b % 64 == 0, ""); k<<<cdiv(n, b), b>>>(y, n);', None),
         ("if (n > 0) { auto b = dim3(128); k<<<(n - 1) / (int)b.x + 1, b>>>(y, n); }", None),
     ],
 )
@@ -116,6 +117,9 @@ def test_a_launch_follows_where_that_is_certain(patched, before, after):
         ("int b = 128; if (n < 9) b = 32; k<<<(n + b - 1) / b, b>>>(y, n);", "its block cannot be shown"),
         ("for (int u = 128; u < 999; u *= 2) { k<<<(n + u - 1) / u, u>>>(y, n); }", "its block cannot be shown"),
         ("int b = 128; k<<<(n + b - 1) / b, b>>>(y, n); other<<<1, b>>>();", "`b` has another use"),
+        ("const int b = 128; static_assert(b < 200); k<<<(n + b - 1) / b, b>>>(y, n);", "`b` has another use"),
+        ("const int b = 128; static_assert(fits<b>); k<<<(n + b - 1) / b, b>>>(y, n);", "`b` has another use"),
+        ("const int b = 128, w = b / 32; static_assert(w); k<<<(n + b - 1) / b, b>>>(y, n); f(w);", "`w` has another"),
         ("int g = (n + 127) / 128; k<<<g, 128>>>(y, n); sum<<<1, 1>>>(g);", "`g` has another use"),
         ("k<<<(n + 127) / 128, 128>>>(y, n); k<<<grid(), 128>>>(y, n);", "its grid cannot be shown"),
         ("cudaLaunchKernel((void*)k, 8, 128, args);", "not launched with <<< >>>"),
