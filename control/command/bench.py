@@ -39,6 +39,7 @@ RESERVE_MARGIN = 1.5
 MOST_RESERVED = 0.75  # Of the time budget.
 CONSTANT_AFTER = 16  # Distinct configurations with one and the same metric. The rest would have it too.
 _MISSING = re.compile(r"No such file|No rule to make target|not a git repository|does not exist")
+_NO_CARD = re.compile(r"driver version is insufficient|no CUDA-capable device|no NVIDIA driver|libcuda\.so", re.I)
 
 
 class CommandBench:
@@ -129,6 +130,9 @@ class CommandBench:
             fix = "put the pattern's one group round the number that `run` prints"
             raise InputError.at(target.path, "command.metric", str(error), fix) from None
         except FailedError as error:
+            if self._info is None and _NO_CARD.search(error.outcome.log):
+                fix = "run on a machine with an NVIDIA GPU and its driver"
+                raise InfrastructureError(f"the benchmark needs a GPU, and none was found: {error}", fix) from None
             if not _MISSING.search(error.outcome.log):
                 return error.outcome
             hint = (

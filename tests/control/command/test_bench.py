@@ -129,6 +129,7 @@ def test_a_hang_and_a_crash_cost_one_trial_each(tmp_path):
         ("echo PASS", {}, "refused", "matches nothing in the output of `./bench`: PASS"),
         ("echo PASS time: nan ms", {}, "refused", "`nan` is not a number above 0"),
         ("echo PASS time: 5 ms", {}, "refused", "it is 5 in every run of 3 configurations"),
+        ("echo no CUDA-capable device is detected; exit 100", {}, "blocked", "needs a GPU, and none was found"),
         ("echo FAIL time: 5 ms", {}, "failed", "the baseline failed (wrong)"),
         (FASTER_WITH_V, {"build": ["make", "nothing", "V={V}"]}, "failed", "No rule to make target"),
         (FASTER_WITH_V, {"build": ["make", "Makefile", "V={V}"]}, "refused", "it wrote no file in the copy"),
