@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from ..kernels.dtypes import DTYPES
 from ..records.approval import Action, Question
-from ..records.device import Candidate, Limits
+from ..records.device import Buffer, Candidate, Limits
 from ..records.diagnosis import Ceilings, Counters, FailureReport, Observation, Profile
 from ..records.errors import InfrastructureError, NotApprovedError
 from ..records.protocols import Device
@@ -44,15 +45,16 @@ class Examiner:
 
     def profiles(self, run: Run, gate: Gate | None, trials: Sequence[Trial], why_not: str = "") -> list[Profile]:
         """With no `gate`, the profiler is not used, for the reason given."""
+        known = _earlier_profiles(run)
         if gate and not self._refusal:
-            why_not = self._count(run, gate, [trial for trial in trials if trial.id not in self._counters])
+            why_not = self._count(run, gate, [trial for trial in trials if trial.id not in known])
         ceilings = Ceilings()
         if self._device and _tool_seconds(run) >= 1:
             try:
                 ceilings = run.call(self._device.ceilings)
             except InfrastructureError as error:
                 run.decide("Diagnose without the card's ceilings", error.problem)
-        return [classify(self._observe(trial, ceilings, self._refusal or why_not)) for trial in trials]
+        return [known.get(t.id) or classify(self._observe(t, ceilings, self._refusal or why_not)) for t in trials]
 
     def _count(self, run: Run, gate: Gate, trials: Sequence[Trial]) -> str:
         """Returns why there are no counters this time. A refusal holds for the rest of the task, and is told once."""
@@ -98,6 +100,8 @@ class Examiner:
         scope = target.space.scope(target.baseline, target.space.shapes[self._case])
         samples = sorted(trial.samples_ms.get(target.cases[self._case].label, ()))
         launches = self._target_of(trial.params).launches(trial.params)
+        inputs = (each for each in target.cases[self._case].arguments if isinstance(each, Buffer) and each.role == "in")
+        narrow = [each for each in inputs if DTYPES[each.dtype].kind == "float" and DTYPES[each.dtype].size <= 2]
         return Observation(
             kernel=self._target_of(trial.params).kernel_name(trial.params),
             counters=self._counters.get(trial.id),
@@ -108,8 +112,21 @@ class Examiner:
             time_ms=samples[len(samples) // 2] if samples else None,
             flops=target.file.flops.number(scope) if target.file.flops else None,
             bytes=target.file.bytes.number(scope) if target.file.bytes else None,
+            narrow_inputs=len(narrow) >= 2,
             ceilings=ceilings,
         )
+
+
+def _earlier_profiles(run: Run) -> dict[int, Profile]:
+    """By trial, those of this task that rest on counters. No trial goes under the profiler twice."""
+    champions = {each.id: each.baseline.trial if each.baseline else 1 for each in run.ledger.passes(run.task.id)}
+    found: dict[int, Profile] = {}
+    for each in run.ledger.diagnoses(run.task.id):
+        if summary := each.summary:
+            for trial, profile in ((summary.trial, each.profile), (champions[summary.pass_id], each.champion_profile)):
+                if trial and profile and profile.basis == "counters":
+                    found[trial] = profile
+    return found
 
 
 def _tool_seconds(run: Run) -> float:

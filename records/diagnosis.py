@@ -124,6 +124,8 @@ class Observation(Record):
     flops: float | None = None
     bytes: float | None = None
     """Like `flops`, as the target file states it for this shape."""
+    narrow_inputs: bool = False
+    """Whether two or more inputs are floats of 16 bits or fewer, as tensor cores take them."""
     ceilings: Ceilings = Ceilings()
 
 

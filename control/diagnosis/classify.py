@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...records.diagnosis import Finding, Observation, Profile
 from .faults import MOST_BALANCE, find_faults, unseen_faults
-from .limits import compute_plateau, latency_bound, launch_overhead, memory_plateau, undetermined
+from .limits import compute_plateau, latency_bound, launch_overhead, memory_plateau, undetermined, with_tensor_cores
 from .signals import WARP, Signals, ratio
 
 MAIN_PERCENT = 25  # A fault that costs less is worth a mention, but is not why the kernel takes as long as it does.
@@ -21,7 +21,7 @@ def classify(seen: Observation) -> Profile:
         faults = [fault for fault in find_faults(signals) if (fault.time_percent or 0) >= MENTION_PERCENT]
         main = _main(signals, faults)
     return Profile(
-        **dict(main),
+        **dict(with_tensor_cores(signals, main)),
         kernel=seen.kernel,
         basis="counters" if seen.counters else "timings and compiler figures",
         time_ms=signals.time_ms,

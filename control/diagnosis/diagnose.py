@@ -8,6 +8,7 @@ from ..survey import Survey
 from ..wording import interval_text, score_text
 from .failures import classify_failure
 from .lessons import lessons, score_change_percent, what_changed
+from .limits import could_move_to_tensor_cores
 from .trends import SMALL_GAIN_PERCENT, find_trends
 
 _PROFILE_FIRST = "Run `mctl profile TARGET` for a first look at the kernel as it stands."
@@ -104,6 +105,8 @@ def _promoted(attempt: Attempt, candidate: Trial) -> Diagnosis:
     advice = "Start the next pass from it."
     if new and new.bottleneck != "undetermined":
         advice += f" Its limit is now {new.bottleneck}. {new.advice}"
+    elif new and new.basis == "counters":
+        advice += f" {new.advice}"
     evidence = _comparison(attempt, candidate)
     return Diagnosis(diagnosis="positive pattern", evidence=evidence, root_cause=cause, recommendation=advice)
 
@@ -184,6 +187,6 @@ def _why(trends: Sequence[Trend], rule: str) -> str:
 def _at_the_ceiling(attempt: Attempt) -> str:
     """A memory plateau is no reason to stop: a rewrite can still move fewer bytes."""
     old = attempt.champion_profile
-    if attempt.promoted or old is None or old.bottleneck != "compute-bound plateau":
+    if attempt.promoted or old is None or old.bottleneck != "compute-bound plateau" or could_move_to_tensor_cores(old):
         return ""
     return f"pass {attempt.pass_id} gained nothing, and the champion is on a compute-bound plateau"

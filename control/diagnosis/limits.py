@@ -1,14 +1,22 @@
 """What bounds a kernel when no fault does: the launch, a ceiling of the card, or latency."""
 
 from ...records.diagnosis import Finding, Roofline
-from .signals import SATURATED_OF_COPY, Signals, figures, percent, ratio
+from .signals import L1_PATH, L2_CACHE, SATURATED_OF_COPY, SCHEDULER, Signals, figures, percent, ratio
 
 LAUNCH_MS = 0.005  # A launch costs the host and the queue 3 to 5 us, so a shorter kernel cannot keep the GPU fed.
 NEAR_PEAK = 0.80  # Where Nsight Compute, too, calls a unit the limit. A vendor's fp32 GEMM reaches about this.
 IDLE = 0.60  # Where Nsight Compute, too, suspects latency.
 OTHER_ARITHMETIC = 1.1  # So far above the fp32 ceiling, the work is on tensor cores or in half precision.
+_LITTLE_TRAFFIC = 0.3  # Of the memory path: too little for loads and stores to be much of what is issued.
 _MOSTLY = 0.4  # Of a warp's cycles: no other wait is then likely to be longer.
 _WELL_OCCUPIED_PERCENT = 60  # More warps could not even double the loads in flight.
+_RELIEF = {
+    SCHEDULER: "Issue fewer instructions for each result: load and store 16 bytes at a time, keep values in registers "
+    "instead of loading or computing them again, and take index arithmetic and bounds checks out of the inner loop.",
+    L1_PATH: "Load less for each result: give a thread several results, so that it uses each value many times from "
+    "registers, and load 16 bytes at a time.",
+    L2_CACHE: "Fetch less for each result: share larger tiles through shared memory.",
+}
 
 
 def launch_overhead(signals: Signals) -> Finding | None:
@@ -47,11 +55,15 @@ def memory_plateau(signals: Signals) -> Finding | None:
 def compute_plateau(signals: Signals) -> Finding | None:
     roofline, counters, lanes = signals.roofline, signals.counters, signals.lanes
     unit, busy = max(signals.pipelines.items(), key=lambda each: each[1], default=("", 0.0))
+    # A scheduler that is full of loads, stores and their indices is no ceiling: wider accesses empty it.
+    overhead = unit == SCHEDULER and (signals.arithmetic or 1) < IDLE and (signals.memory_path or 0) > _LITTLE_TRAFFIC
     # A divergent kernel keeps its SMs just as busy, so a busy pipeline proves nothing until the lanes are known.
-    if lanes is not None and busy * lanes >= NEAR_PEAK:
+    if lanes is not None and busy * lanes >= NEAR_PEAK and not overhead:
         cause = f"It keeps {unit} {busy:.0%} busy, with {lanes:.0%} of the lanes at work."
+        reached = (signals.arithmetic or busy) * lanes
     elif NEAR_PEAK <= (ratio(roofline.compute_percent, 100) or 0) <= OTHER_ARITHMETIC and not counters.tensor_percent:
         cause = f"It computes at {roofline.compute_percent:.0f}% of the measured fp32 rate."
+        reached = (roofline.compute_percent or 100) / 100
     else:
         return None
     return Finding(
@@ -64,7 +76,8 @@ def compute_plateau(signals: Signals) -> Finding | None:
             bandwidth_percent=roofline.bandwidth_percent,
         ),
         root_cause=cause,
-        advice="Freeze it, or fuse it with a kernel that is short of bandwidth. Only less arithmetic makes it faster.",
+        advice="Freeze it, or fuse it with a kernel that is short of bandwidth. With the same arithmetic, at most "
+        f"{max(0.01, 1 - reached):.0%} of its time is left to win.",
     )
 
 
@@ -95,6 +108,19 @@ def latency_bound(signals: Signals) -> Finding | None:
     return Finding(bottleneck="latency-bound", evidence=evidence, root_cause=cause, advice=advice)
 
 
+def with_tensor_cores(signals: Signals, found: Finding) -> Finding:
+    """Whatever limits it now, they would gain far more than any repair."""
+    if not signals.suits_idle_tensor_cores:
+        return found
+    advice = "The tensor cores are idle: if this is a matrix product, move it to them, with mma or Triton's tl.dot."
+    evidence = found.evidence | figures(tensor_percent=signals.counters.tensor_percent)
+    return found.model_copy(update={"advice": f"{advice} Otherwise: {found.advice}", "evidence": evidence})
+
+
+def could_move_to_tensor_cores(found: Finding) -> bool:
+    return "tensor_percent" in found.evidence
+
+
 def undetermined(signals: Signals) -> Finding:
     roofline, counters, busiest = signals.roofline, signals.counters, signals.busiest
     cause = "What is known of it shows neither a fault nor a ceiling."
@@ -104,7 +130,7 @@ def undetermined(signals: Signals) -> Finding:
     elif busiest:
         cause = f"No fault costs it much, and it is on neither plateau. Its busiest unit is {busiest[0]}, at "
         cause += f"{busiest[1]:.0%}."
-        advice = f"Search its parameters; a rewrite gains only by taking work off {busiest[0]}."
+        advice = _RELIEF.get(busiest[0], f"Search its parameters; a rewrite gains by taking work off {busiest[0]}.")
     if (signals.bandwidth or 0) >= NEAR_PEAK:
         cause = f"At {roofline.bandwidth_percent:.0f}% of {_ceiling(roofline)}, it is just short of a memory plateau."
         advice = "Wider loads may win the rest. Beyond that, move fewer bytes."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ...records.diagnosis import Counters, Figures, Observation, Roofline
 
+SCHEDULER, L1_PATH, L2_CACHE = "the instruction scheduler", "the path through L1 and shared memory", "the L2 cache"
 WARP = 32
 SECTOR_BYTES = 32
 RAMP_MS = 0.002  # What an empty kernel takes under the profiler: starting and draining, in which no unit works.
@@ -12,6 +13,8 @@ SATURATED_OF_COPY = 0.90
 SATURATED_OF_PEAK = 0.85  # Refresh and turning the bus round take the rest: perfect streaming shows 88 to 93%.
 # A copy is read and then written, and its writes can all still be in L2 when the counters stop.
 MOST_UNSEEN_TRAFFIC = 2.0
+_MATRIX_FLOPS_PER_BYTE = 32  # Above where the fp32 pipeline, and not DRAM, becomes the limit.
+_IDLE_TENSOR_PERCENT = 5  # A kernel with no matrix instruction shows up to 1.
 
 
 def figures(**values: float | None) -> Figures:
@@ -121,11 +124,23 @@ class Signals:
             "the fp64 pipeline": counters.fp64_percent,
             "the tensor pipeline": counters.tensor_percent,
             "the special-function pipeline": counters.special_percent,
-            "the instruction scheduler": counters.issue_percent,
+            SCHEDULER: counters.issue_percent,
         }
         if counters.fma_percent is None:
             named["the busiest pipeline"] = counters.pipeline_percent
         return {name: value / 100 for name, value in named.items() if value is not None}
+
+    @property
+    def arithmetic(self) -> float | None:
+        """The busiest pipeline. Unlike the scheduler, none is kept busy by loads, stores and branches."""
+        return largest(*(share for name, share in self.pipelines.items() if name != SCHEDULER))
+
+    @property
+    def suits_idle_tensor_cores(self) -> bool:
+        """Much arithmetic for each byte of narrow floats is nearly always a matrix product."""
+        seen, tensor = self.seen, self.counters.tensor_percent
+        intense = (ratio(seen.flops, seen.bytes) or 0) >= _MATRIX_FLOPS_PER_BYTE
+        return seen.narrow_inputs and intense and tensor is not None and tensor < _IDLE_TENSOR_PERCENT
 
     @property
     def memory_path(self) -> float | None:
@@ -142,8 +157,8 @@ class Signals:
             return None
         whole = {
             "DRAM": self.bandwidth,
-            "the L2 cache": ratio(counters.l2_percent, 100),
-            "the path through L1 and shared memory": ratio(counters.memory_percent, 100),
+            L2_CACHE: ratio(counters.l2_percent, 100),
+            L1_PATH: ratio(counters.memory_percent, 100),
             "the SM": ratio(counters.sm_percent, 100),
         }
         units = self.pipelines | {name: share / self.steady for name, share in whole.items() if share is not None}

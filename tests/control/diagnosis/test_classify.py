@@ -7,6 +7,7 @@ from typing import get_args
 import pytest
 
 from mctl.control.diagnosis.classify import classify
+from mctl.control.diagnosis.limits import could_move_to_tensor_cores
 from mctl.control.diagnosis.report import profile_markdown
 from mctl.kernels.limits import nominal_limits
 from mctl.kernels.profile.report import read_report
@@ -148,3 +149,38 @@ def test_case_16_without_counters_it_is_right_or_undetermined_and_says_so(name, 
 def test_with_nothing_known_it_is_undetermined():
     profile = classify(Observation(kernel="k"))
     assert (profile.bottleneck, profile.evidence, profile.time_ms) == ("undetermined", {}, None)
+
+
+# From an H100: the steps of benchmarks/rewrites.py.
+NAIVE, PATCHES, TUNED_GEMM, SCALAR_SOFTMAX, NAIVE_BF16, TILES = read_report(REPORTS / "rewrites.csv")
+
+
+def test_a_scheduler_that_is_full_of_loads_and_stores_is_no_plateau():
+    profile = report_alone(SCALAR_SOFTMAX)  # Wider loads made it 1.5 times as fast.
+    assert SCALAR_SOFTMAX.issue_percent > TUNED_GEMM.issue_percent > 80
+    assert profile.bottleneck == "undetermined" and "16 bytes at a time" in profile.advice
+    assert report_alone(TUNED_GEMM).bottleneck == "compute-bound plateau"
+    mixed_arithmetic = SCALAR_SOFTMAX.model_copy(update={"memory_percent": 3, "dram_percent": 1})
+    assert report_alone(mixed_arithmetic).bottleneck == "compute-bound plateau"
+
+
+def test_a_kernel_with_no_fault_is_told_how_to_relieve_its_busiest_unit_or_how_little_is_left():
+    assert "several results" in report_alone(NAIVE).advice
+    assert "fewer instructions" in report_alone(PATCHES).advice
+    assert "at most 15% of its time" in report_alone(TILES).advice
+
+
+@pytest.mark.parametrize(
+    ("counters", "facts", "told"),
+    [
+        (NAIVE_BF16, {}, True),
+        (TUNED_GEMM, {}, True),
+        (TILES, {}, False),
+        (NAIVE_BF16, {"narrow_inputs": False}, False),
+        (NAIVE_BF16, {"flops": 2e8}, False),
+    ],
+)
+def test_idle_tensor_cores_come_first_for_a_product_of_narrow_floats(counters, facts, told):
+    facts = {"flops": 2 * 4096**3, "bytes": 6 * 4096**2, "narrow_inputs": True} | facts
+    profile = classify(Observation(kernel="k", counters=counters, **facts))
+    assert profile.advice.startswith("The tensor cores are idle") == could_move_to_tensor_cores(profile) == told

@@ -149,6 +149,8 @@ def test_flipping_adds_do_not_revisit():
 
 def test_a_champion_at_the_compute_ceiling_freezes_unless_it_was_just_beaten():
     assert diagnose(attempt(**TIE, champion_profile=AT_PEAK)).freeze_recommendation
+    idle_tensor_cores = AT_PEAK.model_copy(update={"evidence": {"tensor_percent": 0}})
+    assert not diagnose(attempt(**TIE, champion_profile=idle_tensor_cores)).freeze_recommendation
     assert not diagnose(attempt(**WIN, champion_profile=AT_PEAK)).freeze_recommendation
 
 

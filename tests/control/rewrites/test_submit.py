@@ -5,6 +5,7 @@ from mctl.control.champion import depose
 from mctl.control.handoff import write_handoff
 from mctl.control.run import OutOfTimeError, Run, StoppedError
 from mctl.control.settings import Settings
+from mctl.records.diagnosis import Counters
 from mctl.records.errors import InfrastructureError, InputError
 from mctl.records.rewrite import Submission
 
@@ -165,3 +166,19 @@ def test_a_deposed_champion_does_not_come_back_as_the_rival_of_a_rewrite_that_lo
     ledger.save_pass(task.id, lost)
     depose(Run(ledger, task), ledger.trial(task.id, won.finalist.trial))
     assert write_handoff(ledger, task, ledger.passes(task.id), None).champion.trial == 1
+
+
+def test_a_champion_is_not_profiled_again_for_each_rewrite(tune, emulated, monkeypatch):
+    tuned, profiled = tune(emulated), []
+
+    def profile(candidate, case, timeout_s):
+        profiled.append(candidate.binary.digest)
+        return Counters(kernel="k", issue_percent=len(profiled), memory_percent=1)
+
+    monkeypatch.setattr(emulated.device(), "profiler_command", lambda candidate: ("ncu",))
+    monkeypatch.setattr(emulated.device(), "profile", profile)
+    for wait in (600, 1500):
+        tuned.submit(tuned.kernel(f"SPIN({wait}); {tuned.right}"))
+    assert len(profiled) == len(set(profiled)) == 3
+    last = tuned.handoff.diagnosis
+    assert (last.champion_profile.evidence["issue_percent"], last.profile.evidence["issue_percent"]) == (1, 3)
