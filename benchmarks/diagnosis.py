@@ -1,10 +1,11 @@
 """Every planted fault through the real commands: is it given its category, and how long does that take?
 
-Needs a GPU, ncu and compute-sanitizer. Arguments keep only the targets whose names contain one of them.
+Needs a GPU, ncu, nvcc and compute-sanitizer. Arguments keep only the targets whose names contain one of them.
 `--jobs 1` runs one at a time, for seconds that include no waiting for the GPU.
 """
 
 import argparse
+import shutil
 import sys
 import tempfile
 import time
@@ -19,6 +20,7 @@ from mctl.records.diagnosis import Bottleneck
 
 FAULTS = Path(__file__).with_name("faults")
 NO_FAULT = ("memory-bound plateau", "compute-bound plateau", "undetermined")
+SILENT = "silent regression"
 FAILURES = {"race": "race", "missing-sync": "missing sync", "bounds": "bounds error", "precision": "lost precision"}
 
 
@@ -36,7 +38,7 @@ def expected(name: str) -> str:
     if name.startswith("healthy-"):
         return "no fault"
     prefixes = {f"correctness-{prefix}": kind for prefix, kind in FAILURES.items()}
-    prefixes |= {category.replace(" ", "-"): category for category in get_args(Bottleneck)}
+    prefixes |= {category.replace(" ", "-"): category for category in (*get_args(Bottleneck), SILENT)}
     return next(category for prefix, category in prefixes.items() if name.startswith(f"{prefix}-"))
 
 
@@ -49,8 +51,9 @@ def profiled(folder: Path, target: Path) -> str:
 
 
 def diagnosed(folder: Path, target: Path) -> str:
+    shutil.copytree(FAULTS, folder, dirs_exist_ok=True)  # An end-to-end benchmark builds beside its target.
     try:
-        mctl(folder, "tune", target, "--approve", "all")
+        mctl(folder, "tune", folder / target.name, "--approve", "all")
     except SystemExit as error:
         if "ended with status 1:" not in str(error):  # That status says that every candidate failed, as planned.
             raise
@@ -63,7 +66,7 @@ def run(target: Path) -> Result:
     started, wanted = time.monotonic(), expected(target.stem)
     with tempfile.TemporaryDirectory() as name:
         try:
-            found = (diagnosed if wanted in FAILURES.values() else profiled)(Path(name), target)
+            found = (diagnosed if wanted in (*FAILURES.values(), SILENT) else profiled)(Path(name), target)
         except SystemExit as error:
             print(error, file=sys.stderr)
             found = "the command failed"

@@ -1,0 +1,2 @@
+silent-regression: silent-regression.cu
+	nvcc -O2 -arch=native $< -o $@
