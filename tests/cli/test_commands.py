@@ -108,10 +108,11 @@ def test_with_json_an_error_is_a_document_too(mctl):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("example", ["gemm", "rmsnorm", "conv2d", "spills"])
+@pytest.mark.parametrize("example", ["gemm", "rmsnorm", "conv2d", "spills", "softmax"])
 def test_each_example_tunes_on_a_gpu_and_its_recording_replays(mctl, example):
     require_gpu()
-    handoff = mctl("tune", example, "--trials", 12, "--approve", "compile,benchmark", "--json")
-    assert (handoff["evidence"], handoff["checked"], handoff["counts"]) == ("measured", True, {"ok": 12})
+    trials = 4 if example == "softmax" else 12
+    handoff = mctl("tune", example, "--trials", trials, "--approve", "compile,benchmark", "--json")
+    assert (handoff["evidence"], handoff["checked"], handoff["counts"]) == ("measured", True, {"ok": trials})
     mctl("record", "r.csv.gz")
     assert mctl("tune", "r.csv.gz", "--json")["baseline"]["params"] == handoff["baseline"]["params"]
