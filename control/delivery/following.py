@@ -18,7 +18,7 @@ from ...kernels.target.space import Scope, Shape
 from ...records.base import Configuration, Value
 from .calls import Call, filled, is_tuned, values_of
 from .edits import Span, holds_value
-from .formulas import Formula, Known
+from .formulas import Formula, Known, directive_at
 from .program import Program
 from .sites import Site, template_defaults
 
@@ -27,6 +27,9 @@ MAX_CHANGES = 4  # Literals in one size.
 MAX_TRIED = 20_000
 _ONE = Expression(1)
 _NOT_A_LAUNCH = re.compile(r"(?:\btemplate\s[^<]*|\bcudaFunc(?:Set|Get)\w+\s*\([^;]*)$")
+_CLASS = re.compile(r"\b(?:struct|class)\b(?!\s*\w*\s*[,>=])")
+_ACCESS = re.compile(r"(?:\.|->)\s*$")
+_MACRO_PARAMETERS = re.compile(r"#\s*define\s+\w+(?:\(([^)]*)\))?")
 
 
 class UnsureError(Exception):
@@ -93,13 +96,15 @@ class Follower:
         carriers = {name for f in formulas for span in self._changed for name in f.through.get(span, ())}
         for name, program in itertools.product(sorted(carriers), programs):
             for use in program.mentions(program.text(name)) if name.path in program.code else ():
-                if use != name and use not in read and name in program.declarations(use):
+                is_other = use not in read if name in program.declarations(use) else _may_mean(program, use, name)
+                if use != name and is_other:
                     yield program, use
 
     def _assertions_that_hold(self) -> Iterator[Formula]:
         values = {f"p_{name}": value for name, value in self._values[1].items()}
         for program, known in self._readers if self._changed else ():
-            for word in program.mentions("static_assert"):
+            # One in a macro is about whatever its names mean where the macro is used.
+            for word in (each for each in program.mentions("static_assert") if not directive_at(program, each)):
                 opening = re.compile(r"\s*\(").match(program.code[word.path], word.end)
                 if opening and (listed := program.listed(word.path, opening.end() - 1)) and listed[0]:
                     formula = Formula.of(program, known, listed[0][0], is_condition=True)
@@ -216,6 +221,18 @@ class Follower:
         for spans in itertools.combinations([span for span in free if options[span]], size):
             for values in itertools.product(*(options[span] for span in spans)):
                 yield dict(zip(spans, values, strict=True))
+
+
+def _may_mean(program: Program, use: Span, name: Span) -> bool:
+    """Though no lookup leads there: a macro sees its user's variables, and a member is reached in many ways."""
+    if not (blocks := program.around(name)):
+        return False
+    if macro := _MACRO_PARAMETERS.match(directive_at(program, use)):
+        return program.text(use) not in re.findall(r"\w+", macro[1] or "")
+    if not _CLASS.search(blocks[0].head):
+        return False
+    is_accessed = _ACCESS.search(program.code[use.path], max(0, use.start - 80), use.start)
+    return bool(is_accessed) or not any(map(program.around, program.declarations(use)))
 
 
 def _integer(text: str) -> Expression:

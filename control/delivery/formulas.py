@@ -1,12 +1,13 @@
 """A size in the user's host code as arithmetic that can be evaluated, with its literals left open."""
 
+import ast
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ...kernels.dtypes import DTYPES
-from ...kernels.target.expr import Expression, ExpressionError
+from ...kernels.target.expr import Expression, ExpressionError, parse
 from ...kernels.target.overrides import literal_of
 from ...records.base import Value
 from .edits import Span
@@ -23,6 +24,13 @@ _OPERATORS = {"/": "//", **{each: each for each in "+-*%()"}}
 _LOGIC = {"&&": "and", "||": "or"}
 _UNKNOWN = "?"
 _MAX_DEPTH = 12
+_MAX_INT = 2**31 - 1  # From 0 to here, int and every wider type, signed or not, compute as Python does.
+_WIDE = (
+    r"\s*(?:(?:static|inline|const|constexpr|__host__|__device__|__forceinline__|auto|dim3|signed|unsigned|int|long|uint"
+    r"|(?:std::)?(?:size_t|u?int(?:32|64)_t))\s+)+\w+\s*"
+)
+_WIDE_VARIABLE = re.compile(rf"{_WIDE}[=({{]")
+_WIDE_FUNCTION = re.compile(rf"{_WIDE}\((?:{_WIDE}(?:,|(?=\))))*\)[\w\s]*")
 
 Known = Callable[[Span], str | None]
 """For a name whose value the caller supplies: what to call it in the formula."""
@@ -35,7 +43,7 @@ class Formula:
     program: Program
     known: Known
     is_condition: bool = False
-    """Whether it may compare."""
+    """Whether it may compare. It then has a value only where C++ is sure to give the same."""
     literals: dict[Span, Value] = field(default_factory=dict)
     through: dict[Span, set[Span]] = field(default_factory=dict)
     """For each literal, the declarations that carry it here."""
@@ -43,6 +51,8 @@ class Formula:
     """Every name that was followed."""
     names: set[str] = field(default_factory=set)
     _expression: Expression | None = None
+    _steps: Sequence[Expression] = ()
+    """Every part of a condition."""
 
     @classmethod
     def of(
@@ -51,13 +61,20 @@ class Formula:
         """With no span, it is 0: a launch that names no shared memory."""
         formula = cls(program, known, is_condition)
         with suppress(ExpressionError):
-            formula._expression = Expression(formula._axis(span, axis, ()) if span else "0")
+            tree = parse(formula._axis(span, axis, ()) if span else "0")
+            if is_condition:
+                tree = _AsInCpp().visit(tree)
+                formula._steps = [Expression(each) for each in _operands(tree)]
+            formula._expression = Expression(tree)
         return formula
 
     def value(self, names: Mapping[str, Value], changed: Mapping[Span, Value]) -> Value | None:
         values = {f"_{index}": changed.get(span, old) for index, (span, old) in enumerate(self.literals.items())}
+        values = {**names, **values}
         try:
-            return self._expression({**names, **values}) if self._expression else None
+            steps = (step(values) for step in self._steps)
+            is_sure = all(isinstance(each, int) and 0 <= each <= _MAX_INT for each in steps)
+            return self._expression(values) if self._expression and is_sure else None
         except (ExpressionError, KeyError):
             return None
 
@@ -74,7 +91,7 @@ class Formula:
 
     def _named(self, use: Span, axis: int, chain: tuple[Span, ...], bare: bool = False) -> str:
         found = self.program.definition(use)
-        if found is None or found.parameters is not None or len(chain) > _MAX_DEPTH:
+        if found is None or found.parameters is not None or len(chain) > _MAX_DEPTH or self._is_doubtful(use):
             return _UNKNOWN
         self.read.add(use)
         chain = (*chain, found.name)
@@ -82,6 +99,14 @@ class Formula:
             return f"({self._expand(found.values[axis], chain)})" if axis < len(found.values) else "1"
         text = self._axis(found.values[0], axis, chain)
         return text if found.is_macro and bare else f"({text})"
+
+    def _is_doubtful(self, use: Span) -> bool:
+        """In a condition: a variable that may be narrower than int, or that a macro looks up wherever it is used."""
+        program = self.program
+        if not self.is_condition or program.is_macro(program.text(use)):
+            return False
+        declared = (program.text(program.statement(each)) for each in program.declarations(use))
+        return bool(directive_at(program, use)) or not all(map(_WIDE_VARIABLE.match, declared))
 
     def _expand(self, span: Span, chain: tuple[Span, ...], arguments: Mapping[str, str] | None = None) -> str:
         """`arguments` is given inside a function or a macro with parameters, whose own literals are not open."""
@@ -97,7 +122,7 @@ class Formula:
                 use = Span(span.path, *token.span("name"))
                 if not token["axis"] and (known := self.known(use)):
                     self.names.add(known)
-                    words.append(known)
+                    words.append(_UNKNOWN if self._is_doubtful(use) else known)
                 else:
                     words.append(self._named(use, "xyz".index(token["axis"] or "x"), chain, bare=True))
             elif token["literal"]:
@@ -135,6 +160,32 @@ class Formula:
     def _body(self, called: Definition, given: Sequence[str], chain: tuple[Span, ...]) -> str:
         if called.parameters is None or len(called.parameters) != len(given) or len(chain) > _MAX_DEPTH:
             return _UNKNOWN
+        if self.is_condition and not called.is_macro:
+            heads = (block.head for block in self.program.around(called.name)[:1])
+            if not any(map(_WIDE_FUNCTION.fullmatch, heads)):
+                return _UNKNOWN
         wrap = "{}" if called.is_macro else "({})"
         arguments = dict(zip(called.parameters, map(wrap.format, given), strict=True))
         return wrap.format(self._expand(called.values[0], (*chain, called.name), arguments))
+
+
+def directive_at(program: Program, span: Span) -> str:
+    """The text of the directive that holds it, if one does."""
+    text = program.text(program.statement(span)).lstrip()
+    return text if text.startswith("#") else ""
+
+
+class _AsInCpp(ast.NodeTransformer):
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        self.generic_visit(node)
+        return ast.Compare(node, [ast.NotEq()], [ast.Constant(0)])
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if len(node.ops) > 1:
+            raise ExpressionError("C++ does not chain comparisons", "add parentheses")
+        return self.generic_visit(node)
+
+
+def _operands(tree: ast.expr) -> list[ast.expr]:
+    functions = [each.func for each in ast.walk(tree) if isinstance(each, ast.Call)]
+    return [each for each in ast.walk(tree) if isinstance(each, ast.expr) and each not in functions]

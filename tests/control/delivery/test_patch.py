@@ -133,6 +133,39 @@ def test_any_other_launch_stays_and_is_the_users_to_do(patched, host, why):
     assert why in patched.to_do
 
 
+B = "constexpr int b = 128;\n"
+MEMBER = B + "struct Cfg { static constexpr int w = b / 32; static_assert(w > 0); void go(); };\n"
+
+
+@pytest.mark.parametrize(
+    ("lead", "host", "follows"),
+    [
+        (MEMBER, "int w = 1; use(w);", True),
+        (MEMBER, "Cfg c; use(c.w);", False),
+        (MEMBER, "int w = 1; use(cfg()->w);", False),
+        (MEMBER + "void Cfg::go() { use(w); }", "", False),
+        (MEMBER + "struct D : Cfg { static_assert(w == 4); };", "", False),
+        ("", "const uint b = 128; constexpr uint w = b / 32; static_assert(b / 64 * 2 == w);", True),
+        (B + "constexpr int half(const int x) { return x / 2; }", "static_assert((b && 2) + half(b) == 129);", True),
+        ("", "constexpr unsigned b = 128; static_assert(128 - b < 32);", False),
+        (B, "static_assert(49152 - b * 64 * sizeof(float) <= 49152);", False),
+        (B, "static_assert(b * 10000000 > 0);", False),
+        (B, "static_assert(b % 32 == 0 == (b < 200));", False),
+        (B, "constexpr int x = b > 64 && b; static_assert(x * b != 256);", False),
+        (B, "constexpr unsigned char t = b; static_assert(t > 0);", False),
+        (B + "constexpr int fits(unsigned char x) { return x > 0; }", "static_assert(fits(b));", False),
+        (B + "constexpr uint8_t low(int x) { return x; }", "static_assert(low(b));", False),
+        (B + "const int most = 999;\n#define LIMIT(most) static_assert(b < most)", "LIMIT(200);", False),
+        (B + "const int most = 999;\n#define FITS (b < most)", "const int most = 200; static_assert(FITS);", False),
+        ("#define CHECK static_assert(b < 200)", B + "CHECK;", False),
+    ],
+)
+def test_an_asserted_constant_changes_only_if_the_compiler_is_sure_to_agree(patched, lead, host, follows):
+    source = f"{PLAIN}{lead}\nvoid run(float* y, int n) {{ {host} k<<<(n + b - 1) / b, b>>>(y, n); }}"
+    assert patched(source, {"B": 256}, launch=BY_B) == (source.replace("128", "256") if follows else source)
+    assert ("has another use" in patched.to_do) != follows
+
+
 @pytest.mark.parametrize(("launch", "follows"), [("(n + B - 1) / B, B", True), ("blocks(n), B", False)])
 def test_a_changed_constant_never_leaves_its_launch_unmentioned(patched, launch, follows):
     source = "#define B %d\n" + PLAIN.replace("= 1", "= B") + f"void run(float* y, int n) {{ k<<<{launch}>>>(y, n); }}"
