@@ -39,7 +39,9 @@ RESERVE_MARGIN = 1.5
 MOST_RESERVED = 0.75  # Of the time budget.
 CONSTANT_AFTER = 16  # Distinct configurations with one and the same metric. The rest would have it too.
 _MISSING = re.compile(r"No such file|No rule to make target|not a git repository|does not exist")
-_NO_CARD = re.compile(r"driver version is insufficient|no CUDA-capable device|no NVIDIA driver|libcuda\.so", re.I)
+_NO_CARD = re.compile(
+    r"driver version is insufficient|no CUDA-capable device|no NVIDIA driver|libcuda\.so[.\d]*: cannot open", re.I
+)
 
 
 class CommandBench:

@@ -9,7 +9,7 @@ from ...records.base import describe
 from ...records.errors import InputError
 from .builds import Builds, FailedError, disk
 from .copies import Copy
-from .runs import Runs
+from .runs import ReportedError, Runs
 
 _UNPROVED = "not proved: that it rejects wrong results (name a wrong configuration in `check.rejects`)"
 
@@ -84,14 +84,19 @@ def prove_on_wrong(target: CommandTarget, builds: Builds, runs: Runs, round_: in
     """With the configuration that the user knows to be wrong."""
     if not (changes := target.file.command.check.rejects):
         return so_far
-    params, named = target.baseline | changes, describe(changes)
+    params, named, failure = target.baseline | changes, describe(changes), target.file.command.check.failure
     try:
         with builds.shared(params, round_) as built, runs.turn(round_):
             runs.measure(built.copy, params, round_, checked=True)
     except FailedError as error:
-        if error.outcome.status == "wrong":
+        if error.outcome.status != "wrong":
+            problem = f"{named} never reaches the check: {error}"
+            fix = "name values that build and run, with wrong results"
+        elif failure and not isinstance(error, ReportedError):
+            problem = f"`{failure}` was not seen to match, and {named} fails for another reason: {error}"
+            fix = "correct `failure`, or name values whose run prints it"
+        else:
             return replace(so_far, shown=(*so_far.shown, f"it rejects {named}"), on_wrong_results=True)
-        problem, fix = f"{named} never reaches the check: {error}", "name values that build and run, with wrong results"
     else:
         problem, fix = f"the check passes {named}, which it should reject", "make the check stricter"
     raise InputError.at(target.path, "command.check.rejects", problem, fix)

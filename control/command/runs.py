@@ -22,6 +22,10 @@ class NoMetricError(FailedError):
     pass
 
 
+class ReportedError(FailedError):
+    """The output matched `check.failure`."""
+
+
 @dataclass(frozen=True)
 class Reading:
     value: float
@@ -67,18 +71,14 @@ class Runs:
                 copy.reset(without=self.old_results)
             done = self._shop.execute(self._target.run(params), copy, self._limit_s, round_)
         self._run_seconds.append(time.monotonic() - started)
+        # A benchmark that checks itself says so by its status, and a signal is a crash either way.
+        own_check = self._table.check.command == self._table.run and (done.status or 0) < 128
+        if done.status == 0 or own_check:
+            self._require_no_failure(done)
         if done.status != 0:
-            # A benchmark that checks itself says so by its status, and a signal is a crash either way.
-            own_check = self._table.check.command == self._table.run and (done.status or 0) < 128
             raise FailedError.of(done, "wrong" if own_check else "crashed", "launch_seconds")
         if (pattern := self._table.check.pattern) and not re.search(pattern, done.output, re.MULTILINE):
             raise FailedError("wrong", f"the output does not match `{pattern}`: {done.gist}", done.output)
-        if failure := self._table.check.failure:
-            if found := re.search(failure, done.output, re.MULTILINE):
-                line = done.output[found.start() :].partition("\n")[0]
-                raise FailedError("wrong", f"the output reports a failure: {line[:200]}", done.output)
-            if done.cut:
-                raise FailedError("wrong", f"the output is too long to search for `{failure}`", done.output)
         if checked:
             self._require_same_programs(copy, "run", self._table.run)
             if self._table.check.command not in (None, self._table.run):
@@ -88,12 +88,22 @@ class Runs:
     def check(self, copy: Copy, params: Configuration, round_: int) -> Done:
         return self._shop.execute(self._target.check(params), copy, self._limit_s, round_)
 
+    def _require_no_failure(self, done: Done) -> None:
+        if not (failure := self._table.check.failure):
+            return
+        if found := re.search(failure, done.output, re.MULTILINE):
+            line = done.output[found.start() :].partition("\n")[0]
+            raise ReportedError("wrong", f"the output reports a failure: {line[:200]}", done.output)
+        if done.cut and done.status == 0:
+            raise FailedError("wrong", f"the output is too long to search for `{failure}`", done.output)
+
     def _require_check(self, copy: Copy, params: Configuration, round_: int) -> None:
         words = self._table.check.command or []
         with disk():
             before = copy.newly_compiled()
         done = self.check(copy, params, round_)
         self.check_seconds = self.check_seconds or done.seconds
+        self._require_no_failure(done)
         if done.status != 0:
             raise FailedError.of(done, "wrong", "launch_seconds")
         self._require_same_programs(copy, "check", words)

@@ -143,7 +143,7 @@ class Shop:
                     self._state.notify_all()
         self.require(round_)
         status = None if seconds > limit_s and process.returncode else process.returncode
-        text = copy.tidy(output.decode(errors="replace").replace("\r\n", "\n"))
+        text = copy.tidy(output.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n"))
         return Done(command, status, text, seconds, cut=len(output) >= KEPT_BYTES)
 
     def _follow(self, process: subprocess.Popen[bytes], line: socket.socket, limit_s: float) -> tuple[bytes, float]:

@@ -98,7 +98,7 @@ class _Reader(Checks):
         file, check = self.file, self.table.check
         if not (check.command or check.pattern or check.failure):
             self.fail("command.check", "has neither `command` nor `pattern`, nor `failure`", _NEEDED["check"][1])
-        if not (check.command or check.pattern or check.rejects):
+        if check.failure and not check.rejects:
             fix = "add `rejects`: values that give wrong results, as in rejects = { TILE = 7 }"
             self.fail("command.check.failure", "a misspelt one would pass everything, so it must be seen to match", fix)
         known = self.distinct_names({"params": file.params, "derived": file.derived})

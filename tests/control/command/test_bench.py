@@ -15,6 +15,7 @@ from support.targets import run_task
 from support.waiting import until
 
 pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+MISSPELT = {"failure": "Mismach", "rejects": {"V": 7}}
 
 
 class NoGpu(Simulated):
@@ -130,12 +131,15 @@ def test_a_hang_and_a_crash_cost_one_trial_each(tmp_path):
         ("echo PASS time: nan ms", {}, "refused", "`nan` is not a number above 0"),
         ("echo PASS time: 5 ms", {}, "refused", "it is 5 in every run of 3 configurations"),
         ("echo no CUDA-capable device is detected; exit 100", {}, "blocked", "needs a GPU, and none was found"),
-        ("echo FAIL time: 5 ms", {}, "failed", "the baseline failed (wrong)"),
+        ("echo libcuda.so.1: cannot open shared object file; exit 127", {}, "blocked", "needs a GPU"),
+        ("echo loaded libcuda.so.1; echo FAIL time: 5 ms", {}, "failed", "the baseline failed (wrong)"),
         (FASTER_WITH_V, {"build": ["make", "nothing", "V={V}"]}, "failed", "No rule to make target"),
         (FASTER_WITH_V, {"build": ["make", "Makefile", "V={V}"]}, "refused", "it wrote no file in the copy"),
         (FASTER_WITH_V, {"build": ["make", "W={V}"]}, "refused", "so `V` reaches nothing"),
         (FASTER_WITH_V, {"build": ["no-such-make", "{V}"]}, "blocked", "`no-such-make` is not on the PATH"),
-        (FASTER_WITH_V, {"check": {"failure": "Mismach", "rejects": {"V": 7}}}, "refused", "passes V=7"),
+        (FASTER_WITH_V, {"check": MISSPELT}, "refused", "passes V=7"),
+        (f"[ $V = 7 ] && seq 1000000; {FASTER_WITH_V}", {"check": MISSPELT}, "refused", "too long to search"),
+        (f"[ $V = 7 ] && exit; {FASTER_WITH_V}", {"check": MISSPELT | {"pattern": "PASS"}}, "refused", "not seen to"),
         (FASTER_WITH_V, {"check": ["true"]}, "refused", "so it cannot fail"),
         (FASTER_WITH_V, {"check": {"pattern": "PASS", "rejects": {"V": 7}}}, "refused", "passes V=7"),
     ],
@@ -153,12 +157,28 @@ def test_a_known_wrong_configuration_proves_the_check(tmp_path):
 
 
 def test_a_benchmark_that_speaks_only_of_failure_is_a_check(tmp_path):
-    body = "[ $V = 0 -o $V = 9 ] && echo 'Mismatch at 3' >&2; [ $V = 8 ] && seq 1000000; echo time: $((10 - V))00 ms"
+    body = r"""[ $V = 0 -o $V = 9 ] && printf 'checking\rMismatch at 3\n' >&2
+[ $V = 8 ] && seq 1000000; echo time: $((10 - V))00 ms"""
     check = {"failure": "^Mismatch", "rejects": {"V": 0}}
     result = tune(write_commands(tmp_path, body, "V = [1, 3, 8, 9]", check=check))
     assert (result.handoff.verdict, result.handoff.champion.params) == ("improved", {"V": 3})
     assert result.trial(V=9).detail == "the output reports a failure: Mismatch at 3"
     assert "too long to search" in result.trial(V=8).detail
+
+
+@pytest.mark.parametrize(
+    ("wrong", "check"),
+    [
+        ("echo Mismatch && exit", {"pattern": "PASS"}),
+        ("echo Mismatch && exit 1", {"command": ["./bench"]}),
+        ('[ "$1" ] && echo Mismatch', {"command": ["./bench", "verify"]}),
+        ('[ "$1" ] && echo Mismatch && exit 1', {"command": ["./bench", "verify"]}),
+    ],
+)
+def test_a_failure_is_seen_beside_another_check_and_in_its_output(tmp_path, wrong, check):
+    check = check | {"failure": "Mismatch", "rejects": {"V": 2}}
+    result = tune(write_commands(tmp_path, f"[ $V = 2 ] && {wrong}\n{FASTER_WITH_V}", "V = [1, 2]", check=check))
+    assert result.trial(V=2).detail == "the output reports a failure: Mismatch"
 
 
 def test_a_machine_that_breaks_is_not_blamed_on_a_candidate(tmp_path):

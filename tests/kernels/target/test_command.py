@@ -69,6 +69,8 @@ def test_a_unit_is_named_only_if_the_pattern_has_one(tmp_path, metric, unit):
         ({"check": {"rejects": {"V": 0}}}, "neither `command` nor `pattern`"),
         ({"check": {"pattern": "OK", "rejects": {"V": 1}}}, "this is the baseline"),
         ({"check": {"failure": "WRONG"}}, "must be seen to match"),
+        ({"check": {"failure": "WRONG", "pattern": "OK"}}, "must be seen to match"),
+        ({"check": {"failure": "WRONG", "command": ["./bench"]}}, "must be seen to match"),
         ({"check": {"failure": "(WRONG)?", "rejects": {"V": 0}}}, "could not pass"),
         ({"check": {"patern": "OK"}}, "did you mean `pattern`"),
         ({"check": 3}, "command.check: cannot be 3"),
