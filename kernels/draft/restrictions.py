@@ -16,11 +16,13 @@ from .document import Line
 from .program import Function
 from .scope import Scope
 from .sites import Site
-from .syntax import ancestors, child, declared_in, last_name, operator, parts, text, walk
+from .syntax import ancestors, bare, child, declared_in, last_name, operator, parts, text, walk
 from .types import spelled
 
 STATIC_SHARED_BYTES = 48 * 1024
 _MAX_TRIED = 5000
+_SEQUENCES = ("translation_unit", "declaration_list", "compound_statement", "case_statement")
+_HIDDEN = "_hidden"  # No parameter, so a rule that needs it is dropped.
 
 
 def restrictions_for(
@@ -48,19 +50,46 @@ def restrictions_for(
 
 def asserted_at(site: Site, caller: Scope) -> list[str]:
     """What the launcher asserts on its way to this launch, and not in a branch that leads to another."""
-    around = {each.id for each in ancestors(site.call)}
-    statements = (each for block in ancestors(site.call) for each in parts(block) if each.id not in around)
-    before = (each for each in statements if each.start_byte < site.call.start_byte)
+    blocks = [each for each in ancestors(site.call) if each.type in _SEQUENCES]
+    before = (each for block in reversed(blocks) for each in _leading_to(site.call, block))
     plain = (parts(each)[0] if each.type == "expression_statement" and parts(each) else each for each in before)
-    return list(filter(None, (_assertion(each, caller) for each in sorted(plain, key=lambda each: each.start_byte))))
+    around = {each.id for each in ancestors(site.call)}
+    own = (each for each in declared_in(site.caller.body) if each.node.parent and each.node.parent.id in around)
+    declared = [(each.name, site.caller.node.start_byte) for each in (*site.caller.template, *site.caller.parameters)]
+    declared += [(each.name, each.node.start_byte) for each in own]
+    rules = []
+    for node in plain:
+        # The launch means another variable by a name that is declared again on the way to it.
+        hidden = (name for name, start in declared if node.start_byte < start < site.call.start_byte)
+        rules.append(_assertion(node, caller.knowing(dict.fromkeys(hidden, _HIDDEN))))
+    return list(filter(None, rules))
+
+
+def _leading_to(call: Node, block: Node) -> list[Node]:
+    """The grammar ends a `case` at a static_assert, so the rest of an earlier one may lie in the switch's own block."""
+    found: list[Node] = []
+    for each in (each for each in parts(block) if each.start_byte <= call.start_byte):
+        if each.type == "case_statement":
+            found.clear()
+        elif each.end_byte <= call.start_byte:
+            found.append(each)
+    return found
 
 
 def _assertion(node: Node, scope: Scope) -> str | None:
     if node.type == "static_assert_declaration":
-        return scope.expression(child(node, "condition"))
+        return scope.expression(_without_message(child(node, "condition")))
     if node.type == "call_expression" and last_name(child(node, "function")) == "assert":
-        return scope.expression(next(iter(parts(child(node, "arguments"))), None))
+        return scope.expression(_without_message(next(iter(parts(child(node, "arguments"))), None)))
     return None
+
+
+def _without_message(condition: Node | None) -> Node | None:
+    """`a` of `a && "why"`."""
+    node = condition and bare(condition)
+    if node and operator(node) in ("&&", "and") and text(child(node, "right")).startswith('"'):
+        return child(node, "left")
+    return node
 
 
 def _tried(values: Mapping[str, Sequence[Value]]) -> list[Sequence[Value]]:

@@ -255,6 +255,26 @@ def test_what_the_launcher_asserts_on_the_way_to_the_launch_restricts_the_space(
     assert draft(code)["restrictions"] == ["TILE >= 64 * (THREADS // 32)", "THREADS <= 256"]
 
 
+@pytest.mark.parametrize(
+    ("host", "rules"),
+    [
+        ("if (v) assert(T == 256); else LAUNCH", None),
+        ("switch (v) { case 1: static_assert(T == 256); break; case 2: assert(T >= 256); LAUNCH }", ["TILE >= 256"]),
+        ("switch (v) { case 1: static_assert(T == 256); break; default: static_assert(T); LAUNCH }", None),
+        ("constexpr int W = T / 32; assert(T == 256); assert(W == 8); { constexpr int T = 256; LAUNCH }", None),
+        ('assert(T >= 128 && T <= 256 && "no such tile"); if (v) LAUNCH', ["TILE >= 128 and TILE <= 256"]),
+    ],
+)
+def test_only_an_assertion_about_this_launch_is_taken(draft, host, rules):
+    code = f"""
+    template <int TILE> __global__ void k(float* x) {{ x[blockIdx.x * TILE] = 0; }}
+    constexpr int T = 64;
+    static_assert(T <= 512);
+    template <int UNUSED>
+    void run(float* x, int v) {{ constexpr int T = 256; {host.replace("LAUNCH", "k<T><<<10, 32>>>(x);")} }}"""
+    assert draft(code).get("restrictions") == rules
+
+
 def test_a_limit_that_only_the_far_end_of_a_large_space_meets_is_kept(draft):
     code = """
     template <int BM = 128, int BN = 128, int BK = 16, int WM = 64, int WN = 64, int TM = 8, int TN = 4, int UNROLL = 2,
