@@ -57,15 +57,20 @@ def compute_plateau(signals: Signals) -> Finding | None:
     unit, busy = max(signals.pipelines.items(), key=lambda each: each[1], default=("", 0.0))
     # A scheduler that is full of loads, stores and their indices is no ceiling: wider accesses empty it.
     overhead = unit == SCHEDULER and (signals.arithmetic or 1) < IDLE and (signals.memory_path or 0) > _LITTLE_TRAFFIC
+    of_fp32 = ratio(roofline.compute_percent, 100) or 0
     # A divergent kernel keeps its SMs just as busy, so a busy pipeline proves nothing until the lanes are known.
     if lanes is not None and busy * lanes >= NEAR_PEAK and not overhead:
         cause = f"It keeps {unit} {busy:.0%} busy, with {lanes:.0%} of the lanes at work."
-        reached = (signals.arithmetic or busy) * lanes
-    elif NEAR_PEAK <= (ratio(roofline.compute_percent, 100) or 0) <= OTHER_ARITHMETIC and not counters.tensor_percent:
+        # How much of what a scheduler issues could be spared is not known.
+        reached = None if unit == SCHEDULER else busy * lanes
+    elif NEAR_PEAK <= of_fp32 <= OTHER_ARITHMETIC and not signals.uses_tensor_cores:
         cause = f"It computes at {roofline.compute_percent:.0f}% of the measured fp32 rate."
-        reached = (roofline.compute_percent or 100) / 100
+        reached = of_fp32
     else:
         return None
+    advice = "Freeze it, or fuse it with a kernel that is short of bandwidth."
+    if reached is not None:
+        advice += f" With the same arithmetic, at most {max(0.01, 1 - reached):.0%} of its time is left to win."
     return Finding(
         bottleneck="compute-bound plateau",
         evidence=figures(
@@ -76,8 +81,7 @@ def compute_plateau(signals: Signals) -> Finding | None:
             bandwidth_percent=roofline.bandwidth_percent,
         ),
         root_cause=cause,
-        advice="Freeze it, or fuse it with a kernel that is short of bandwidth. With the same arithmetic, at most "
-        f"{max(0.01, 1 - reached):.0%} of its time is left to win.",
+        advice=advice,
     )
 
 

@@ -14,7 +14,7 @@ SATURATED_OF_PEAK = 0.85  # Refresh and turning the bus round take the rest: per
 # A copy is read and then written, and its writes can all still be in L2 when the counters stop.
 MOST_UNSEEN_TRAFFIC = 2.0
 _MATRIX_FLOPS_PER_BYTE = 32  # Above where the fp32 pipeline, and not DRAM, becomes the limit.
-_IDLE_TENSOR_PERCENT = 5  # A kernel with no matrix instruction shows up to 1.
+_IDLE_TENSOR_PERCENT = 2  # A kernel with no matrix instruction shows up to about 1.
 
 
 def figures(**values: float | None) -> Figures:
@@ -136,11 +136,16 @@ class Signals:
         return largest(*(share for name, share in self.pipelines.items() if name != SCHEDULER))
 
     @property
+    def uses_tensor_cores(self) -> bool:
+        """False also where that was not measured."""
+        return (self.counters.tensor_percent or 0) >= _IDLE_TENSOR_PERCENT
+
+    @property
     def suits_idle_tensor_cores(self) -> bool:
         """Much arithmetic for each byte of narrow floats is nearly always a matrix product."""
         seen, tensor = self.seen, self.counters.tensor_percent
         intense = (ratio(seen.flops, seen.bytes) or 0) >= _MATRIX_FLOPS_PER_BYTE
-        return seen.narrow_inputs and intense and tensor is not None and tensor < _IDLE_TENSOR_PERCENT
+        return seen.narrow_inputs and intense and tensor is not None and not self.uses_tensor_cores
 
     @property
     def memory_path(self) -> float | None:

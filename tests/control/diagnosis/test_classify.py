@@ -162,6 +162,14 @@ def test_a_scheduler_that_is_full_of_loads_and_stores_is_no_plateau():
     assert report_alone(TUNED_GEMM).bottleneck == "compute-bound plateau"
     mixed_arithmetic = SCALAR_SOFTMAX.model_copy(update={"memory_percent": 3, "dram_percent": 1})
     assert report_alone(mixed_arithmetic).bottleneck == "compute-bound plateau"
+    assert "left to win" not in report_alone(mixed_arithmetic).advice
+
+
+@pytest.mark.parametrize(("tensor_percent", "category"), [(1, "compute-bound plateau"), (4, "undetermined")])
+def test_the_fp32_rate_is_a_ceiling_while_the_tensor_cores_are_idle(tensor_percent, category):
+    counters = Counters(kernel="k", tensor_percent=tensor_percent)
+    seen = Observation(kernel="k", counters=counters, ceilings=H200, time_ms=1, flops=60e9)
+    assert classify(seen).bottleneck == category
 
 
 def test_a_kernel_with_no_fault_is_told_how_to_relieve_its_busiest_unit_or_how_little_is_left():
@@ -175,7 +183,9 @@ def test_a_kernel_with_no_fault_is_told_how_to_relieve_its_busiest_unit_or_how_l
     [
         (NAIVE_BF16, {}, True),
         (TUNED_GEMM, {}, True),
+        (SCALAR_SOFTMAX, {}, True),  # 1%, with no matrix instruction.
         (TILES, {}, False),
+        (TILES.model_copy(update={"tensor_percent": 4}), {}, False),
         (NAIVE_BF16, {"narrow_inputs": False}, False),
         (NAIVE_BF16, {"flops": 2e8}, False),
     ],
