@@ -5,7 +5,7 @@ from pathlib import Path
 from ..control.project import Project
 from ..kernels.examples import is_bundled
 from ..records.errors import InputError
-from ..records.rewrite import Submission
+from ..records.rewrite import Submission, python_language
 from . import arguments as a
 from .workspace import Workspace
 
@@ -39,10 +39,11 @@ def submission_of(workspace: Workspace, arguments: a.Rewriting, by: str) -> Subm
         raise InputError("a rewrite needs either `code` or `path`", "give just one of them")
     if (path := arguments.path) and not path.endswith(_SOURCES):
         raise InputError(f"{path} is not a kernel's source", "give a .cu, .cuh or .py file; keys go in its mctl block")
+    text = workspace.read(path) if path else arguments.code or ""
     return Submission(
         name=arguments.approach,
-        language=arguments.language or ("triton" if path and path.endswith(".py") else "cuda"),
-        text=workspace.read(path) if path else arguments.code or "",
+        language=arguments.language or (python_language(text) if path and path.endswith(".py") else "cuda"),
+        text=text,
         by=by,
         model_written=True,
         trials=arguments.trials,

@@ -1,7 +1,7 @@
-"""From naive kernels, by one rewrite after another, to their peers, in one run. Needs a GPU, ncu, Triton and PyTorch.
+"""From naive kernels, by one rewrite after another, to their peers, in one run. Needs a GPU, ncu and PyTorch.
 
-It prints the diagnosis that each rewrite answers. Arguments keep only those problems. `--compile-only` goes through the
-same door with no GPU, and reports no time.
+The bf16 problems need Triton and TileLang. It prints the diagnosis that each rewrite answers. Arguments keep only
+those problems. `--compile-only` goes through the same door with no GPU, and reports no time.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import tomlkit
@@ -24,12 +25,16 @@ STEPS = {  # Each rewrite, with its trials.
     "fp32-gemm": {"patches.cu": 6, "gemm.toml": 150},
     "softmax": {"coalesced.cu": 4, "registers.cu": 16},
     "bf16-gemm": {"pointers.py": 8, "persistent.py": 24},
+    "bf16-gemm-tilelang": {"pipelined.py": 16},
 }
+TORCH_MODES = ("default", "max-autotune-no-cudagraphs")  # The faster counts.
 HOLD_CYCLES = 50_000_000  # Long enough for the host to queue every sample of a peer.
 
 
 def lay_out(name: str, folder: Path) -> None:
     shutil.copytree(EXAMPLES / name if name == "softmax" else FILES, folder, dirs_exist_ok=True)
+    if name == "bf16-gemm-tilelang":
+        shutil.copy(folder / "bf16-gemm.toml", folder / f"{name}.toml")
     if name == "fp32-gemm":  # The problem is the gemm example's, whose kernel is the last rewrite.
         shutil.copytree(EXAMPLES / "gemm", folder, dirs_exist_ok=True)
         problem, naive = (tomlkit.loads((folder / each).read_text()) for each in ("gemm.toml", "bf16-gemm.toml"))
@@ -98,8 +103,8 @@ def softmax(name: str, ours_ms: float) -> bool:
     x = torch.randn(ROWS, COLUMNS, device="cuda", dtype=torch.bfloat16)
     # The faster of a large copy and one of the same size, which also leaves its last writes in L2.
     rate, ceiling = 2 * x.nbytes / ours_ms / 1e6, max(copy_rate(COPY_BYTES), copy_rate(x.nbytes))
-    compiled = torch.compile(lambda x: torch.softmax(x, dim=1))
-    torch_ms = cold_ms(lambda: compiled(x))
+    compiled = [torch.compile(lambda x: torch.softmax(x, dim=1), mode=mode) for mode in TORCH_MODES]
+    torch_ms = min(cold_ms(partial(each, x)) for each in compiled)
     bandwidth = f"{rate:.0f} of {ceiling:.0f} GB/s, {rate / ceiling:.1%}"
     near = report(f"{name} against a copy", bandwidth, "92%", rate >= 0.92 * ceiling)
     return report(name, f"{ours_ms:.4f} ms", f"torch.compile's {torch_ms:.4f} ms", ours_ms <= torch_ms) and near

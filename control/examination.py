@@ -99,11 +99,12 @@ class Examiner:
         target = self._target
         scope = target.space.scope(target.baseline, target.space.shapes[self._case])
         samples = sorted(trial.samples_ms.get(target.cases[self._case].label, ()))
-        launches = self._target_of(trial.params).launches(trial.params)
+        own = self._target_of(trial.params)
+        launches = own.launches(trial.params) if own.knows_launches else ()
         inputs = (each for each in target.cases[self._case].arguments if isinstance(each, Buffer) and each.role == "in")
         narrow = [each for each in inputs if DTYPES[each.dtype].kind == "float" and DTYPES[each.dtype].size <= 2]
         return Observation(
-            kernel=self._target_of(trial.params).kernel_name(trial.params),
+            kernel=own.kernel_name(trial.params),
             counters=self._counters.get(trial.id),
             no_counters=no_counters,
             resources=trial.resources,

@@ -138,7 +138,8 @@ def plan_kernel(
         raise InputError("a compile-only task has no times", "tune for time, with the other objective as the front")
     arch = arch or request.arch or target.arch or "{ARCH}"
     valid, estimated = target.space.count()
-    launches = [_launch_text(launch, target.program.kernels) for launch in target.launches(target.baseline)]
+    known = target.launches(target.baseline) if target.knows_launches else ()
+    launches = [_launch_text(launch, target.program.kernels) for launch in known]
     owed = evidence.measured(reference_text(target), len(target.cases), request.l2, bool(target.file.end_to_end))
     parameters = tuple(
         PlannedParameter(name=each, values=values, binding=target.bindings[each])

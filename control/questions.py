@@ -8,6 +8,7 @@ from ..kernels.target.flags import beyond_compiling, split_flags
 from ..kernels.target.model import Target
 from ..kernels.target.steps import Step
 from ..records.approval import Action, Question
+from ..records.build import TILE_LANGUAGES
 from ..records.device import DeviceInfo
 from ..records.errors import InputError
 from ..records.task import Budget, PlannedPass, TaskRequest
@@ -35,12 +36,12 @@ def question_for(
         )
     ]
     actions = _toolchain_actions(target, actions[0], arch, controls=passes[-1].approach == CONTROLS)
-    if target.compiler == "triton":
+    if language := TILE_LANGUAGES.get(target.compiler):
         actions += (
             Action(
                 kind="execute",
                 command=("python", str(path)),
-                why="Triton compiles a kernel by running its definition, and the statements that it depends on",
+                why=f"{language} compiles a kernel by running its definition, and the statements that it depends on",
                 risk="runs this Python with your user's rights",
                 bound="every compile",
             )
@@ -102,8 +103,9 @@ def question_for(
 
 def _toolchain_actions(target: Target, front: Action, arch: str, controls: bool) -> list[Action]:
     is_ptx = target.tree.main.suffix == ".ptx"
-    if controls and target.compiler == "triton":
-        raise InputError("compiler controls do not apply to Triton, which runs its own ptxas", "leave out --controls")
+    if controls and (language := TILE_LANGUAGES.get(target.compiler)):
+        problem = f"compiler controls do not apply to {language}, which runs its own ptxas"
+        raise InputError(problem, "leave out --controls")
     if not controls and not is_ptx:
         return [front]
     options = target.options()
@@ -147,6 +149,8 @@ def _gpu_actions(target: Target, budget: Budget, device: DeviceInfo | None) -> l
 
 def _launch_words(target: Target, step: Step) -> tuple[str, ...]:
     table = step.table
+    if not target.knows_launches:
+        return "cuLaunchKernel", target.program.kernels[step.kernel], "{each launch that the program makes}"
     named = {"grid": table.grid, "block": table.block, "cluster": table.cluster}
     sizes = (f"{name}=({', '.join(size.text for size in each)})" for name, each in named.items() if each)
     shared = "{from Triton}" if target.compiler == "triton" else table.shared_bytes.text

@@ -46,7 +46,7 @@ class ToolchainCompiler:
         self._front.warm_up(slots)
 
     def compile(self, job: CompileJob, timeout_s: float) -> Build:
-        if job.front == "triton":  # A rewrite. Triton runs its own ptxas.
+        if job.calls:  # A rewrite in a tile language, which runs its own ptxas.
             return self._front.compile(job, timeout_s)
         source = job.sources.copy_of(job.sources.main)
         with self._cores:

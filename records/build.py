@@ -5,7 +5,8 @@ from typing import Literal
 
 from .base import Record, Value
 
-FrontEnd = Literal["nvrtc", "nvcc", "triton"]
+FrontEnd = Literal["nvrtc", "nvcc", "triton", "tilelang"]
+TILE_LANGUAGES = {"triton": "Triton", "tilelang": "TileLang"}
 
 
 class CompilerInfo(Record):
@@ -49,7 +50,7 @@ class TileArgument(Record):
 
 
 class TileCall(Record):
-    """One call of a Triton kernel, on one shape. Triton specialises the code to its arguments."""
+    """One call of a kernel in a tile language, on one shape. The code is specialised to its arguments."""
 
     kernel: str
     arguments: dict[str, TileArgument]
@@ -66,6 +67,36 @@ class TileLaunch(Record):
     """Of global memory, for each block."""
     parameters: tuple[tuple[str, str], ...]
     """Those that were not compiled in, each with its dtype. A pointer has none."""
+
+
+class TensorMap(Record):
+    """A descriptor for the copy engine (TMA), as `cuTensorMapEncodeTiled` takes it. The innermost axis is first."""
+
+    buffer: str
+    data_type: int
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In bytes, of every axis but the first."""
+    box: tuple[int, ...]
+    steps: tuple[int, ...]
+    interleave: int
+    swizzle: int
+    l2_promotion: int
+    fill: int
+
+
+class TileStep(Record):
+    """One launch that TileLang's host code would make for a call."""
+
+    entry: int
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    cluster: tuple[int, int, int] | None
+    shared_bytes: int
+    arguments: tuple[str | TileArgument | TensorMap, ...]
+    """Each the name of a buffer, a number or a descriptor."""
+    scratch: dict[str, int]
+    """The bytes of each buffer that the program allocates for itself, and that this launch is the first to get."""
 
 
 class CompileJob(Record):
@@ -130,6 +161,8 @@ class Build(Record):
     seconds: float = 0.0
     cached: bool = False
     launches: tuple[TileLaunch, ...] = ()
-    """One for each of the job's `calls`."""
+    """From Triton: one for each of the job's `calls`."""
+    programs: tuple[tuple[TileStep, ...], ...] = ()
+    """From TileLang, likewise."""
     reusable: bool = True
     """False where it depends on files that the job does not name, so that no cache may keep it."""

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from .base import Configuration, Record
-from .build import Binary
+from .build import Binary, TensorMap
 
 Role = Literal["in", "out", "inout", "scratch"]
 CacheState = Literal["cold", "warm"]
@@ -113,6 +113,12 @@ class Passed(Record):
     members: tuple[Member, ...]
     size_bytes: int
     alignment: int
+
+
+class PassedMap(Passed):
+    """A descriptor holds its buffer's address, so only the device can make its bytes."""
+
+    layout: TensorMap
 
 
 class Launch(Record):

@@ -1,13 +1,19 @@
 """New device code for a task's problem, and what became of it."""
 
+import re
 from typing import Literal
 
 from pydantic import JsonValue
 
 from .base import Configuration, Record
 
-Language = Literal["cuda", "triton"]
+Language = Literal["cuda", "triton", "tilelang"]
 REWRITE_PARAMETER = "rewrite"  # Among a trial's parameters, it says whose code the others belong to.
+
+
+def python_language(text: str) -> Language:
+    """Of code that is offered as a rewrite."""
+    return "tilelang" if re.search(r"^\s*(import|from)\s+tilelang\b", text, re.MULTILINE) else "triton"
 
 
 def rewrite_of(params: Configuration) -> int | None:

@@ -12,7 +12,7 @@ from ...kernels.target.expr import ExpressionError
 from ...kernels.target.model import Target
 from ...kernels.target.resizing import resized
 from ...kernels.target.signature import disagreement
-from ...kernels.tiles.model import TritonTarget
+from ...kernels.tiles.model import TileTarget
 from ...records.base import Configuration
 from ...records.build import Binary, Build, CompilerInfo, Resources, Sources
 from ...records.device import Candidate, Launch, Limits
@@ -44,8 +44,8 @@ def _together(binaries: Sequence[Binary]) -> Resources:
     return Resources(**most | {"spill_bytes": sum(each.resources.spill_bytes for each in binaries)})
 
 
-def _triton_use(target: TritonTarget, build: Build, binaries: Sequence[Binary]) -> tuple[list[Binary], Resources]:
-    """The entries that run, and what the timed ones take. Triton chooses their shared memory, so it counts."""
+def _tile_use(target: TileTarget, build: Build, binaries: Sequence[Binary]) -> tuple[list[Binary], Resources]:
+    """The entries that run, and what the timed ones take. The language chooses their shared memory, so it counts."""
     timed = list(target.entries(build, timed_only=True))
     resources = _together([binaries[entry] for entry in {each.entry for each in timed}])
     shared = resources.shared_bytes + max(each.shared_bytes for each in timed)
@@ -54,7 +54,7 @@ def _triton_use(target: TritonTarget, build: Build, binaries: Sequence[Binary]) 
 
 
 def _hint(log: str, target: Target) -> str:
-    missing = target.compiler != "triton" and re.search("cannot open source file|No such file or directory", log)
+    missing = not isinstance(target, TileTarget) and re.search("cannot open source file|No such file or directory", log)
     if target.compiler == "nvrtc" and (missing or "host function" in log or "host variable" in log):
         return '. If the source needs a host compiler, set compiler = "nvcc"'
     return ". Add its folder to `include`, or to `compiler.include` in your own settings" if missing else ""
@@ -141,9 +141,9 @@ class Builder:
             return outcome.model_copy(update={"detail": detail + _hint(build.log, target) * is_baseline}), None
         launches, binaries = target.launches(params), (binary, *build.others)
         reference = target.reference_launches() if is_baseline else ()
-        if isinstance(target, TritonTarget):
+        if isinstance(target, TileTarget):
             launches, reference = target.as_built(launches, build), target.as_built(reference, build, reference=True)
-            used, resources = _triton_use(target, build, binaries)
+            used, resources = _tile_use(target, build, binaries)
             steps = ()  # Its parameters were matched with `args` when the target was read.
         else:
             used = [binaries[index] for index in sorted({0, *(step.kernel for step in target.program.steps)})]

@@ -8,7 +8,7 @@ from ...kernels.target.binding import IDENTIFIER
 from ...kernels.target.expr import Expression
 from ...kernels.target.model import Target
 from ...kernels.target.passing import leaves
-from ...kernels.tiles.model import TritonTarget
+from ...kernels.tiles.model import TileTarget
 from ...records.base import Configuration, Value, spell
 from .program import Program
 
@@ -102,16 +102,17 @@ def launch_text(target: Target, call: Call, params: Configuration) -> str:
         )
 
     template = f"<{filled(target, ', '.join(call.template), params)}>" if call.template else ""
-    parts = [f"grid ({sizes(*call.grid)})"]
-    if isinstance(target, TritonTarget):
+    parts = [f"grid ({sizes(*call.grid)})"] if target.knows_launches else []
+    if isinstance(target, TileTarget):
         named = dict.fromkeys(name for each in target.wirings if each.kernel == call.name for name in each.named)
-        parts += (f"{name}={sizes(Expression(name))}" for name in named)
+        shown = (each for each in named if target.knows_launches or is_tuned(target, Expression(each)))
+        parts += (f"{name}={sizes(Expression(name))}" for name in shown)
     else:
         parts.append(f"block ({sizes(*call.block)})")
     parts += [f"cluster ({sizes(*call.cluster)})"] if call.cluster else []
     parts += [f"{shared} bytes of dynamic shared memory"] if (shared := sizes(call.shared_bytes)) != "0" else []
     parts += (f"{name} = {sizes(each)}" for name, each in call.values if is_tuned(target, each))
-    return f"`{call.name}{template}` with {', '.join(parts)}"
+    return f"`{call.name}{template}` with {', '.join(parts)}".removesuffix(" with ")
 
 
 def is_tuned(target: Target, expression: Expression) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...kernels.target.model import Target
+from ...kernels.tiles.model import TileTarget
 from ...records.base import Configuration
 from ..writes import may_write
 from .calls import Call, calls, launch_text
@@ -20,8 +21,8 @@ def set_launches(draft: Draft, target: Target, old: Configuration, new: Configur
     """Returns the text of every file that was read."""
     if not (wanted := list(calls(target))):
         return dict(target.tree.texts)
-    if target.compiler == "triton":  # Its values are arguments of the user's call, which is not edited.
-        where = "in your call or in its @triton.autotune"
+    if isinstance(target, TileTarget):  # Its values are arguments of the user's call, which is not edited.
+        where = f"in your call or in its @{target.compiler}.autotune"
         draft.to_do += (f"Launch {launch_text(target, call, new)}, {where}." for call in wanted)
         return dict(target.tree.texts)
     programs, texts = translation_units(draft.folder, target)

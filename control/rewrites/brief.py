@@ -19,12 +19,12 @@ from ...records.task import Environment, Task
 from ..champion import champion_in
 from ..questions import reference_text
 from ..wording import score_text
+from .door import language_of
 from .lineage import lineage
 
 MAX_CONSTRAINTS = 12
 MAX_HEADER_CHARACTERS = 20_000  # The user's own headers are shown while they fit.
 _CODE_SUFFIXES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl", ".inc", ".c", ".cc", ".cpp", ".py")
-_FENCES = {"cuda": "cuda", "triton": "python"}
 
 
 def write_brief(ledger: Ledger, task: Task, base: Target, language: Language = "cuda", failure: str = "") -> str:
@@ -42,7 +42,7 @@ def write_brief(ledger: Ledger, task: Task, base: Target, language: Language = "
     known = [
         each for each in ledger.constraints() if not each.retired and (each.scope in scopes or each.task_id == task.id)
     ]
-    fence = _FENCES[parent.language if parent else "triton" if base.tree.main.suffix == ".py" else "cuda"]
+    fence = "cuda" if (parent.language if parent else language_of(base)) == "cuda" else "python"
     return (
         Template(prompts.load("rewrite"))
         .substitute(

@@ -13,16 +13,21 @@ from ...kernels.target.rewritten import header_tables, inherit, own_tables, read
 from ...kernels.target.source import code_only
 from ...ledger import Ledger
 from ...records.errors import InfrastructureError, InputError
-from ...records.rewrite import REWRITE_PARAMETER, Rewrite, Submission, rewrite_of
+from ...records.rewrite import REWRITE_PARAMETER, Language, Rewrite, Submission, rewrite_of
 from ...records.task import Task, Trial
 from ..budget import charged
 from ..schedule import COMPARISON, CONTROLS, PROFILE, SWEEP
 
 MAX_CHARACTERS = 500_000
 DEFAULT_TRIALS = 60  # A rewrite's space is new and usually small. A larger one is worth a `--trials`.
-SUFFIXES = {"cuda": ".cu", "triton": ".py"}
+SUFFIXES = {"cuda": ".cu", "triton": ".py", "tilelang": ".py"}
 _NAME = re.compile(r"\w[\w .+-]{0,59}")
 _LOOSE_MATH = re.compile(r"--?(use_fast_math|ftz=(true|1)|prec-(div|sqrt)=(false|0))")
+_FAST_TILES = re.compile(r"(?:enable|use)_fast_math\b(?!\W+False)", re.IGNORECASE)
+
+
+def language_of(target: Target) -> Language:
+    return "cuda" if target.compiler == "nvrtc" or target.compiler == "nvcc" else target.compiler
 
 
 def source_path(ledger: Ledger, task_id: str, rewrite: Rewrite) -> Path:
@@ -52,7 +57,7 @@ def take(ledger: Ledger, task: Task, base: Target, champion: Trial, submission: 
     parent = next((each for each in earlier if each.id == rewrite_of(champion.params)), None)
     given = {**header_tables(submission.text, submission.name), **submission.tables}
     inherited = parent.tables if parent else {key: value for key, value in base.tables.items() if key != "flags"}
-    if submission.language != (parent.language if parent else "triton" if base.compiler == "triton" else "cuda"):
+    if submission.language != (parent.language if parent else language_of(base)):
         inherited = {}  # A launch, a space and flags mean nothing in the other language.
     old = parent.text if parent else base.tree.texts[base.tree.main]
     number = len(earlier) + 1
@@ -116,5 +121,7 @@ def _require_consent(rewrite: Rewrite, base: Target, target: Target) -> None:
 
 
 def _loose_flags(target: Target) -> Iterator[str]:
+    if target.compiler == "tilelang":  # Its settings stand in its code.
+        return (match[0] for match in _FAST_TILES.finditer(target.tree.texts[target.tree.main]))
     optional = (flag for sets in target.file.options.values() for each in sets for flag in split_flags(each))
     return (match[1] for flag in (*target.flags, *optional) if (match := _LOOSE_MATH.fullmatch(flag)))

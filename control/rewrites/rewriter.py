@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from importlib.util import find_spec
 
 from ...kernels.target.model import Target
+from ...kernels.tiles.choice import usable_languages
 from ...records.errors import InputError, MctlError
 from ...records.protocols import Rewriter
 from ...records.rewrite import Language, Rewrite, Submission
@@ -13,11 +13,15 @@ from ...records.task import Obstacle
 from ..champion import champion_of
 from ..run import Run
 from .brief import failure_text, write_brief
-from .door import take
+from .door import language_of, take
 from .lineage import lineage
 
 # The ladder of the state vector. Whatever a model calls its ideas, the trend rules see only these.
-APPROACHES: dict[Language, str] = {"cuda": "source rewrite", "triton": "tile-language rewrite"}
+APPROACHES: dict[Language, str] = {
+    "cuda": "source rewrite",
+    "triton": "tile-language rewrite",
+    "tilelang": "tile-language rewrite",
+}
 REPLY_TOKENS = 24_000  # A long kernel is 4,000; the rest is for a model that reasons first.
 MIN_REPLY_TOKENS = 2_000
 CHARACTERS_PER_TOKEN = 2  # Fewer than any tokenizer gives for code, so the estimate errs high.
@@ -90,7 +94,7 @@ class RewriterLoop:
     def _language(self) -> Language:
         """The rung of the ladder that the trend rules have left the task on."""
         run = self._run
-        ladder: list[Language] = ["cuda", "triton"] if find_spec("triton") else ["cuda"]
+        ladder: list[Language] = ["cuda", *usable_languages(first=language_of(self._base))[:1]]
         for diagnosis in run.ledger.diagnoses(run.task.id):
             if not (diagnosis.summary and diagnosis.summary.approach in APPROACHES.values()):
                 continue

@@ -9,7 +9,7 @@ from ...kernels.tomlfile import read_toml
 from ...ledger import Ledger
 from ...records.base import now
 from ...records.errors import InputError
-from ...records.rewrite import Rewrite, Submission
+from ...records.rewrite import Rewrite, Submission, python_language
 from ...records.task import Decision, Task
 from ..champion import champion_in
 from .door import take
@@ -25,10 +25,11 @@ def read_submission(path: Path, name: str, by: str) -> Submission:
             raise InputError.at(path, "source", "missing", "name the file that holds the new code")
         path = path.parent / source
     if path.suffix not in (".cu", ".cuh", ".py"):
-        raise InputError(f"{path} is not a kernel's source", "give a .cu, .cuh or Triton .py file, or a .toml")
-    language = "triton" if path.suffix == ".py" else "cuda"
+        raise InputError(f"{path} is not a kernel's source", "give a .cu, .cuh or .py file, or a .toml")
+    text = decode(read_bytes(path))
+    language = python_language(text) if path.suffix == ".py" else "cuda"
     try:
-        fields = {"name": name, "language": language, "text": decode(read_bytes(path)), "tables": tables, "by": by}
+        fields = {"name": name, "language": language, "text": text, "tables": tables, "by": by}
         return Submission.model_validate(fields)
     except ValueError:
         raise InputError.at(path, "", "a date or a time cannot stand in its keys", "put it in quotes") from None

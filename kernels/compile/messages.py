@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-if TYPE_CHECKING:  # Only a worker that compiles Triton pays for importing them.
-    from ...records.build import TileCall, TileLaunch
+if TYPE_CHECKING:  # Only a worker that compiles a tile language pays for importing them.
+    from ...records.build import TileCall, TileLaunch, TileStep
 
 
 class Identity(NamedTuple):
@@ -26,7 +26,7 @@ class Request(NamedTuple):
     """The program to run, in place of NVRTC."""
     scratch: str = ""
     calls: "tuple[TileCall, ...]" = ()
-    """For Triton, in place of NVRTC."""
+    """For Triton, in place of NVRTC; or with `nvcc`, for TileLang."""
     arch: str = ""
 
 
@@ -48,4 +48,5 @@ class Compiled(NamedTuple):
     """As `Build.fault`."""
     ptx: str = ""
     launches: "tuple[TileLaunch, ...]" = ()
+    programs: "tuple[tuple[TileStep, ...], ...]" = ()
     reusable: bool = True

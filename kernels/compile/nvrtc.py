@@ -1,4 +1,4 @@
-"""The compile worker: NVRTC through cuda-python, nvcc or Triton, one program at a time.
+"""The compile worker: NVRTC through cuda-python, nvcc or a tile language, one program at a time.
 
 A hung NVRTC call can only be ended by killing its process, and threads in one process share a lock. A worker starts
 on every core at once, so it imports little and speaks in plain tuples.
@@ -26,14 +26,14 @@ _NAME_MAP = "__nv_name_map"  # The file in which NVRTC reports a kernel or a sym
 
 def handle(request: Request | None) -> Compiled | Identity | str:
     """None asks who the compiler is. Text in reply says why it cannot be loaded."""
+    if request and request.calls:
+        from ..tiles.worker import compile_tiles
+
+        return compile_tiles(request)
     if request and request.nvcc:
         from .nvcc import compile_with_nvcc
 
         return compile_with_nvcc(request)
-    if request and request.calls:
-        from ..tiles.worker import compile_with_triton
-
-        return compile_with_triton(request)
     try:
         found = identity()
     except (RuntimeError, OSError, pathfinder.DynamicLibNotFoundError) as error:

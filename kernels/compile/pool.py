@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
-from ...records.build import Build, CompileJob, CompilerInfo, FrontEnd
+from ...records.build import TILE_LANGUAGES, Build, CompileJob, CompilerInfo, FrontEnd
 from ...records.errors import AbortedError, InfrastructureError
 from ..process import Worker, WorkerDiedError, python_command, surviving_kills
 from .cache import CubinCache, InFlight, cache_key
@@ -23,7 +23,7 @@ MAX_LOG_CHARACTERS = 20_000
 _HEAP = {"trim_threshold": 2**29, "mmap_threshold": 2**25, "top_pad": 2**24, "hugetlb": 1}
 _ENVIRONMENT = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _HEAP.items())}
 _INSTALL = "pip install 'cuda-toolkit[nvrtc,cccl,cudart,crt]>=13,<13.4', or set CUDA_HOME to a CUDA 13 toolkit"
-_NAMES = {"nvrtc": "NVRTC", "nvcc": "nvcc", "triton": "Triton"}
+_NAMES = {"nvrtc": "NVRTC", "nvcc": "nvcc", **TILE_LANGUAGES}
 
 
 def usable_cores() -> int:
@@ -54,6 +54,7 @@ class NvrtcPool:
     def probe(self, front: FrontEnd = "nvrtc") -> CompilerInfo:
         found = self._identify(front)
         name, version = _NAMES[front], ".".join(map(str, found.version))
+        name += " with nvcc" * (front == "tilelang")
         return CompilerInfo(name=name, version=version, path=found.library, architectures=found.architectures)
 
     def warm_up(self, slots: int) -> None:
@@ -94,12 +95,20 @@ class NvrtcPool:
 
         return identify()
 
+    @cached_property
+    def _tilelang(self) -> Identity:
+        from ..tiles.tilelang.install import identify
+
+        return identify(lambda: self._nvcc)
+
     @surviving_kills
     def _identify(self, front: FrontEnd) -> Identity:
         if front == "nvcc":
             return self._nvcc
         if front == "triton":
             return self._triton
+        if front == "tilelang":
+            return self._tilelang
         if self._identity is None:
             with self._worker():
                 pass
@@ -151,7 +160,7 @@ class NvrtcPool:
             options=(f"--gpu-architecture={job.arch}", *job.options),
             include=tuple(map(str, sources.header_folders)),
             keep_ptx=job.keep_ptx,
-            nvcc=self._nvcc.library if job.front == "nvcc" else "",
+            nvcc=self._nvcc.library if job.front in ("nvcc", "tilelang") else "",
             scratch=str(sources.root),
             calls=job.calls,
             arch=job.arch,
@@ -201,6 +210,7 @@ def interpret(compiled: Compiled, job: CompileJob, seconds: float) -> Build:
         others=tuple(others),
         ptx=compiled.ptx,
         launches=compiled.launches,
+        programs=compiled.programs,
         reusable=compiled.reusable,
         log=log[:MAX_LOG_CHARACTERS],
         seconds=seconds,

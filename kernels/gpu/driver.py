@@ -7,12 +7,14 @@ from typing import Any
 
 import cuda.bindings.driver as cu  # pyright: ignore[reportMissingImports] - a compiled module without stubs
 
+from ...records.build import TensorMap
 from ...records.device import DeviceInfo, Dim3, Limits
 from ...records.errors import InfrastructureError
 
 MIN_DRIVER = 13000  # Cubins from a CUDA 13 compiler need a CUDA 13 driver, of any minor version.
 STATIC_SHARED_LIMIT = 48 * 1024
 PORTABLE_CLUSTER = 8
+_TENSOR_MAP_BYTES = 128
 
 Handle = Any
 
@@ -127,6 +129,24 @@ class Driver:
         """Its address and its size."""
         address, size = _ok(cu.cuModuleGetGlobal(module, name.encode()))
         return int(address), size
+
+    def tensor_map(self, layout: TensorMap, address: int) -> bytes:
+        made = _ok(
+            cu.cuTensorMapEncodeTiled(
+                cu.CUtensorMapDataType(layout.data_type),
+                len(layout.sizes),
+                address,
+                [*map(cu.cuuint64_t, layout.sizes)],
+                [*map(cu.cuuint64_t, layout.strides or (0,))],  # With one axis it reads none, and takes no null.
+                [*map(cu.cuuint32_t, layout.box)],
+                [*map(cu.cuuint32_t, layout.steps)],
+                cu.CUtensorMapInterleave(layout.interleave),
+                cu.CUtensorMapSwizzle(layout.swizzle),
+                cu.CUtensorMapL2promotion(layout.l2_promotion),
+                cu.CUtensorMapFloatOOBfill(layout.fill),
+            )
+        )
+        return ctypes.string_at(made.getPtr(), _TENSOR_MAP_BYTES)
 
     def launch(
         self,

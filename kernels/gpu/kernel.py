@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ...records.device import Candidate, Launch, Problem, Scalar
+from ...records.device import Candidate, Launch, PassedMap, Problem, Scalar
 from ...records.errors import InputError
 from .driver import PORTABLE_CLUSTER, STATIC_SHARED_LIMIT, Arguments, Handle
 from .support import Support
@@ -52,6 +52,10 @@ class Kernel:
         values |= {name: struct.pack("<Q", slot.live) for name, slot in workspace.slots.items()}
         packed: list[bytes] = []
         for passed, parameter in zip(step.arguments, self._candidate.binaries[step.kernel].signature, strict=True):
+            if isinstance(passed, PassedMap):
+                address = workspace.slots[passed.layout.buffer].live
+                packed.append(self._support.driver.tensor_map(passed.layout, address))
+                continue
             data = bytearray(max(passed.size_bytes, parameter.size_bytes or 0))
             for member in passed.members:
                 data[member.offset : member.offset + len(values[member.name])] = values[member.name]

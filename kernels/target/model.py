@@ -64,6 +64,11 @@ class Target:
         return self.recipe.compiler
 
     @property
+    def knows_launches(self) -> bool:
+        """False where `launches` gives stand-ins, whose sizes mean nothing."""
+        return True
+
+    @property
     def hashes(self) -> dict[str, str]:
         """The SHA-256 of every file that a result depends on. Of the target file, its budget is left out."""
         tables = {key: value for key, value in self.tables.items() if key != "budget"}

@@ -39,9 +39,9 @@ def read_target(path: Path, sm_count: int = NOMINAL_SM_COUNT, tables: dict[str, 
     try:
         tables = read_toml(path) if tables is None else tables
         if str(tables.get("source")).endswith(".py"):
-            from ..tiles.reader import TritonReader
+            from ..tiles.choice import reader_for
 
-            return TritonReader(path, tables, sm_count).read()
+            return reader_for(path, tables)(path, tables, sm_count).read()
         return Reader(path, tables, sm_count).read()
     except OSError as error:  # Even asking whether a file exists fails on a long name or a closed folder.
         problem = f"cannot look at {str(error.filename)[:300]}: {error.strerror}"

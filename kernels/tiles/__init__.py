@@ -1,1 +1,1 @@
-"""Triton kernels: read without running them, compiled ahead of time, and launched like any other cubin."""
+"""Triton and TileLang kernels: read without running them, compiled ahead of time, and launched like any other cubin."""

@@ -48,6 +48,12 @@ def _from_heuristics(function: ast.FunctionDef) -> set[str] | None:
     return names
 
 
+def require_plain(arguments: Sequence[Argument], language: str) -> None:
+    for each in arguments:
+        if each.fields or isinstance(each.value, tuple):
+            raise ValueError(f"`{each.name}` is a struct or a vector", f"{language} takes buffers and single numbers")
+
+
 def wire(
     function: ast.FunctionDef,
     arguments: Sequence[Argument],
@@ -57,9 +63,7 @@ def wire(
 ) -> Wiring:
     """`known` holds every name of the target, and `absent` those that are always None. Raises ValueError."""
     kernel, parameters, computed = function.name, _parameters(function), _from_heuristics(function)
-    for each in arguments:
-        if each.fields or isinstance(each.value, tuple):
-            raise ValueError(f"`{each.name}` is a struct or a vector", "Triton takes buffers and single numbers")
+    require_plain(arguments, "Triton")
     if overruled := sorted((computed or set()) & set(tuned)):
         raise ValueError(f"@triton.heuristics sets `{overruled[0]}`, and its value would win", "remove one of the two")
     rest = list(arguments)

@@ -18,7 +18,7 @@ from ..text import decode, read_bytes
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_NEVER_THE_USERS = frozenset({"triton", *sys.stdlib_module_names})
+_NEVER_THE_USERS = frozenset({"triton", "tilelang", *sys.stdlib_module_names})
 Import = ast.Import | ast.ImportFrom
 
 

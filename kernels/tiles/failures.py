@@ -1,4 +1,4 @@
-"""A failed Triton compile as a compiler's log, whose first line names the user's file and line."""
+"""A failed compile in a tile language as a compiler's log, whose first line names the user's file and line."""
 
 import re
 import sys
@@ -13,7 +13,7 @@ _HOST_DESCRIPTOR = re.compile(r"tensor' object has no attribute '(load|store|blo
 
 
 def explain(error: BaseException, request: Request, printed: str) -> str:
-    """`printed` is what Triton's passes wrote before they failed."""
+    """`printed` is what its passes wrote before they failed."""
     chain = [error]
     while cause := chain[-1].__cause__:
         chain.append(cause)

@@ -6,7 +6,6 @@ Each call goes through `JITFunction.run` as a warm-up, so types, heuristics and 
 # pyright: reportMissingImports=false, reportAttributeAccessIssue=false, reportArgumentType=false
 
 import contextlib
-import importlib.util
 import io
 import math
 import re
@@ -28,6 +27,7 @@ from ..compile.messages import Compiled, Entry, Request
 from ..dtypes import DTYPES
 from ..limits import capability
 from .failures import explain
+from .importing import import_source, is_pinned
 from .model import UNLAUNCHABLE
 from .ptx import merged
 
@@ -36,7 +36,6 @@ _NUMBERS = {"u1": "bool", "i1": "bool", "fp16": "float16", "bf16": "bfloat16", "
 _NUMBERS |= {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 _ALLOCATION_ALIGNMENT = 256
 _TENSOR_MEMORY_COLUMNS = 512
-_PARENT_PACKAGES = 4  # How far up a relative import may go.
 Kernel = Any  # Triton's CompiledKernel, whose metadata is a tuple that it makes up as it goes.
 
 
@@ -89,11 +88,12 @@ class _Tensor:
 def warm_up() -> None:
     triton_key()  # It hashes Triton's whole library, once a process.
     # Its first look at an argument imports torch, if that is installed: seconds on every compile, and no caching.
-    sys.modules["torch"] = None
+    hidden = sys.modules.setdefault("torch", None) is None
     try:
         mangle_type(0)
     finally:
-        del sys.modules["torch"]
+        if hidden:
+            del sys.modules["torch"]
 
 
 def compile_calls(request: Request, output: Path) -> Compiled:
@@ -104,7 +104,7 @@ def compile_calls(request: Request, output: Path) -> Compiled:
     triton.knobs.runtime.add_stages_inspection_hook = _stop_at_ptx
     loaded = set(sys.modules)
     try:
-        module = _import(Path(request.path), request.include)
+        module = import_source(Path(request.path), request.include)
         kernels = [_specialise(module, call) for call in request.calls]
         # The JIT hands back the same object for calls that it specialises alike.
         distinct = list(dict.fromkeys(kernels))
@@ -114,7 +114,7 @@ def compile_calls(request: Request, output: Path) -> Compiled:
     except BaseException as error:  # The user's Python may raise anything.
         return Compiled(explain(error, request, output.read_text(errors="replace")))
     entries = tuple(Entry(name, parameters=tuple(_declared(each))) for name, each in zip(names, distinct, strict=True))
-    reusable = all(_is_pinned(name, request) for name in sys.modules.keys() - loaded)
+    reusable = all(is_pinned(name, request, ("triton",)) for name in sys.modules.keys() - loaded)
     return Compiled(log, cubin, entries, ptx=ptx if request.keep_ptx else "", launches=launches, reusable=reusable)
 
 
@@ -124,28 +124,6 @@ def _without_autotuning(*_: object, **__: object) -> Callable[[object], object]:
 
 def _stop_at_ptx(backend: object, stages: dict[str, object], *_: object) -> None:
     stages["cubin"] = lambda *_: b""
-
-
-def _import(path: Path, folders: tuple[str, ...]) -> ModuleType:
-    """As a member of made-up packages, so that both plain and relative imports find its neighbours."""
-    sys.dont_write_bytecode = True
-    sys.path[:0] = folders
-    name = ""
-    for folder in reversed(path.parents[:_PARENT_PACKAGES]):
-        name = f"{name}.mctl_folder".lstrip(".")
-        sys.modules[name] = package = ModuleType(name)
-        package.__path__ = [str(folder)]
-    spec = importlib.util.spec_from_file_location(f"{name}.mctl_source", path)
-    assert spec and spec.loader
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def _is_pinned(module: str, request: Request) -> bool:
-    """Whether the cache's key covers it. An installed package may change under the same key."""
-    file = getattr(sys.modules[module], "__file__", None) or request.scratch
-    return module.partition(".")[0] in ("triton", *sys.stdlib_module_names) or file.startswith(request.scratch)
 
 
 def _value(argument: TileArgument) -> object:

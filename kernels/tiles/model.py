@@ -1,12 +1,14 @@
-"""A Triton target: the calls that a configuration makes, and the launches that Triton's own launcher would."""
+"""A target in a tile language: the calls that a configuration makes, and the launches that Triton's launcher would."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from ...records.base import Configuration, Value
-from ...records.build import Build, CompileJob, Sources, TileArgument, TileCall, TileLaunch
+from ...records.build import Build, CompileJob, Sources, TileArgument, TileCall, TileLaunch, TileStep
 from ...records.device import Buffer, Init, Launch, Member, Passed, Scalar
 from ..dtypes import DTYPES
 from ..target.expr import Names
@@ -15,6 +17,7 @@ from ..target.passing import POINTER_BYTES
 from ..target.schema import Argument
 from .calls import Wiring
 
+T = TypeVar("T")
 WARP = 32
 UNLAUNCHABLE: Mapping[str, tuple[Value, str]] = {
     "num_ctas": (1, "a Triton kernel with num_ctas above 1"),
@@ -26,7 +29,7 @@ _NULL = Scalar(name="null pointer", dtype="uint64", value=0)
 
 
 @dataclass(frozen=True)
-class TritonTarget(Target):
+class TileTarget(Target, ABC):
     """Until `as_built`, a launch lacks what only the compile knows, and cannot be run."""
 
     wirings: tuple[Wiring, ...] = ()
@@ -43,12 +46,12 @@ class TritonTarget(Target):
         wirings = self.wirings if all(params[name] == value for name, value in self.baseline.items()) else steps
         scopes = [self.space.scope(params, self.space.shapes[index]) for index in self._order]
         calls = tuple(self._call(wiring, scope) for wiring in wirings for scope in scopes)
-        return CompileJob(sources=sources, kernel=self.file.kernel, front="triton", calls=calls, arch=arch)
+        return CompileJob(sources=sources, kernel=self.file.kernel, front=self.compiler, calls=calls, arch=arch)
 
     def command(self, arch: str) -> tuple[str, ...]:
         named = dict.fromkeys(f"{name}={{{name}}}" for each in self.wirings for name in each.named)
         kernels = (word for kernel in self.program.kernels for word in ("--kernel", kernel))
-        return "triton.compile", f"--gpu-architecture={arch}", *named, str(self.tree.main), *kernels
+        return f"{self.compiler}.compile", f"--gpu-architecture={arch}", *named, str(self.tree.main), *kernels
 
     def kernel_name(self, params: Configuration) -> str:
         return self.program.kernels[0]
@@ -72,21 +75,30 @@ class TritonTarget(Target):
             arguments[name] = TileArgument(value=whole_if_exact(scope[name], name in self.file.derived))
         return TileCall(kernel=wiring.kernel, arguments=arguments)
 
-    def built_for(self, build: Build, wiring: int) -> list[TileLaunch]:
-        """For each shape, in the file's order. Empty for a reference kernel that this build does not hold."""
-        own = build.launches[wiring * len(self.cases) : (wiring + 1) * len(self.cases)]
+    def by_shape(self, built: Sequence[T], wiring: int) -> list[T]:
+        """Of what was built for each call, in the file's order. Empty for a reference kernel that was not built."""
+        own = built[wiring * len(self.cases) : (wiring + 1) * len(self.cases)]
         return [each for _, each in sorted(zip(self._order, own, strict=False), key=lambda pair: pair[0])]
 
+    @abstractmethod
+    def entries(self, build: Build, timed_only: bool = False) -> Iterator[TileLaunch | TileStep]: ...
+
+    @abstractmethod
+    def as_built(self, launches: Sequence[Launch], build: Build, reference: bool = False) -> tuple[Launch, ...]: ...
+
+
+@dataclass(frozen=True)
+class TritonTarget(TileTarget):
     def entries(self, build: Build, timed_only: bool = False) -> Iterator[TileLaunch]:
         for wiring in range(max(1, len(self.program.steps))):
-            pairs = zip(self.built_for(build, wiring), self.cases, strict=True)
+            pairs = zip(self.by_shape(build.launches, wiring), self.cases, strict=True)
             yield from (each for each, case in pairs if case.timed or not timed_only)
 
     def as_built(self, launches: Sequence[Launch], build: Build, reference: bool = False) -> tuple[Launch, ...]:
         first = len(self.wirings) - 1 if reference else 0
         sequences = (
             [
-                _completed(step, self.wirings[number], self.built_for(build, number)[case], number)
+                _completed(step, self.wirings[number], self.by_shape(build.launches, number)[case], number)
                 for number, step in enumerate(launch.steps, first)
             ]
             for case, launch in enumerate(launches)
@@ -102,7 +114,7 @@ def _completed(step: Launch, wiring: Wiring, built: TileLaunch, number: int) -> 
         name = entries[parameter].name
         if dtype:  # Triton chooses a number's width, by its annotation or else by its value.
             scalars.append(Scalar(name=f"{name} as {dtype}", dtype=dtype, value=own[name].value))
-        passed.append(_passed(scalars[-1].name, DTYPES[dtype].size) if dtype else _passed(name))
+        passed.append(passed_by_name(scalars[-1].name, DTYPES[dtype].size) if dtype else passed_by_name(name))
     scratch: list[Buffer] = []
     if size := built.scratch_bytes * math.prod(step.grid):
         name = f"Triton's scratch ({size} bytes, launch {number + 1})"
@@ -112,11 +124,11 @@ def _completed(step: Launch, wiring: Wiring, built: TileLaunch, number: int) -> 
         block=(WARP * built.warps, 1, 1),
         shared_bytes=built.shared_bytes,
         scalars=tuple(scalars),
-        arguments=(*passed, _passed((scratch[0] if scratch else _NULL).name), _passed(_NULL.name)),
+        arguments=(*passed, passed_by_name((scratch[0] if scratch else _NULL).name), passed_by_name(_NULL.name)),
         kernel=built.entry,
         scratch=(*step.scratch, *scratch),
     )
 
 
-def _passed(name: str, size: int = POINTER_BYTES) -> Passed:
+def passed_by_name(name: str, size: int = POINTER_BYTES) -> Passed:
     return Passed(members=(Member(name=name, offset=0),), size_bytes=size, alignment=size)

@@ -1,29 +1,112 @@
-"""Reading a target whose source is Triton. Runs none of its Python."""
+"""Reading a target whose source is in a tile language. Runs none of its Python."""
 
-from collections.abc import Mapping
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
+from typing import ClassVar
 
 from ...records.base import Configuration, Value
+from ...records.build import TILE_LANGUAGES, FrontEnd
 from ...records.errors import suggest
 from ...records.task import Binding
 from ..target.model import Target
 from ..target.reader import Reader
 from ..target.recipe import Recipe, include_folders, source_of
+from ..target.schema import Argument
 from .calls import OPTIONS, Wiring, default_of, wire
 from .excerpt import Excerpt, is_autotune
-from .model import UNLAUNCHABLE, TritonTarget
+from .model import UNLAUNCHABLE, TileTarget, TritonTarget
 
 _DEFAULTS: Mapping[str, Value] = {"num_warps": 4, "num_stages": 3, "enable_fp_fusion": True}  # Triton's own.
-_FOR_CUDA = {
-    "flags": f"remove it: Triton's options ({', '.join(OPTIONS)}) go under [params]",
-    "options": f"remove it: Triton's options ({', '.join(OPTIONS)}) go under [params]",
-    "symbols": "pass the data in `args`",
-    "controls": "remove it: Triton runs its own ptxas",
-}
 
 
-class TritonReader(Reader):
+class TileReader(Reader, ABC):
+    front: ClassVar[FrontEnd]
+    model: ClassVar[type[TileTarget]]
+    where_options_go: ClassVar[str]
+
+    @abstractmethod
+    def is_kernel(self, function: ast.FunctionDef) -> bool: ...
+
+    @abstractmethod
+    def wiring(self, function: ast.FunctionDef, arguments: Sequence[Argument], known: Collection[str]) -> Wiring:
+        """`known` holds every name of the target. Raises ValueError."""
+
+    def default_value(self, name: str, values: tuple[Value, ...]) -> Value | None:
+        return default_of(self._functions[0], name)
+
+    def read(self) -> Target:
+        target = super().read()
+        shared = {each.name: getattr(target, each.name) for each in fields(target)}
+        return self.model(**shared, wirings=self._wirings, kept=self._kept)
+
+    def read_source(self) -> tuple[Recipe, dict[str, Binding], Configuration]:
+        file = self.file
+        self.refuse_what_does_not_apply()
+        folders = {f"include[{index}]": folder for index, folder in enumerate(file.include)}
+        excerpt = Excerpt(source_of(self.path, file), include_folders(self.path, folders))
+        found = {name: each for name, each in excerpt.functions.items() if self.is_kernel(each)}
+        for key, kernel in zip(self.program.keys, self.program.kernels, strict=True):
+            if kernel not in found:
+                fix = f"name a source with a @{self.front}.jit function at its top level"
+                problem = f"{Path(file.source).name} has no kernel `{kernel}`"
+                self.fail(key, problem, suggest(kernel, found) if found else fix)
+        self._functions = [found[kernel] for kernel in self.program.kernels]
+        try:
+            tree, self._kept = excerpt.take(self.program.kernels)
+        except RecursionError:
+            self.fail("source", "its expressions are nested too deeply", "split the longest one")
+        self._wirings = self._wire()
+        named = {name for each in self._wirings for name in each.named}
+        bindings: dict[str, Binding] = {
+            n: "argument" if n in named else "launch" for n in (*file.params, *file.derived)
+        }
+        notes = tuple(
+            f"the @{self.front}.autotune of `{each.name}` is set aside: [params] is searched, against [baseline]"
+            for each in self._functions
+            if any(map(is_autotune, each.decorator_list))
+        )
+        return Recipe(tree, self.front, (), None, {}, notes), bindings, self.baseline(self.default_value, {})
+
+    def refuse_what_does_not_apply(self) -> None:
+        file, language = self.file, TILE_LANGUAGES[self.front]
+        fixes = {
+            "flags": f"remove it: {self.where_options_go}",
+            "options": f"remove it: {self.where_options_go}",
+            "symbols": "pass the data in `args`",
+            "controls": f"remove it: {language} runs its own ptxas",
+        }
+        for key, fix in fixes.items():
+            if getattr(file, key):
+                self.fail(key, f"does not apply to {language}", fix)
+        if file.compiler != "auto":
+            self.fail("compiler", f"does not apply to {language}", "remove it")
+        for name in (name for name, binding in file.bind.items() if binding != "launch"):
+            self.fail(f"bind.{name}", f"does not apply to {language}", "remove it: the kernel takes the value by name")
+        if file.args is None:
+            self.fail("args", f"missing, and {language} compiles for the arguments' types", "add `args`")
+
+    def _wire(self) -> tuple[Wiring, ...]:
+        file, program = self.file, self.program
+        known = {*file.params, *file.derived, *self.space.shapes[0].sizes}
+        wanted = [
+            ("args" if step.table.args is None else f"{step.key}.args", step.kernel, step.arguments)
+            for step in program.every_step
+        ]
+        wirings: list[Wiring] = []
+        for key, kernel, arguments in wanted if program.steps else [("args", 0, file.args or ()), *wanted]:
+            with self.at(key):
+                wirings.append(self.wiring(self._functions[kernel], arguments, known))
+        return tuple(wirings)
+
+
+class TritonReader(TileReader):
+    front = "triton"
+    model = TritonTarget
+    where_options_go = f"Triton's options ({', '.join(OPTIONS)}) go under [params]"
+
     def completed(self, tables: dict[str, object]) -> dict[str, object]:
         """A launch gets the block that its warps make. Only the compile knows if Triton adds warps to it."""
         named = (tables.get(key) for key in ("params", "derived"))
@@ -40,71 +123,22 @@ class TritonReader(Reader):
 
         return tables | {key: with_block(key, tables[key]) for key in ("launch", "check") if key in tables}
 
-    def read(self) -> Target:
-        target = super().read()
-        shared = {each.name: getattr(target, each.name) for each in fields(target)}
-        return TritonTarget(**shared, wirings=self._wirings, kept=self._kept)
+    def is_kernel(self, function: ast.FunctionDef) -> bool:
+        return bool(function.decorator_list)
 
-    def read_source(self) -> tuple[Recipe, dict[str, Binding], Configuration]:
+    def refuse_what_does_not_apply(self) -> None:
+        super().refuse_what_does_not_apply()
         file = self.file
-        self._refuse_what_is_for_cuda()
-        folders = {f"include[{index}]": folder for index, folder in enumerate(file.include)}
-        excerpt = Excerpt(source_of(self.path, file), include_folders(self.path, folders))
-        jitted = {name: each for name, each in excerpt.functions.items() if each.decorator_list}
-        for key, kernel in zip(self.program.keys, self.program.kernels, strict=True):
-            if kernel not in jitted:
-                fix = (
-                    suggest(kernel, jitted) if jitted else "name a source with a @triton.jit function at its top level"
-                )
-                self.fail(key, f"{Path(file.source).name} has no kernel `{kernel}`", fix)
-        self._functions = [jitted[kernel] for kernel in self.program.kernels]
-        try:
-            tree, self._kept = excerpt.take(self.program.kernels)
-        except RecursionError:
-            self.fail("source", "its expressions are nested too deeply", "split the longest one")
-        self._wirings = self._wire()
-        named = {name for each in self._wirings for name in each.named}
-        bindings: dict[str, Binding] = {
-            n: "argument" if n in named else "launch" for n in (*file.params, *file.derived)
-        }
-        notes = tuple(
-            f"the @triton.autotune of `{each.name}` is set aside: [params] is searched, against [baseline]"
-            for each in self._functions
-            if any(map(is_autotune, each.decorator_list))
-        )
-        return Recipe(tree, "triton", (), None, {}, notes), bindings, self.baseline(self._own_value, {})
-
-    def _refuse_what_is_for_cuda(self) -> None:
-        file = self.file
-        for key, fix in _FOR_CUDA.items():
-            if getattr(file, key):
-                self.fail(key, "does not apply to Triton", fix)
-        if file.compiler != "auto":
-            self.fail("compiler", "does not apply to Triton", "remove it")
-        for name in (name for name, binding in file.bind.items() if binding != "launch"):
-            self.fail(f"bind.{name}", "does not apply to Triton", "remove it: a tl.constexpr takes the value by name")
         for name, (usual, what) in UNLAUNCHABLE.items():
             if name in file.derived or any(each != usual for each in file.params.get(name, ())):
                 key = f"{'derived' if name in file.derived else 'params'}.{name}"
                 self.fail(key, f"{what} cannot be launched", "remove it")
-        if file.args is None:
-            self.fail("args", "missing, and Triton compiles for the arguments' types", "add `args`")
 
-    def _wire(self) -> tuple[Wiring, ...]:
-        file, program = self.file, self.program
-        tuned = {*file.params, *file.derived}
+    def wiring(self, function: ast.FunctionDef, arguments: Sequence[Argument], known: Collection[str]) -> Wiring:
+        file = self.file
         absent = [name for name, values in file.params.items() if values == ("None",)]
-        wanted = [
-            ("args" if step.table.args is None else f"{step.key}.args", step.kernel, step.arguments)
-            for step in program.every_step
-        ]
-        wirings: list[Wiring] = []
-        for key, kernel, arguments in wanted if program.steps else [("args", 0, file.args or ()), *wanted]:
-            with self.at(key):
-                known = {*tuned, *self.space.shapes[0].sizes}
-                wirings.append(wire(self._functions[kernel], arguments, tuned, known, absent))
-        return tuple(wirings)
+        return wire(function, arguments, {*file.params, *file.derived}, known, absent)
 
-    def _own_value(self, name: str, values: tuple[Value, ...]) -> Value | None:
-        own = default_of(self._functions[0], name)
+    def default_value(self, name: str, values: tuple[Value, ...]) -> Value | None:
+        own = super().default_value(name, values)
         return own if own is not None else next((each for each in values if each == _DEFAULTS.get(name)), None)

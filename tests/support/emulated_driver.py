@@ -6,6 +6,7 @@ Memory is the host's, a "cubin" is a shared library (see backends.py), and a thr
 import ctypes
 import os
 import queue
+import struct
 import tempfile
 import threading
 import time
@@ -81,6 +82,9 @@ class EmulatedDriver:
 
     def symbol(self, module, name):
         return tuple((ctypes.c_size_t * 2).in_dll(module, f"symbol_{name}"))
+
+    def tensor_map(self, layout, address):
+        return struct.pack(f"<{1 + len(layout.sizes)}Q", address, *layout.sizes).ljust(128, b"\0")
 
     def launch(self, function, grid, block, shared_bytes, arguments, cluster=None):
         if (broken := os.environ.get("EMULATED_GPU_BROKEN_IF")) and Path(broken).exists():

@@ -1,0 +1,275 @@
+"""TileLang brings torch, so the `test` extra leaves it out. The tests that compile it skip where it is missing."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import tomlkit
+
+from mctl.control.benches.builder import Builder
+from mctl.control.delivery.applying import Applying
+from mctl.control.rewrites.submitting import read_submission
+from mctl.kernels.compile.cache import CubinCache
+from mctl.kernels.compile.pool import NvrtcPool
+from mctl.kernels.limits import nominal_limits
+from mctl.kernels.target.reader import read_target
+from mctl.kernels.tiles.tilelang.install import folder
+from mctl.records.approval import APPROVAL_CLASSES
+from mctl.records.build import Binary, Build, Parameter, Resources, TensorMap, TileArgument, TileStep
+from mctl.records.errors import InfrastructureError, InputError
+from support.backends import HERE, EmulatedBackend, GpuBackend, HostCompiler, require_gpu
+from support.targets import run_task, write_target
+
+VECTORS = {
+    "kernel": "eager",
+    "args": [
+        {"name": "x", "dtype": "float32", "shape": ["n"]},
+        {"name": "by", "dtype": "float32", "value": 3},
+        {"name": "y", "dtype": "float32", "shape": ["n"], "role": "out"},
+    ],
+    "shapes": [{"n": 1001, "timed": False}, {"n": 4096}],
+    "params": {"BLOCK": [64, 128]},
+    "check": {"kernel": "plain"},
+}
+THIRD = '''"""mctl
+kernel = "third"
+params = { BY = [3, 4] }
+"""
+import tilelang
+import tilelang.language as T
+
+@tilelang.jit
+def third(n, BY):
+    @T.prim_func
+    def main(x: T.Tensor((n,), "float32"), y: T.Tensor((n,), "float32")):
+        with T.Kernel(T.ceildiv(n, 64), threads=64) as block:
+            for i in T.Parallel(64):
+                y[block * 64 + i] = x[block * 64 + i] / BY
+    return main
+'''
+# The same division in two launches, by way of a descriptor and a buffer of the program's own.
+STAND_IN = """
+struct Map { float* data; long size; char rest[112]; };
+void first(Map x, float* between, float by) {
+  if (int i = blockIdx.x * 64 + threadIdx.x; i < x.size) between[i] = x.data[i] / by;
+}
+void second(float* y, float* between, int n) { if (int i = blockIdx.x * 64 + threadIdx.x; i < n) y[i] = between[i]; }
+extern "C" void launch_first(void** a, dim3* s) { run_grid(&first, a, s); }
+extern "C" void launch_second(void** a, dim3* s) { run_grid(&second, a, s); }
+"""
+
+
+def require_tilelang():
+    try:
+        folder()
+    except InfrastructureError as error:
+        pytest.skip(error.problem)
+
+
+@pytest.fixture
+def target(gemm):
+    def write(*edits, **keys):
+        tables = tomlkit.loads(gemm.read_text()).unwrap()
+        tables |= {"source": "programs.py", "kernel": "factory", "params": {"BM": [64, 128], "stages": [3, 2]}}
+        del tables["launch"], tables["flops"]
+        (path := gemm.with_name("programs.toml")).write_text(tomlkit.dumps(tables | keys))
+        for old, new in edits:
+            text = gemm.with_name("programs.py").read_text()
+            assert old in text
+            gemm.with_name("programs.py").write_text(text.replace(old, new, 1))
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def real_pool(tmp_path_factory):
+    require_tilelang()
+    with closing(NvrtcPool(CubinCache(tmp_path_factory.mktemp("cubins")), slots=1)) as pool:
+        yield pool
+
+
+@pytest.fixture
+def built(real_pool):
+    class Lent:
+        compile, close = real_pool.compile, lambda _: None
+
+    def build(path):
+        with closing(Builder(target := read_target(path), nominal_limits("sm_90"), Lent(), 120)) as builder:
+            return builder.build(target.baseline, is_baseline=True)
+
+    return build
+
+
+def test_a_target_is_read_with_no_tilelang_and_none_of_it_runs(target):
+    found = read_target(target())
+    assert (found.compiler, found.baseline) == ("tilelang", {"BM": 128, "stages": 2})
+    assert found.bindings == {"BM": "argument", "stages": "argument"}
+    (kept,) = found.kept.values()
+    assert "def factory" in kept
+    assert not any(word in kept for word in ("autotune", "eager", "print"))
+    assert "@tilelang.autotune" in found.notes[0]
+
+
+def test_a_triton_kernel_beside_tilelang_stays_triton(small):
+    assert read_target(small(before="import tilelang\n")).compiler == "triton"
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"launch": {"grid": [1]}}, "launch: a TileLang program holds its own launches"),
+        ({"check": {"kernel": "plain", "grid": [1]}}, "check.grid: a TileLang program holds"),
+        ({"flags": ["-O3"]}, "flags: does not apply to TileLang"),
+        ({"kernel": "factroy"}, "has no kernel `factroy`"),
+    ],
+)
+def test_keys_that_cannot_apply_are_named(target, keys, message):
+    with pytest.raises(InputError, match=message):
+        read_target(target(**keys))
+
+
+def test_with_no_tilelang_a_task_is_blocked_and_says_what_to_install(target, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tilelang", None)
+    handoff = run_task(GpuBackend(), target(), objective="registers").handoff
+    assert handoff.state == "blocked"
+    assert "`tilelang` extra" in handoff.obstacles[0].fix
+
+
+def test_a_product_gets_descriptors_and_an_entry_for_each_shape(target, built):
+    outcome, candidate = built(target())
+    assert outcome.status == "ok", outcome.log
+    ragged, square = candidate.launches
+    assert (square.kernel, ragged.kernel) == (0, 1)  # The profiler looks for the first.
+    assert (square.grid, ragged.grid) == ((8, 8, 1), (1, 1, 1))
+    left = ragged.arguments[0].layout
+    assert (left.buffer, left.sizes, left.strides, left.box) == ("A", (40, 100), (80,), (32, 128))
+    assert [each.size_bytes for each in candidate.binary.signature] == [each.size_bytes for each in square.arguments]
+    assert outcome.resources.shared_bytes >= square.shared_bytes == 2 * 2 * 128 * 32 * 2
+
+
+def test_open_sizes_share_code_and_a_sequence_keeps_its_buffer(target, built):
+    outcome, candidate = built(target(**VECTORS))
+    assert outcome.status == "ok", outcome.log
+    (first, second), (other, _) = (launch.steps for launch in candidate.launches)
+    assert (first.kernel, second.kernel, other.kernel) == (0, 1, 0)
+    assert (first.grid, other.grid, second.cluster) == ((8, 1, 1), (32, 1, 1), (2, 1, 1))
+    assert [(each.dtype, each.value) for each in first.scalars] == [("float32", 3), ("int32", 1001)]
+    assert ([each.shape for each in first.scratch], second.scratch) == ([(4004,)], ())
+    assert [(each.kernel, each.grid[0]) for each in candidate.reference] == [(2, 1001), (2, 4096)]
+
+
+def test_a_flat_buffer_and_the_number_of_sms_need_no_edit_and_the_cubin_is_cached(target, built, real_pool):
+    edits = [
+        ('n = T.dynamic("n")', 'rows, n = T.const("rows, n")'),
+        ('x: T.Tensor((n,), "float32")\n', 'x: T.Tensor((rows, n), "float32")\n'),
+        ("= x[block", "= x[0, block"),
+        ("threads=BLOCK", "threads=driver.get_num_sms() - 4"),
+        ("import tilelang\n", "import tilelang\nfrom tilelang.carver.arch import driver\n"),
+    ]
+    outcome, candidate = built(path := target(*edits, **VECTORS | {"shapes": [{"n": 1024, "rows": 1}]}))
+    assert outcome.status == "ok", outcome.log
+    assert (candidate.launches[0].grid[0], candidate.launches[0].block[0]) == (8, 128)
+    found = read_target(path)
+    assert real_pool.compile(found.job(found.baseline, found.snapshot(path.parent / "copy"), "sm_90"), 60).cached
+
+
+@pytest.mark.parametrize(
+    ("edit", "keys", "message"),
+    [
+        (("(K, N), ", "(N, K), "), {}, "the tensor `b` is bfloat16 [72, 40], and `B` of `args` is bfloat16 [40, 72]"),
+        (('N), "bfloat16")):', 'N), "float16")):'), {}, "the tensor `c` is float16"),
+        (("T.clear(total)", "T.clear(totl)"), {}, "programs.py(15): error: NameError"),
+        (("M, N, K, BM", "M, N, K, depth, BM"), {}, "depth"),
+        (("    return main\n\n\nprint", "\nprint"), VECTORS, "`plain` is no @tilelang.jit function"),
+        (("* by\n", "* by\n        T.sync_grid()\n"), VECTORS, "a cooperative grid cannot be launched"),
+    ],
+)
+def test_a_failure_says_what_is_wrong(target, built, edit, keys, message):
+    assert message in built(target(edit, **keys))[0].detail
+
+
+class StandIn(HostCompiler):
+    def __init__(self, real):
+        super().__init__(real)
+        self.probe = lambda front="nvrtc": real.probe()
+
+    def compile(self, job, timeout_s):
+        if job.front != "tilelang":
+            return super().compile(job, timeout_s)
+        with tempfile.TemporaryDirectory() as folder:
+            command = ["g++", "-std=c++17", "-w", "-shared", "-fPIC", "-x", "c++", "-", "-o", "k.so"]
+            text = f'#include "{HERE / "host_cuda.h"}"{STAND_IN}'
+            subprocess.run(command, input=text, text=True, cwd=folder, check=True)
+            cubin = Path(folder, "k.so").read_bytes()
+        resources = Resources(registers=8, spill_bytes=0, stack_bytes=0, shared_bytes=0)
+        three = (Parameter(c_type="", size_bytes=None),) * 3
+        first, second = (
+            Binary(entry=name, symbols={}, signature=three, resources=resources, max_threads=64, digest=name)
+            for name in ("first", "second")
+        )
+        return Build(status="ok", cubin=cubin, binary=first, others=[second], programs=map(self.program, job.calls))
+
+    def program(self, call):
+        n, by = (call.arguments[name].value for name in ("n", "BY"))
+        sizes = {"grid": (-(-n // 64), 1, 1), "block": (64, 1, 1), "cluster": None, "shared_bytes": 0}
+        plain = dict.fromkeys(("data_type", "interleave", "swizzle", "l2_promotion", "fill"), 0)
+        x = TensorMap(buffer="x", sizes=(n,), strides=(), box=(64,), steps=(1,), **plain)
+        by, n = TileArgument(dtype="float32", value=by), TileArgument(dtype="int32", value=n)
+        return (
+            TileStep(entry=0, arguments=(x, "between", by), scratch={"between": 4 * n.value}, **sizes),
+            TileStep(entry=1, arguments=("y", "between", n), scratch={}, **sizes),
+        )
+
+
+class Emulated(EmulatedBackend):
+    def compiler(self, slots=None):
+        return StandIn(super().compiler(slots).real)
+
+
+@pytest.fixture(params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
+def backend(request):
+    if request.param == "gpu":
+        require_gpu(), require_tilelang()
+        return GpuBackend()
+    if not shutil.which("g++"):
+        pytest.skip("the emulated driver needs g++")
+    return Emulated()
+
+
+def test_a_rewrite_is_checked_promoted_and_applied_and_fast_math_needs_consent(backend, tmp_path):
+    shapes = "[{ n = 1000, timed = false }, { n = 1024 }]"
+    project = run_task(backend, write_target(tmp_path, "SPIN(2000); y[i] = x[i] / 3;", "", shapes=shapes)).project
+    fast = THIRD.replace("@tilelang.jit", '@tilelang.jit(pass_configs={"tl.enable_fast_math": True})')
+    (path := tmp_path / "third.py").write_text(fast)
+    with pytest.raises(InputError, match="enable_fast_math gives up precision"):
+        project.submit(None, read_submission(path, "tiles", "a test"))
+    path.write_text(fast.replace("True", "False"))
+    project.run(*project.submit(None, read_submission(path, "tiles", "a test")), APPROVAL_CLASSES)
+    handoff = project.handoff()
+    assert [(each.language, each.standing) for each in handoff.rewrites] == [("tilelang", "promoted")], handoff
+    assert {each.params["BY"]: each.status for each in project.trials(handoff.task_id)[1:]} == {3: "ok", 4: "wrong"}
+    evidence = {item.key: item.status for item in handoff.passes[-1].expected_evidence}
+    assert [evidence[key] for key in ("unseen", "precision", "ceiling")] == ["passed"] * 3
+
+    applying = Applying(project, None)
+    assert "Launch `third` with BY=3, on (x, y, n)" in applying.proposal().to_do[1]
+    for change in applying.patch.changes:
+        change.path.write_bytes(change.after)
+    recheck, lock = applying.create_recheck()
+    project.run(recheck, lock, APPROVAL_CLASSES)
+    assert applying.result(recheck).recheck.outcome == "same"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("keys", [{}, VECTORS], ids=["product", "sequence"])
+def test_a_target_is_checked_and_timed(target, keys):
+    require_gpu(), require_tilelang()
+    result = run_task(GpuBackend(), target(**keys), trials=4)
+    assert result.handoff.state == "finished", result.handoff.stop_reason
+    assert [each.detail for each in result.trials if each.status != "ok"] == []
+    assert 0 < result.handoff.champion.score <= result.handoff.baseline.score
