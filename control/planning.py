@@ -140,6 +140,7 @@ def plan_kernel(
     valid, estimated = target.space.count()
     known = target.launches(target.baseline) if target.knows_launches else ()
     launches = [_launch_text(launch, target.program.kernels) for launch in known]
+    unknown = "" if target.knows_launches else "the program's own"
     owed = evidence.measured(reference_text(target), len(target.cases), request.l2, bool(target.file.end_to_end))
     parameters = tuple(
         PlannedParameter(name=each, values=values, binding=target.bindings[each])
@@ -167,7 +168,7 @@ def plan_kernel(
         baseline=target.baseline,
         shapes=tuple(
             PlannedShape(label=case.label, timed=case.timed, launch=launch)
-            for case, launch in zip(target.cases, launches or [""] * len(target.cases), strict=True)
+            for case, launch in zip(target.cases, launches or [unknown] * len(target.cases), strict=True)
         ),
         expected_evidence=passes[0].expected_evidence,
         passes=passes,

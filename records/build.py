@@ -95,8 +95,8 @@ class TileStep(Record):
     shared_bytes: int
     arguments: tuple[str | TileArgument | TensorMap, ...]
     """Each the name of a buffer, a number or a descriptor."""
-    scratch: dict[str, int]
-    """The bytes of each buffer that the program allocates for itself, and that this launch is the first to get."""
+    scratch: dict[str, TileArgument]
+    """The buffers that the program allocates for itself, and that this launch is the first to get."""
 
 
 class CompileJob(Record):

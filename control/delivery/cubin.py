@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from ...records.approval import Question
 from ...records.base import describe
-from ...records.device import Candidate
+from ...records.device import Candidate, Passed, PassedMap
 from ...records.errors import InfrastructureError, InputError
 from ...records.rewrite import rewrite_of
 from ...records.task import Trial
@@ -80,3 +80,10 @@ def _told(result: Result, champion: Trial, candidate: Candidate) -> Iterator[str
             scalars += "".join(f", {each.name}: {each.dtype}{list(each.shape)}" for each in step.scratch)
             which = f" {binaries[step.kernel].entry}" if len(binaries) > 1 else ""
             yield f"Launch{which} at {shape.label}: {sizes}{scalars}"
+            yield f"  Arguments: {', '.join(map(_argument, step.arguments))}"
+
+
+def _argument(passed: Passed) -> str:
+    if isinstance(passed, PassedMap):
+        return f"a tensor map ({passed.layout})"
+    return " and ".join(each.name for each in passed.members)

@@ -1,5 +1,6 @@
 """Taking a submission into a task. Nothing here compiles or runs it."""
 
+import ast
 import difflib
 import math
 import os
@@ -23,7 +24,7 @@ DEFAULT_TRIALS = 60  # A rewrite's space is new and usually small. A larger one 
 SUFFIXES = {"cuda": ".cu", "triton": ".py", "tilelang": ".py"}
 _NAME = re.compile(r"\w[\w .+-]{0,59}")
 _LOOSE_MATH = re.compile(r"--?(use_fast_math|ftz=(true|1)|prec-(div|sqrt)=(false|0))")
-_FAST_TILES = re.compile(r"(?:enable|use)_fast_math\b(?!\W+False)", re.IGNORECASE)
+_FAST_TILES = re.compile(r"enable_fast_math\b(?!\W+False)", re.IGNORECASE)
 
 
 def language_of(target: Target) -> Language:
@@ -122,6 +123,7 @@ def _require_consent(rewrite: Rewrite, base: Target, target: Target) -> None:
 
 def _loose_flags(target: Target) -> Iterator[str]:
     if target.compiler == "tilelang":  # Its settings stand in its code.
-        return (match[0] for match in _FAST_TILES.finditer(target.tree.texts[target.tree.main]))
+        code = ast.unparse(ast.parse(target.tree.texts[target.tree.main]))
+        return (match[1] for match in _LOOSE_MATH.finditer(_FAST_TILES.sub("--use_fast_math", code)))
     optional = (flag for sets in target.file.options.values() for each in sets for flag in split_flags(each))
     return (match[1] for flag in (*target.flags, *optional) if (match := _LOOSE_MATH.fullmatch(flag)))

@@ -14,7 +14,7 @@ from ...records.errors import InfrastructureError
 MIN_DRIVER = 13000  # Cubins from a CUDA 13 compiler need a CUDA 13 driver, of any minor version.
 STATIC_SHARED_LIMIT = 48 * 1024
 PORTABLE_CLUSTER = 8
-_TENSOR_MAP_BYTES = 128
+_TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 64
 
 Handle = Any
 
@@ -131,22 +131,26 @@ class Driver:
         return int(address), size
 
     def tensor_map(self, layout: TensorMap, address: int) -> bytes:
-        made = _ok(
-            cu.cuTensorMapEncodeTiled(
-                cu.CUtensorMapDataType(layout.data_type),
-                len(layout.sizes),
-                address,
-                [*map(cu.cuuint64_t, layout.sizes)],
-                [*map(cu.cuuint64_t, layout.strides or (0,))],  # With one axis it reads none, and takes no null.
-                [*map(cu.cuuint32_t, layout.box)],
-                [*map(cu.cuuint32_t, layout.steps)],
-                cu.CUtensorMapInterleave(layout.interleave),
-                cu.CUtensorMapSwizzle(layout.swizzle),
-                cu.CUtensorMapL2promotion(layout.l2_promotion),
-                cu.CUtensorMapFloatOOBfill(layout.fill),
-            )
+        """By ctypes: the driver writes to an address that must divide by 64, which the bindings do not see to."""
+        room = ctypes.create_string_buffer(_TENSOR_MAP_BYTES + _TENSOR_MAP_ALIGNMENT)
+        start = ctypes.addressof(room) + -ctypes.addressof(room) % _TENSOR_MAP_ALIGNMENT
+        wide, narrow = (kind * len(layout.sizes) for kind in (ctypes.c_uint64, ctypes.c_uint32))
+        status = ctypes.CDLL("libcuda.so.1").cuTensorMapEncodeTiled(
+            ctypes.c_void_p(start),
+            layout.data_type,
+            len(layout.sizes),
+            ctypes.c_void_p(address),
+            wide(*layout.sizes),
+            wide(*layout.strides),
+            narrow(*layout.box),
+            narrow(*layout.steps),
+            layout.interleave,
+            layout.swizzle,
+            layout.l2_promotion,
+            layout.fill,
         )
-        return ctypes.string_at(made.getPtr(), _TENSOR_MAP_BYTES)
+        _ok((cu.CUresult(status),))
+        return ctypes.string_at(start, _TENSOR_MAP_BYTES)
 
     def launch(
         self,

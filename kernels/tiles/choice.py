@@ -1,5 +1,6 @@
 """Which tile language a source is in, and which this machine can build."""
 
+import ast
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,13 +16,17 @@ from .tilelang.reader import TileLangReader
 
 
 def reader_for(path: Path, tables: Mapping[str, object]) -> type[TileReader]:
-    """A file may hold kernels of both languages, so it is what the kernel's own names lead to that decides."""
+    """A file may hold kernels of both languages, so the kernel decides: by its decorators, or else by what it uses."""
     with suppress(InputError, OSError, ValueError, RecursionError):  # Either reader says what is wrong.
         excerpt = Excerpt(absolute(path.parent / str(tables["source"])), ())
-        kernel = str(tables.get("kernel"))
+        launch = tables.get("launch")
+        first = launch[0] if isinstance(launch, list) and launch else launch
+        kernel = str(tables.get("kernel", first.get("kernel") if isinstance(first, dict) else None))
+        function = excerpt.functions.get(kernel)
+        if function and any("triton" in ast.unparse(each) for each in function.decorator_list):
+            return TritonReader
         tree, kept = excerpt.take([kernel])
-        text = "\n".join(kept.values()) if kernel in excerpt.functions else tree.texts[tree.main]
-        if python_language(text) == "tilelang":
+        if python_language("\n".join(kept.values()) if function else tree.texts[tree.main]) == "tilelang":
             return TileLangReader
     return TritonReader
 

@@ -116,3 +116,12 @@ def test_each_example_tunes_on_a_gpu_and_its_recording_replays(mctl, example):
     assert (handoff["evidence"], handoff["checked"], handoff["counts"]) == ("measured", True, {"ok": trials})
     mctl("record", "r.csv.gz")
     assert mctl("tune", "r.csv.gz", "--json")["baseline"]["params"] == handoff["baseline"]["params"]
+
+
+def test_the_worked_examples_rewrites_are_taken_and_compile(mctl):
+    mctl("examples", "--copy", "softmax")
+    mctl("tune", "softmax/softmax.toml", "--objective", "registers", "--trials", 1, "--approve", "compile")
+    for name in ("coalesced", "registers"):
+        handoff = mctl("submit", f"softmax/{name}.cu", "--trials", 1, "--approve", "compile", "--json")
+    assert [each["name"] for each in handoff["rewrites"]] == ["coalesced", "registers"]
+    assert handoff["counts"] == {"ok": 3}

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from tilelang import tvm
 
 from ....records.build import TensorMap, TileArgument, TileStep
+from ...dtypes import DTYPES
 from .signature import Given, Node
 
 MAX_LAUNCHES = 256
@@ -46,7 +47,7 @@ class _Reader:
         self._kernels = kernels
         self._given = given
         self._own: dict[Node, str | TensorMap] = {}
-        self._allocated: dict[str, int] = {}
+        self._allocated: dict[str, TileArgument] = {}
         # The profiler looks at the first, so they are in the order of their making.
         self.names = sorted(kernels, key=lambda name: (len(name), name))
 
@@ -74,16 +75,20 @@ class _Reader:
                 if str(statement.var.dtype) != "handle":
                     given.numbers[statement.var.name] = given.number(statement.value)
             case "AllocBuffer":
-                buffer = statement.buffer
-                self._own[buffer.data] = name = f"TileLang's {buffer.name} ({len(self._own) + 1})"
-                bits = buffer.dtype.bits * buffer.dtype.lanes
-                self._allocated[name] = max(1, math.ceil(math.prod(map(given.whole, buffer.shape)) * bits / 8))
+                self._allocate(statement.buffer)
             case "Evaluate" if isinstance(statement.value, tvm.tirx.Call):
                 yield from self._call(*statement.value.args)
             case "Evaluate" | "DeclBuffer":
                 pass
             case other:
                 raise NotImplementedError(f"host code between the kernels ({other}) cannot be run")
+
+    def _allocate(self, buffer: Node) -> None:
+        """Its type chooses its poison. One that we do not have is counted in bytes."""
+        self._own[buffer.data] = name = f"TileLang's {buffer.name} ({len(self._own) + 1})"
+        dtype = DTYPES.get(str(buffer.dtype), DTYPES["uint8"])
+        bits = math.prod(map(self._given.whole, buffer.shape)) * buffer.dtype.bits * buffer.dtype.lanes
+        self._allocated[name] = TileArgument(dtype=dtype.name, shape=(max(1, -(-bits // (8 * dtype.size))),))
 
     def _call(self, function: Node = None, *arguments: Node) -> Iterator[TileStep]:
         name = str(getattr(function, "value", function))

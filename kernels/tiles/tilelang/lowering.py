@@ -27,6 +27,7 @@ from .signature import Node, bind, dtype_name, pair
 
 Settings = dict[str, Any]
 _FIRST_KERNEL = re.compile(r'^(?=extern "C" __global__)', re.MULTILINE)
+_INCLUDE = re.compile(r"^#include .*\n", re.MULTILINE)
 _PINNED = ("tilelang", "tvm", "tvm_ffi")
 
 
@@ -52,12 +53,12 @@ def compile_calls(request: Request, output: Path) -> Compiled:
             first = sum(map(len, list(sources.values())[: list(sources).index(lowered.kernel_source)]))
             programs.append(tuple(step.model_copy(update={"entry": first + step.entry}) for step in steps))
             options.add(_options(settings))
+        text, names = _merged(sources)
         if len(options) > 1:
             raise NotImplementedError("nvcc's flags must be the same on every shape")
     except BaseException as error:  # The user's Python may raise anything.
         return Compiled(explain(error, request, ""))
     reusable = all(is_pinned(name, request, _PINNED) for name in sys.modules.keys() - loaded)
-    text, names = _merged(sources)
     (path := output.with_name("tilelang.cu")).write_text(text, encoding="utf-8")
     flags = [f"-arch={target.attrs['arch']}", "-O3", "-lineinfo", "-w", *options.pop()]
     include = tuple(flag[2:] for flag in flags if flag.startswith("-I"))
@@ -126,14 +127,17 @@ def _options(settings: Settings) -> tuple[str, ...]:
 
 def _merged(sources: Mapping[str, Sequence[str]]) -> tuple[str, tuple[str, ...]]:
     """A candidate is one cubin, and nvcc spends most of its time on the headers. So all shapes share one file."""
-    heads: dict[str, None] = {}
+    heads: list[str] = []
     bodies: list[str] = []
     names: list[str] = []
     for number, (source, own) in enumerate(sources.items()):
         head, body = _FIRST_KERNEL.split(source, maxsplit=1)
         suffix = f"__{number}" if number else ""
         body = re.sub(rf"\b({'|'.join(map(re.escape, own))})\b", rf"\g<1>{suffix}", body)
-        heads[head] = None
+        heads.append(head)
         bodies.append(f"namespace shape_{number} {{\n{body}\n}}\n")
         names += (f"shape_{number}::{name}{suffix}" for name in own)
-    return "".join((*heads, *bodies)), tuple(names)
+    if len({_INCLUDE.sub("", head) for head in heads}) > 1:
+        raise NotImplementedError("a `prelude` or an imported source must be the same on every shape")
+    more = dict.fromkeys(line for head in heads for line in _INCLUDE.findall(head) if line not in heads[0])
+    return "".join((heads[0], *more, *bodies)), tuple(names)

@@ -48,7 +48,7 @@ def _launch(step: TileStep) -> Launch:
         arguments=tuple(passed),
         kernel=step.entry,
         scratch=tuple(
-            Buffer(name=name, dtype="uint8", shape=(size,), role="scratch", init=Init(kind="poison"))
-            for name, size in step.scratch.items()
+            Buffer(name=name, dtype=each.dtype, shape=each.shape or (), role="scratch", init=Init(kind="poison"))
+            for name, each in step.scratch.items()
         ),
     )

@@ -5,6 +5,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 from tilelang import tvm
@@ -31,7 +32,10 @@ class Given:
         def known(variable: Node) -> Node:
             if variable.name not in self.numbers:
                 raise ValueError(f"nothing gives `{variable.name}` a value: add it to `args` or to the shapes")
-            return tvm.tirx.const(self.numbers[variable.name], variable.dtype)
+            made = tvm.tirx.const(value := self.numbers[variable.name], variable.dtype)
+            if isinstance(made, tvm.tirx.IntImm) and made.value != value:
+                raise ValueError(f"`{variable.name}` is {variable.dtype}, which cannot hold {value}")
+            return made
 
         variables: list[Node] = []
         tvm.tirx.stmt_functor.post_order_visit(
@@ -47,18 +51,23 @@ class Given:
 
 
 def pair(tensors: Sequence[str], call: TileCall, whole: bool = True) -> dict[str, str]:
-    """A tensor takes the buffer of its name, and the others take the rest in order.
+    """A tensor takes the buffer of its name, in either case, and the others take the rest in order.
 
     Without `whole`, the program has further tensors, which are its own outputs.
     """
     buffers = [name for name, each in call.arguments.items() if each.shape is not None]
-    unnamed, rest = [each for each in tensors if each not in buffers], [each for each in buffers if each not in tensors]
+    named = {each: each for each in tensors if each in buffers}
+    for tensor, buffer in product(tensors, buffers):
+        if tensor.lower() == buffer.lower() and tensor not in named and buffer not in named.values():
+            named[tensor] = buffer
+    unnamed = [each for each in tensors if each not in named]
+    rest = [each for each in buffers if each not in named.values()]
     if len(unnamed) > len(rest) or (whole and 0 < len(unnamed) < len(rest)):
         raise TypeError(
             f"`{call.kernel}` takes the tensors ({', '.join(tensors)}), and `args` has ({', '.join(buffers)}): "
             "give one buffer for each, in order or by name"
         )
-    return {name: name for name in tensors if name in buffers} | dict(zip(unnamed, rest, strict=False))
+    return named | dict(zip(unnamed, rest, strict=False))
 
 
 def bind(function: Node, call: TileCall) -> Given:

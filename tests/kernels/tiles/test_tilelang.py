@@ -28,7 +28,7 @@ VECTORS = {
     "kernel": "eager",
     "args": [
         {"name": "x", "dtype": "float32", "shape": ["n"]},
-        {"name": "by", "dtype": "float32", "value": 3},
+        {"name": "by", "dtype": "float32", "value": 2.5},
         {"name": "y", "dtype": "float32", "shape": ["n"], "role": "out"},
     ],
     "shapes": [{"n": 1001, "timed": False}, {"n": 4096}],
@@ -116,7 +116,9 @@ def test_a_target_is_read_with_no_tilelang_and_none_of_it_runs(target):
 
 
 def test_a_triton_kernel_beside_tilelang_stays_triton(small):
-    assert read_target(small(before="import tilelang\n")).compiler == "triton"
+    both = "try:\n    import tilelang, triton\nexcept ImportError:\n    pass\n"
+    sequence = [('kernel = "add"\n', ""), ("launch = { grid", 'launch = [{ kernel = "add", grid')]
+    assert read_target(small(before=both, edits=[*sequence, ('BLOCK)"] }', 'BLOCK)"] }]')])).compiler == "triton"
 
 
 @pytest.mark.parametrize(
@@ -158,9 +160,10 @@ def test_open_sizes_share_code_and_a_sequence_keeps_its_buffer(target, built):
     (first, second), (other, _) = (launch.steps for launch in candidate.launches)
     assert (first.kernel, second.kernel, other.kernel) == (0, 1, 0)
     assert (first.grid, other.grid, second.cluster) == ((8, 1, 1), (32, 1, 1), (2, 1, 1))
-    assert [(each.dtype, each.value) for each in first.scalars] == [("float32", 3), ("int32", 1001)]
-    assert ([each.shape for each in first.scratch], second.scratch) == ([(4004,)], ())
+    assert [(each.dtype, each.value) for each in first.scalars] == [("float32", 2.5), ("int32", 1001)]
+    assert ([(each.dtype, each.shape) for each in first.scratch], second.scratch) == ([("float32", (1001,))], ())
     assert [(each.kernel, each.grid[0]) for each in candidate.reference] == [(2, 1001), (2, 4096)]
+    assert [each.members[0].name for each in candidate.reference[0].arguments] == ["x", "y"]  # As X and Y.
 
 
 def test_a_flat_buffer_and_the_number_of_sms_need_no_edit_and_the_cubin_is_cached(target, built, real_pool):
@@ -186,6 +189,8 @@ def test_a_flat_buffer_and_the_number_of_sms_need_no_edit_and_the_cubin_is_cache
         (("T.clear(total)", "T.clear(totl)"), {}, "programs.py(15): error: NameError"),
         (("M, N, K, BM", "M, N, K, depth, BM"), {}, "depth"),
         (("    return main\n\n\nprint", "\nprint"), VECTORS, "`plain` is no @tilelang.jit function"),
+        (("threads=128)", 'threads=128, prelude=f"#define ROWS {M}\\n")'), {}, "must be the same on every shape"),
+        (("by: T.float32", "by: T.int32"), VECTORS, "`by` is int32, which cannot hold 2.5"),
         (("* by\n", "* by\n        T.sync_grid()\n"), VECTORS, "a cooperative grid cannot be launched"),
     ],
 )
@@ -220,8 +225,9 @@ class StandIn(HostCompiler):
         plain = dict.fromkeys(("data_type", "interleave", "swizzle", "l2_promotion", "fill"), 0)
         x = TensorMap(buffer="x", sizes=(n,), strides=(), box=(64,), steps=(1,), **plain)
         by, n = TileArgument(dtype="float32", value=by), TileArgument(dtype="int32", value=n)
+        between = TileArgument(dtype="float32", shape=(n.value,))
         return (
-            TileStep(entry=0, arguments=(x, "between", by), scratch={"between": 4 * n.value}, **sizes),
+            TileStep(entry=0, arguments=(x, "between", by), scratch={"between": between}, **sizes),
             TileStep(entry=1, arguments=("y", "between", n), scratch={}, **sizes),
         )
 
@@ -245,10 +251,11 @@ def test_a_rewrite_is_checked_promoted_and_applied_and_fast_math_needs_consent(b
     shapes = "[{ n = 1000, timed = false }, { n = 1024 }]"
     project = run_task(backend, write_target(tmp_path, "SPIN(2000); y[i] = x[i] / 3;", "", shapes=shapes)).project
     fast = THIRD.replace("@tilelang.jit", '@tilelang.jit(pass_configs={"tl.enable_fast_math": True})')
-    (path := tmp_path / "third.py").write_text(fast)
-    with pytest.raises(InputError, match="enable_fast_math gives up precision"):
-        project.submit(None, read_submission(path, "tiles", "a test"))
-    path.write_text(fast.replace("True", "False"))
+    for text in (fast, THIRD.replace("@tilelang.jit", '@tilelang.jit(compile_flags=["--ftz=true"])')):
+        (path := tmp_path / "third.py").write_text(text)
+        with pytest.raises(InputError, match=r"(use_fast_math|ftz=true) gives up precision"):
+            project.submit(None, read_submission(path, "tiles", "a test"))
+    path.write_text(fast.replace("True", "False") + "# No --use_fast_math.\n")
     project.run(*project.submit(None, read_submission(path, "tiles", "a test")), APPROVAL_CLASSES)
     handoff = project.handoff()
     assert [(each.language, each.standing) for each in handoff.rewrites] == [("tilelang", "promoted")], handoff

@@ -39,9 +39,9 @@ def eager(x, by: T.float32, BLOCK=128):
 
 def plain(n, by):
     @T.prim_func
-    def main(y: T.Tensor((n,), "float32"), x: T.Tensor((n,), "float32")):
+    def main(Y: T.Tensor((n,), "float32"), X: T.Tensor((n,), "float32")):
         with T.Kernel(n, threads=1) as i:
-            y[i] = x[i] * by + 1
+            Y[i] = X[i] * by + 1
 
     return main
 
