@@ -30,6 +30,7 @@ _WIDE = (
     r"|(?:std::)?(?:size_t|u?int(?:32|64)_t))\s+)+\w+\s*"
 )
 _WIDE_VARIABLE = re.compile(rf"{_WIDE}[=({{]")
+_NARROW_VARIABLE = re.compile(r"[\w\s:]*\b(?:char|u?int8_t)\s+\w+\s*[=({]")
 _WIDE_FUNCTION = re.compile(rf"{_WIDE}\((?:{_WIDE}(?:,|(?=\))))*\)[\w\s]*")
 
 Known = Callable[[Span], str | None]
@@ -101,11 +102,16 @@ class Formula:
         return text if found.is_macro and bare else f"({text})"
 
     def _is_doubtful(self, use: Span) -> bool:
-        """In a condition: a variable that may be narrower than int, or that a macro looks up wherever it is used."""
+        """A variable too narrow for a new value.
+
+        In a condition: any that is not plainly as wide as int, or that a macro looks up wherever it is used.
+        """
         program = self.program
-        if not self.is_condition or program.is_macro(program.text(use)):
+        if program.is_macro(program.text(use)):
             return False
         declared = (program.text(program.statement(each)) for each in program.declarations(use))
+        if not self.is_condition:
+            return any(map(_NARROW_VARIABLE.match, declared))
         return bool(directive_at(program, use)) or not all(map(_WIDE_VARIABLE.match, declared))
 
     def _expand(self, span: Span, chain: tuple[Span, ...], arguments: Mapping[str, str] | None = None) -> str:

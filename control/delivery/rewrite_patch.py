@@ -44,10 +44,9 @@ def rewrite_patch(folder: Path, base: Target, rewrite: Rewrite, params: Configur
     else:
         draft.to_do.append(_launch_to_do(target, new, f", in place of {_launches(base, base.baseline)}"))
     unsaid = (name for name in target.bound("macro") if name in new and name not in draft.in_source)
+    defined = {name: base.baseline.get(name) for name in base.bound("macro")}
     flags = [
-        f"-D{name}={spell(new[name])}"
-        for name in unsaid
-        if target.baseline[name] == new[name] != base.baseline.get(name)
+        f"-D{name}={spell(new[name])}" for name in unsaid if target.baseline[name] == new[name] != defined.get(name)
     ]
     if (flags := [*(each for each in target.flags if each not in base.flags), *flags]) and rewrite.language == "cuda":
         draft.to_do.append(f"Compile with `{' '.join(flags)}` in your own build.")

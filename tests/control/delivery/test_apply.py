@@ -275,3 +275,11 @@ def test_a_rewrite_keeps_the_targets_reference_kernel(tmp_path, mctl, kept):
         assert 'block = ["32 + 0"]\nargs = ["x", "y", "n"]' in (tmp_path / "k.toml").read_text()
     else:
         assert "lacks the reference kernel `plain`" in mctl.errors
+
+
+def test_a_value_that_only_the_launch_had_is_named_once_a_rewrite_needs_it_as_a_macro(tmp_path, mctl):
+    project = run_task(RealCompiler(lambda v: 1 + v), write_target(tmp_path, "y[i] = x[i];", "THREADS = [128]")).project
+    text = "__global__ void k(const float* x, float* y, int n) { y[threadIdx.x] = x[0] * THREADS; }\n"
+    project.run(*project.submit(None, Submission(name="macro", text=text, by="a test")), APPROVAL_CLASSES)
+    mctl(project, "apply", "--dry-run")
+    assert "Compile with `-DTHREADS=128`" in mctl.errors

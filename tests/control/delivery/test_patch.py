@@ -166,6 +166,14 @@ def test_an_asserted_constant_changes_only_if_the_compiler_is_sure_to_agree(patc
     assert ("has another use" in patched.to_do) != follows
 
 
+@pytest.mark.parametrize(
+    ("kind", "follows"), [("unsigned char", False), ("const std::uint8_t", False), ("short", True)]
+)
+def test_a_size_is_not_put_into_a_byte(patched, kind, follows):
+    source = f"{PLAIN}\nvoid run(float* y, int n) {{ {kind} b = 128; k<<<(n + b - 1) / b, b>>>(y, n); }}"
+    assert patched(source, {"B": 256}, launch=BY_B) == (source.replace("128", "256") if follows else source)
+
+
 @pytest.mark.parametrize(("launch", "follows"), [("(n + B - 1) / B, B", True), ("blocks(n), B", False)])
 def test_a_changed_constant_never_leaves_its_launch_unmentioned(patched, launch, follows):
     source = "#define B %d\n" + PLAIN.replace("= 1", "= B") + f"void run(float* y, int n) {{ k<<<{launch}>>>(y, n); }}"
