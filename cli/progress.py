@@ -26,7 +26,8 @@ class Progress:
         task = project.task(task_id)
         plan, budget = task.plan, task.plan.budget
         kind = plan.evidence.replace("_", "-")
-        self._line(f"Task {task_id}: {plan.target}, {kind}; at most {budget.trials} trials and {budget.minutes:g} min")
+        most = f"{budget.trials} trial{'s' * (budget.trials != 1)} and {round(budget.minutes, 2):g} min"
+        self._line(f"Task {task_id}: {plan.target}, {kind}; at most {most}")
         for warning in plan.warnings:
             self._line(f"Warning: {warning}")
 

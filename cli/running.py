@@ -58,8 +58,9 @@ def tune(
         lower_precision=lower_precision,
     )
     project = open_project(folder, o.placement(gpus, ray))
-    if rewrites:
-        _rewriter(project)  # A fault in the model's settings belongs before the task.
+    if rewrites and not _rewriter(project):  # A fault in the model's settings belongs before the task.
+        left = "their share of the budget stays unspent, and `mctl brief` gives what a model would be told"
+        print(f"No model is configured, so no rewrites will be asked for: {left}.", file=sys.stderr)
     _run(project, *project.create(request, o.person()), approve, as_json)
 
 

@@ -213,6 +213,7 @@ def _next_steps(task: Task, handoff: Handoff) -> Iterator[str]:
     plan, target = task.plan, shlex.quote(task.plan.target)
     resume = f"`mctl resume {task.id}`"
     fixes = [each.fix for each in (*handoff.obstacles, handoff.error) if each and each.fix]
+    fixes = [f"run `{fix}`" if fix.startswith("pip ") and ", " not in fix else fix for fix in fixes]
     yield from (f"{fix[0].upper()}{fix[1:]}".removesuffix(".") + "." * (fix[-1] != "?") for fix in dict.fromkeys(fixes))
     if plan.metric:
         yield from command_steps(task, handoff)

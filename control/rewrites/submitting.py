@@ -41,7 +41,8 @@ def prepare(ledger: Ledger, task: Task, submission: Submission) -> tuple[Rewrite
         raise InputError(f"task {task.id} has no kernel to rewrite", "tune a kernel's target file first")
     first, environment = ledger.trial(task.id, 1), task.environment
     if first is None or first.status != "ok" or environment is None:
-        raise InputError(f"task {task.id} has no working baseline", "get one first: `mctl tune TARGET --trials 1`")
+        fix = "get one first: `mctl tune TARGET --trials 1`, and with no GPU `--objective registers` too"
+        raise InputError(f"task {task.id} has no working baseline", fix)
     base = read_target(
         Path(task.plan.file), environment.device.limits.sm_count if environment.device else NOMINAL_SM_COUNT
     )

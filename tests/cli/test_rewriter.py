@@ -117,6 +117,7 @@ def test_a_server_that_refuses_costs_the_task_nothing_else(mctl, model):
 def test_with_no_model_a_person_gets_the_brief_and_the_door(mctl, tmp_path):
     write_target(tmp_path, HUNGRY, "")
     assert HUNGRY in mctl(*TUNE, "--rewrites", 2)["brief"]
+    assert "No model is configured" in mctl.errors
     assert HUNGRY in mctl("brief")
     for name, body in (("lean", "*y = *x;"), ("broken", "*y = z;")):
         (tmp_path / f"{name}.cu").write_text(f"__global__ void k(const float* x, float* y, int n) {{ {body} }}")

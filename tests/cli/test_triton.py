@@ -37,7 +37,7 @@ def test_the_python_runs_only_once_execute_is_approved_and_leaves_nothing_behind
 
 def test_a_missing_triton_is_infrastructure(mctl, ran, monkeypatch, tmp_path_factory):
     hide_triton(monkeypatch, tmp_path_factory.mktemp("site"))
-    assert "pip install 'triton==3.6.*'" in str(mctl(*TUNE, "--approve", "all", status=4))
+    assert "Run `pip install 'triton==3.6.*'`." in str(mctl(*TUNE, "--approve", "all", status=4))
 
 
 def test_compiler_controls_are_refused(mctl, ran):
