@@ -41,8 +41,8 @@ def mctl(compiler, monkeypatch, tmp_path, capsys):
         monkeypatch.setattr(sys, "argv", ["mctl", *map(str, words)])
         with pytest.raises(SystemExit) as ending:
             run()
-        out, errors = capsys.readouterr()
-        assert (ending.value.code or 0) == status, errors
+        out, command.errors = capsys.readouterr()
+        assert (ending.value.code or 0) == status, command.errors
         return json.loads(out) if "--json" in words else out
 
     return command
