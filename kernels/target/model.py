@@ -3,7 +3,7 @@
 import hashlib
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -165,8 +165,7 @@ class Target:
 
     def _launches(self, steps: Sequence[Step], params: Configuration) -> tuple[Launch, ...]:
         scopes = [self.space.scope(params, shape) for shape in self.space.shapes] if steps else []
-        sequences = ([_launch(step, scope, self.borrowed) for step in steps] for scope in scopes)
-        return tuple(first.model_copy(update={"then": tuple(rest)}) for first, *rest in sequences)
+        return tuple(in_sequence(_launch(step, scope, self.borrowed) for step in steps) for scope in scopes)
 
     def outgrown(self, params: Configuration) -> str | None:
         """Buffers are sized for the values in [params]. One given by hand may need more."""
@@ -203,6 +202,11 @@ class Target:
             return None
         logs = sum(shape.weight * math.log(amount) for shape, amount in zip(timed, amounts, strict=True))
         return math.exp(logs / sum(shape.weight for shape in timed))
+
+
+def in_sequence(steps: Iterable[Launch]) -> Launch:
+    first, *rest = steps
+    return first.model_copy(update={"then": tuple(rest)})
 
 
 def _launch(step: Step, names: Names, borrowed: frozenset[str]) -> Launch:

@@ -12,7 +12,7 @@ from ...records.build import Build, CompileJob, Sources, TileArgument, TileCall,
 from ...records.device import Buffer, Init, Launch, Member, Passed, Scalar
 from ..dtypes import DTYPES
 from ..target.expr import Names
-from ..target.model import Target, scalar, whole_if_exact
+from ..target.model import Target, in_sequence, scalar, whole_if_exact
 from ..target.passing import POINTER_BYTES
 from ..target.schema import Argument
 from .calls import Wiring
@@ -103,7 +103,7 @@ class TritonTarget(TileTarget):
             ]
             for case, launch in enumerate(launches)
         )
-        return tuple(head.model_copy(update={"then": tuple(rest)}) for head, *rest in sequences)
+        return tuple(map(in_sequence, sequences))
 
 
 def _completed(step: Launch, wiring: Wiring, built: TileLaunch, number: int) -> Launch:

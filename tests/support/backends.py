@@ -35,6 +35,14 @@ def require_gpu():
         pytest.skip(reason)
 
 
+def host_library(text, *flags):
+    """C++ as the emulated driver loads it, in place of a cubin."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["g++", "-std=c++17", "-w", "-shared", "-fPIC", *flags, "-x", "c++", "-", "-o", "k.so"]
+        subprocess.run(command, input=f'#include "{HERE / "host_cuda.h"}"\n{text}', text=True, cwd=folder, check=True)
+        return Path(folder, "k.so").read_bytes()
+
+
 class HostCompiler:
     """NVRTC gives the names, the signature and the errors; g++ gives the code."""
 
@@ -59,15 +67,12 @@ class HostCompiler:
         kernels = {name: f"&{name}" for name in re.findall(r"__global__ void (mctl_\w+)", main.read_text())}
         kernels |= {each.entry: address_of(name) for each, name in zip((binary, *others), job.kernels, strict=True)}
         # Host code is never run, and its launches are not C++.
-        lines = [f'#include "{HERE / "host_cuda.h"}"', re.sub(r"<<<.*?>>>", "", main.read_text()), 'extern "C" {']
+        lines = [re.sub(r"<<<.*?>>>", "", main.read_text()), 'extern "C" {']
         lines += (f"void launch_{e}(void** a, dim3* s) {{ run_grid({k}, a, s); }}" for e, k in kernels.items())
         lines += (f"size_t symbol_{s}[] = {{(size_t)&{name}, sizeof {name}}};" for name, s in binary.symbols.items())
         defines = [option for option in job.options if option.startswith("-D")]
         defines += (f"-I{folder}" for folder in job.sources.header_folders)
-        with tempfile.TemporaryDirectory() as folder:
-            command = ["g++", "-std=c++17", "-O1", "-w", "-shared", "-fPIC", *defines, "-x", "c++", "-", "-o", "k.so"]
-            subprocess.run(command, input="\n".join([*lines, "}"]), text=True, cwd=folder, check=True)
-            return Path(folder, "k.so").read_bytes()
+        return host_library("\n".join([*lines, "}"]), "-O1", *defines)
 
 
 class NoSanitizer(WorkerDevice):

@@ -56,3 +56,12 @@ def run_task(backend, target, folder=None, settings=None, **request):
     task_id, lock = project.create(TaskRequest(target=str(target), **request), "a test")
     project.run(task_id, lock, APPROVAL_CLASSES)
     return Result(project, project.handoff(task_id), project.trials(task_id))
+
+
+def recheck_applied(project, applying):
+    """Writes the patch, and runs the check that follows it."""
+    for change in applying.patch.changes:
+        change.path.write_bytes(change.after)
+    recheck, lock = applying.create_recheck()
+    project.run(recheck, lock, APPROVAL_CLASSES)
+    return applying.result(recheck).recheck

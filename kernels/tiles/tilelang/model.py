@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ....records.build import Build, TensorMap, TileArgument, TileStep
 from ....records.device import Buffer, Init, Launch, Passed, PassedMap, Scalar
 from ...dtypes import DTYPES
+from ...target.model import in_sequence
 from ..model import TileTarget, passed_by_name
 
 _MAP_BYTES, _MAP_ALIGNMENT = 128, 64
@@ -23,8 +24,7 @@ class TileLangTarget(TileTarget):
 
     def as_built(self, launches: Sequence[Launch], build: Build, reference: bool = False) -> tuple[Launch, ...]:
         programs = self.by_shape(build.programs, int(reference)) if launches else ()
-        sequences = (map(_launch, steps) for steps in programs)
-        return tuple(head.model_copy(update={"then": tuple(rest)}) for head, *rest in sequences)
+        return tuple(in_sequence(map(_launch, steps)) for steps in programs)
 
 
 def _launch(step: TileStep) -> Launch:

@@ -7,7 +7,7 @@ from mctl.records.approval import APPROVAL_CLASSES
 from mctl.records.rewrite import Submission
 from support.backends import GpuBackend
 from support.simulated import Simulated
-from support.targets import run_task, write_target
+from support.targets import recheck_applied, run_task, write_target
 
 pytest.importorskip("triton")
 
@@ -46,11 +46,7 @@ def test_a_triton_rewrite_becomes_the_target_and_is_then_tuned_as_one(tmp_path):
     assert project.handoff().champion.params == {"rewrite": "#1"}  # It inherits no `V` from the CUDA.
     applying = Applying(project, None)
     assert "Launch `copy` with grid (ceil_div(n, 256)), BLOCK=256, on (x, y, n)" in applying.proposal().to_do[1]
-    for change in applying.patch.changes:
-        change.path.write_bytes(change.after)
-    recheck, lock = applying.create_recheck()
-    project.run(recheck, lock, APPROVAL_CLASSES)
-    assert applying.result(recheck).recheck.outcome == "same"
+    assert recheck_applied(project, applying).outcome == "same"
 
     path.write_text(path.read_text() + "\n[params]\nnum_warps = [4, 2]\n")
     (said,) = Applying(run_task(FirstIsSlow(lambda v: 1 + v), path).project, None).proposal().to_do

@@ -49,10 +49,15 @@ def small(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def pool(tmp_path_factory):
-    pytest.importorskip("triton")
+def bare_pool(tmp_path_factory):
     with closing(NvrtcPool(CubinCache(tmp_path_factory.mktemp("cubins")), slots=1)) as pool:
         yield pool
+
+
+@pytest.fixture(scope="session")
+def pool(bare_pool):
+    pytest.importorskip("triton")
+    return bare_pool
 
 
 @pytest.fixture

@@ -4,16 +4,11 @@ Without a GPU, the real Triton gives each entry's parameters and launch, and C++
 its code. That shows what the worker passes, and nothing about the cubin.
 """
 
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
-
 import pytest
 
 from mctl.records.approval import APPROVAL_CLASSES
 from mctl.records.rewrite import Submission
-from support.backends import HERE, EmulatedBackend, GpuBackend, HostCompiler, require_gpu
+from support.backends import EmulatedBackend, GpuBackend, HostCompiler, host_library, require_gpu
 from support.targets import run_task, write_target
 
 pytest.importorskip("triton")
@@ -48,7 +43,7 @@ class StandIn(HostCompiler):
         if job.front != "triton":
             return super().compile(job, timeout_s)
         build = self.real.compile(job, timeout_s)
-        text = f'#include "{HERE / "host_cuda.h"}"'
+        text = ""
         for number, binary in enumerate((build.binary, *build.others)):
             declared = (each.c_type.split(": ") for each in binary.signature)
             text += STAND_IN.format(
@@ -57,10 +52,7 @@ class StandIn(HostCompiler):
                 scratch_bytes=next(each.scratch_bytes for each in build.launches if each.entry == number),
                 by=job.calls[0].arguments["BY"].value,
             )
-        with tempfile.TemporaryDirectory() as folder:
-            command = ["g++", "-std=c++17", "-w", "-shared", "-fPIC", "-x", "c++", "-", "-o", "k.so"]
-            subprocess.run(command, input=text, text=True, cwd=folder, check=True)
-            return build.model_copy(update={"cubin": Path(folder, "k.so").read_bytes()})
+        return build.model_copy(update={"cubin": host_library(text)})
 
 
 class Emulated(EmulatedBackend):
@@ -68,14 +60,9 @@ class Emulated(EmulatedBackend):
         return StandIn(super().compiler(slots).real)
 
 
-@pytest.fixture(params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
-def backend(request):
-    if request.param == "gpu":
-        require_gpu()
-        return GpuBackend()
-    if not shutil.which("g++"):
-        pytest.skip("the emulated driver needs g++")
-    return Emulated()
+@pytest.fixture
+def backend(backend):
+    return Emulated() if isinstance(backend, EmulatedBackend) else backend
 
 
 @pytest.fixture

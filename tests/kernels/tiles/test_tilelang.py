@@ -1,28 +1,19 @@
 """TileLang brings torch, so the `test` extra leaves it out. The tests that compile it skip where it is missing."""
 
-import shutil
-import subprocess
 import sys
-import tempfile
-from contextlib import closing
-from pathlib import Path
 
 import pytest
 import tomlkit
 
-from mctl.control.benches.builder import Builder
 from mctl.control.delivery.applying import Applying
 from mctl.control.rewrites.submitting import read_submission
-from mctl.kernels.compile.cache import CubinCache
-from mctl.kernels.compile.pool import NvrtcPool
-from mctl.kernels.limits import nominal_limits
 from mctl.kernels.target.reader import read_target
 from mctl.kernels.tiles.tilelang.install import folder
 from mctl.records.approval import APPROVAL_CLASSES
 from mctl.records.build import Binary, Build, Parameter, Resources, TensorMap, TileArgument, TileStep
 from mctl.records.errors import InfrastructureError, InputError
-from support.backends import HERE, EmulatedBackend, GpuBackend, HostCompiler, require_gpu
-from support.targets import run_task, write_target
+from support.backends import EmulatedBackend, GpuBackend, HostCompiler, host_library, require_gpu
+from support.targets import recheck_applied, run_task, write_target
 
 VECTORS = {
     "kernel": "eager",
@@ -86,21 +77,17 @@ def target(gemm):
     return write
 
 
-@pytest.fixture(scope="session")
-def real_pool(tmp_path_factory):
+@pytest.fixture
+def pool(bare_pool):
     require_tilelang()
-    with closing(NvrtcPool(CubinCache(tmp_path_factory.mktemp("cubins")), slots=1)) as pool:
-        yield pool
+    return bare_pool
 
 
 @pytest.fixture
-def built(real_pool):
-    class Lent:
-        compile, close = real_pool.compile, lambda _: None
-
+def built(builder):
     def build(path):
-        with closing(Builder(target := read_target(path), nominal_limits("sm_90"), Lent(), 120)) as builder:
-            return builder.build(target.baseline, is_baseline=True)
+        made = builder(path)
+        return made.build(made.target.baseline, is_baseline=True)
 
     return build
 
@@ -166,7 +153,7 @@ def test_open_sizes_share_code_and_a_sequence_keeps_its_buffer(target, built):
     assert [each.members[0].name for each in candidate.reference[0].arguments] == ["x", "y"]  # As X and Y.
 
 
-def test_a_flat_buffer_and_the_number_of_sms_need_no_edit_and_the_cubin_is_cached(target, built, real_pool):
+def test_a_flat_buffer_and_the_number_of_sms_need_no_edit_and_the_cubin_is_cached(target, built, pool):
     edits = [
         ('n = T.dynamic("n")', 'rows, n = T.const("rows, n")'),
         ('x: T.Tensor((n,), "float32")\n', 'x: T.Tensor((rows, n), "float32")\n'),
@@ -178,7 +165,7 @@ def test_a_flat_buffer_and_the_number_of_sms_need_no_edit_and_the_cubin_is_cache
     assert outcome.status == "ok", outcome.log
     assert (candidate.launches[0].grid[0], candidate.launches[0].block[0]) == (8, 128)
     found = read_target(path)
-    assert real_pool.compile(found.job(found.baseline, found.snapshot(path.parent / "copy"), "sm_90"), 60).cached
+    assert pool.compile(found.job(found.baseline, found.snapshot(path.parent / "copy"), "sm_90"), 60).cached
 
 
 @pytest.mark.parametrize(
@@ -206,11 +193,7 @@ class StandIn(HostCompiler):
     def compile(self, job, timeout_s):
         if job.front != "tilelang":
             return super().compile(job, timeout_s)
-        with tempfile.TemporaryDirectory() as folder:
-            command = ["g++", "-std=c++17", "-w", "-shared", "-fPIC", "-x", "c++", "-", "-o", "k.so"]
-            text = f'#include "{HERE / "host_cuda.h"}"{STAND_IN}'
-            subprocess.run(command, input=text, text=True, cwd=folder, check=True)
-            cubin = Path(folder, "k.so").read_bytes()
+        cubin = host_library(STAND_IN)
         resources = Resources(registers=8, spill_bytes=0, stack_bytes=0, shared_bytes=0)
         three = (Parameter(c_type="", size_bytes=None),) * 3
         first, second = (
@@ -237,14 +220,12 @@ class Emulated(EmulatedBackend):
         return StandIn(super().compiler(slots).real)
 
 
-@pytest.fixture(params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
-def backend(request):
-    if request.param == "gpu":
-        require_gpu(), require_tilelang()
-        return GpuBackend()
-    if not shutil.which("g++"):
-        pytest.skip("the emulated driver needs g++")
-    return Emulated()
+@pytest.fixture
+def backend(backend):
+    if isinstance(backend, EmulatedBackend):
+        return Emulated()
+    require_tilelang()
+    return backend
 
 
 def test_a_rewrite_is_checked_promoted_and_applied_and_fast_math_needs_consent(backend, tmp_path):
@@ -265,11 +246,7 @@ def test_a_rewrite_is_checked_promoted_and_applied_and_fast_math_needs_consent(b
 
     applying = Applying(project, None)
     assert "Launch `third` with BY=3, on (x, y, n)" in applying.proposal().to_do[1]
-    for change in applying.patch.changes:
-        change.path.write_bytes(change.after)
-    recheck, lock = applying.create_recheck()
-    project.run(recheck, lock, APPROVAL_CLASSES)
-    assert applying.result(recheck).recheck.outcome == "same"
+    assert recheck_applied(project, applying).outcome == "same"
 
 
 @pytest.mark.gpu
