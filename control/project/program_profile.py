@@ -1,17 +1,14 @@
 """Profiling the user's own program: one question, one watched run, and no task."""
 
 import math
-import os
 import shlex
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from ...kernels.capture.library import built_library, find_toolchain
-from ...kernels.capture.running import INJECTION, run_watched
-from ...kernels.capture.summary import summarize
-from ...kernels.capture.trace import Trace
+from ...kernels.capture.observer import Observer, Program
+from ...kernels.capture.running import INJECTION
 from ...records.approval import Action, Question
 from ...records.errors import InfrastructureError, InputError, MctlError
 from ...records.program import ProgramProfile
@@ -32,17 +29,13 @@ def profile_program(
     if not shutil.which(command[0]):
         fix = "name a program on the PATH, or its path, such as ./app. For a shell's syntax, use sh -c '...'"
         raise InputError(f"`{command[0]}` was not found, or is not executable", fix)
-    if os.environ.get(INJECTION):
-        raise InfrastructureError(f"{INJECTION} is set, so another tool is watching", "unset it, or leave that tool")
     with closing(project.backend.device()) as device:
         device.probe()
-    toolchain = find_toolchain()
-    require(PendingAction(_question(command, minutes)))
     scratch = Scratch()
     try:
-        library = built_library(toolchain, scratch.path)
-        ended = run_watched(command, 60 * minutes, library, toolchain.cupti, scratch.path)
-        return summarize(command, ended, Trace(sorted(scratch.path.glob("trace-*"))), project.folder)
+        observer = Observer(scratch.path)
+        require(PendingAction(_question(command, minutes)))
+        return observer.profile(Program(command, Path.cwd(), 60 * minutes), project.folder)
     finally:
         scratch.remove()
 

@@ -14,7 +14,7 @@ import pytest
 
 import support
 from mctl.kernels.capture import library
-from mctl.kernels.capture.running import run_watched
+from mctl.kernels.capture.running import Program, run_watched, watching_variables
 from mctl.kernels.capture.summary import summarize
 from mctl.kernels.capture.trace import Trace
 from mctl.records.errors import InfrastructureError
@@ -47,7 +47,8 @@ def watch(tmp_path, fake):
     def watch(statements, limit_s=60, cupti=None):
         toolchain = library.find_toolchain()
         built = library.built_library(toolchain, tmp_path)
-        ended = run_watched(fake(statements), limit_s, built, cupti or toolchain.cupti, tmp_path)
+        variables = watching_variables(built, cupti or toolchain.cupti, tmp_path)
+        ended = run_watched(Program(fake(statements), tmp_path, limit_s), variables, tmp_path, keeps_output=False)
         return summarize(["app"], ended, Trace(tmp_path.glob("trace-*")), tmp_path)
 
     return watch
