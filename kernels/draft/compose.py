@@ -8,7 +8,6 @@ from pathlib import Path
 
 from tree_sitter import Node
 
-from ...records.base import describe
 from ...records.build import Parameter
 from ...records.errors import InputError, suggest
 from ..buildfiles.compile_commands import InheritedFlags
@@ -25,15 +24,15 @@ from ..languages.cuda.launch_sites import LaunchSite
 from ..languages.cuda.reachable import Reach
 from ..languages.cuda.repository import HEADERS, Repository
 from ..languages.cuda.scope import FunctionScope
-from ..languages.cuda.tunable_names import values_for
 from ..target.steps import MAX_ALIGNMENT, rounded_up
 from . import document as d
 from . import launch
 from .buffers import Buffers
 from .compiled import compiled_values
 from .extents import Extents
-from .restrictions import asserted_at, restrictions_for
+from .restrictions import asserted_at
 from .scalars import ScalarValue, Sizes, is_size, plausible, sized, with_free_sizes
+from .space import DraftSpace
 
 _MAX_LISTED = 64  # Elements of an array that is passed by value.
 _MAX_SITES = 8
@@ -203,7 +202,7 @@ class _Composer:
         sections = (
             d.lines(self.head(path.parent)),
             d.entries("args", args) + (d.entries("symbols", symbols) if symbols else "") + self.shapes(),
-            *self.space(),
+            *self.space().sections(),
             d.table("launch", self.launch(), f"From {self.site.place}." if self.site else "No launch was found."),
         )
         return "\n".join(filter(None, sections))
@@ -241,42 +240,10 @@ class _Composer:
         about = "the sizes that you run" if None in values.values() else "as launched; use the sizes that you run"
         return d.lines([d.Line("shapes", [shape], about)])
 
-    def space(self) -> list[str]:
-        knobs, block, compiled = self.knobs, self.block.axes, self.compiled
-        values = {name: values_for(each, block, len(knobs) - 1) for name, each in knobs.items()}
+    def space(self) -> DraftSpace:
         asserted = asserted_at(self.site, self.caller) if self.site and self.caller else []
-        rules = restrictions_for(self.kernel, self.kernel_scope(), block, values, self.baseline, asserted)
-        about = "Chosen by name and use. A value that changes the result fails the check." if knobs else ""
-        if compiled.left:
-            about += f" Not tuned, since they may change the problem: {describe(compiled.left)}."
-        params = [d.Line(name, values[name], each.origin) for name, each in knobs.items()]
-        params += (d.Line(name, [d.BLANK], "the value that you ship; not tuned") for name in compiled.modes)
-        shipped = [
-            d.Line(name, each.baseline) if each.is_shipped else d.Line(name, d.BLANK, "the value that you ship")
-            for name, each in knobs.items()
-        ]
-        options = [] if knobs else [d.Line("registers", ["", "--maxrregcount=32", "--maxrregcount=64"])]
-        return [
-            d.texts("restrictions", rules) if rules else "",
-            d.table("params", params, about.strip()),
-            d.table("options", options, "" if knobs else "Nothing in the source looks like a tuning parameter."),
-            d.table("baseline", shipped),
-            d.table("bind", self.bindings()),
-        ]
-
-    def bindings(self) -> list[d.Line]:
-        """Only where the automatic choice would be wrong."""
-        template = " ".join(self.compiled.template)
-        # As a macro, a name such as `length` would break the compiler's own headers.
-        sizes = (name for name in self.compiled.sizes if name not in self.compiled.template)
-        rows = [d.Line(name, "macro" if name in self.reach.steering else "constant") for name in sizes]
-        for name, knob in self.knobs.items():
-            automatic = self.usage.automatic(name, template, derived=False)
-            # Overriding a caller's only constant lets `mctl apply` find it.
-            harmless = knob.binding == "launch" and automatic == "override" and len(self.usage.settings(name)) == 1
-            if automatic != knob.binding and not (harmless and name not in self.reach.names):
-                rows.append(d.Line(name, knob.binding))
-        return rows
+        scope = self.kernel_scope()
+        return DraftSpace(self.reach, self.usage, self.compiled, self.knobs, self.block.axes, scope, asserted)
 
     def launch(self) -> list[d.Line]:
         sizes = {"grid": self.grid, "block": self.block}
