@@ -1,4 +1,4 @@
-"""What a draft proposes to search: the parameters with their values, the restrictions, the baseline and the bindings."""
+"""What a draft proposes to search: its parameters, their values and bindings, the restrictions and the baseline."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
