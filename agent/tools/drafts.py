@@ -31,7 +31,7 @@ _NO_FILE = re.compile(
     r"\.(kernel|flags|restrictions|flops|bytes|shapes|params|derived|baseline|options|bind)"
     r"|\.(args|symbols)(\.fields)*\.(shape|value|init\.low|init\.high)"
     r"|\.(launch|check)\.(kernel|grid|block|cluster|shared_bytes)"
-    r"|\.(command|end_to_end)\.(build|run|check|metric|unit|exclude)"
+    r"|\.(command|end_to_end|program)\.(build|run|check|metric|unit|exclude)"
 )
 
 

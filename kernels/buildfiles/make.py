@@ -5,7 +5,7 @@ import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 from ..cpp.source import absolute
@@ -41,6 +41,30 @@ def read_makefile(asked: Invocation) -> ParsedBuild:
     for goal in (*default, *named, *make.pattern_goals()):
         make.build(goal, make.variables, done, goal in default)
     return make.parsed
+
+
+def goal_for(path: Path, program: Path) -> str | None:
+    """The one goal that makes the program: empty for the default goal, and None if there is none, or several."""
+    make = _Make(Invocation(path))
+    make.read(path)
+    named = [target for rule in make.rules for target in rule.targets if not re.search(r"%|^\.[A-Z_]+$", target)]
+    goals = list(dict.fromkeys((*named, *make.pattern_goals())))
+
+    def makes_it(goal: str) -> bool:
+        make.parsed.compiles.clear()
+        make.build(goal, make.variables, set(), False)
+        pairs = ((each, pair) for each in make.parsed.compiles for pair in pairwise(each.words))
+        return any(flag.plain == "-o" and absolute(each.folder / name.plain) == program for each, (flag, name) in pairs)
+
+    if own := [goal for goal in goals if absolute(path.parent / goal) == program]:
+        return own[0]
+    if program.name in goals and makes_it(program.name):
+        return program.name
+    default = make.expand(TracedText.of("$(.DEFAULT_GOAL)"), make.variables).plain.split() or named[:1]
+    if any(map(makes_it, default)):
+        return ""
+    making = list(filter(makes_it, goals))
+    return making[0] if len(making) == 1 else None
 
 
 def variable_of(path: Path, name: str) -> TracedText | None:

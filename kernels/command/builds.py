@@ -97,7 +97,8 @@ class Builds:
 
     def _copy(self, params: Configuration, without: Collection[str], generation: int) -> WorkingCopy:
         with self._scheduler.file_work(generation), disk_errors():
-            return WorkingCopy(self._target, self._snapshot, params, without)
+            texts = {**self._target.sources, **self._target.edited(params)}
+            return WorkingCopy(self._snapshot, texts, bool(self._target.file.command.build), without)
 
     def _rehearse(
         self, generation: int, params: Configuration, without: Collection[str], with_run: bool

@@ -9,11 +9,12 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
-from ...records.base import Configuration
 from ...records.errors import InputError
 from ...system.environment import child_environment
-from .source_files import is_compiled
+from .relocation import Relocation
+from .source_files import RepositoryFiles, is_compiled
 from .target import CommandTarget
 
 MAX_LISTED = 400  # The task's record holds the list and is saved twice a second, so a longer one goes by folders.
@@ -68,23 +69,39 @@ def _stamp(path: Path) -> tuple[int, int]:
     return found.st_size, found.st_mtime_ns
 
 
+class Copied(Protocol):
+    """This is a folder of the user's in whose copies commands run: a command target's, or a program's."""
+
+    @property
+    def path(self) -> Path:
+        """The file that an error names."""
+        ...
+
+    @property
+    def repository(self) -> RepositoryFiles: ...
+
+    @property
+    def workdir(self) -> Path: ...
+
+    @property
+    def relocation(self) -> Relocation: ...
+
+
 class Snapshot:
     """A snapshot holds the user's files as they were approved. Copies are made from it."""
 
-    def __init__(self, target: CommandTarget, path: Path) -> None:
+    def __init__(self, target: Copied, path: Path) -> None:
         repository = target.repository
         _lay_out(target, path, repository.files)
         for name in repository.built:
             os.utime(path / name, (_LONG_AGO, _LONG_AGO))
-        self.path = path
+        self.target, self.path = target, path
         self.to_relocate = [name for name in repository.files if target.relocation.applies_to(path / name)]
         """The files that name the user's folder by its absolute path."""
         self.shared: Stamps = {path / name: _stamp(path / name) for name in repository.shared}
 
 
-def _lay_out(
-    target: CommandTarget, destination: Path, files: Mapping[str, Path], without: Collection[str] = ()
-) -> None:
+def _lay_out(target: Copied, destination: Path, files: Mapping[str, Path], without: Collection[str] = ()) -> None:
     needed = {Path(name).parent for name in (*files, *target.repository.links)}
     for name in (target.workdir, *needed, *(name for name in target.repository.folders if name not in without)):
         (destination / name).mkdir(parents=True, exist_ok=True)
@@ -98,12 +115,22 @@ class WorkingCopy:
     """A working copy holds one configuration's own files. Methods raise OSError when the disk is full."""
 
     def __init__(
-        self, target: CommandTarget, snapshot: Snapshot, params: Configuration, without: Collection[str] = ()
+        self,
+        snapshot: Snapshot,
+        texts: Mapping[Path, bytes],
+        has_build: bool,
+        without: Collection[str] = (),
+        below: str = "",
     ) -> None:
+        """`texts` replace the user's files. The root lies at `below` in the copy's `top` folder."""
+        target = snapshot.target
         self._home = Path(tempfile.mkdtemp(prefix="copy-", dir=snapshot.path.parent))
         self._target, self._snapshot = target, snapshot
         self._spare = self._home.with_name(f"{self._home.name}-spare")
-        self.root = root = self._home / "tree"
+        self.top = self._home / "tree"
+        self.root = root = self.top / below
+        self.variables: dict[str, str] = {}
+        """What its commands get on top of the environment."""
         self.workdir = root / target.workdir
         self._scratch = self._home / "tmp"
         self._scratch.mkdir()
@@ -117,20 +144,31 @@ class WorkingCopy:
             self._keep(root / name)
         for name in (name for name in snapshot.to_relocate if name in files and name not in repository.shared):
             self._write(name, files[name].read_bytes(), dated_as=files[name])
-        for path, data in {**target.sources, **target.edited(params)}.items():
+        for path, data in texts.items():
             self._write(str(path.relative_to(repository.root)), data)
         self._stamps = self._survey()
         self._own = set(self._spares) - {root / name for name in snapshot.to_relocate}
         self._programs: list[Path] = []
-        self._is_built = not target.file.command.build
+        self._is_built = not has_build
 
     def _write(self, name: str, data: bytes, dated_as: Path | None = None) -> None:
         path = self.root / name
-        path.chmod(path.stat().st_mode | stat.S_IWUSR)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists():
+            path.chmod(path.stat().st_mode | stat.S_IWUSR)
         path.write_bytes(self._target.relocation.of_file(name, data, self.root))
         if dated_as:
             shutil.copystat(dated_as, path)
         self._keep(path)
+
+    def restore(self, name: str) -> None:
+        """Put in one of the snapshot's files that the copy was made without."""
+        source, path = self._snapshot.path / name, self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if name in self._snapshot.to_relocate:
+            self._write(name, source.read_bytes(), dated_as=source)
+        else:
+            shutil.copy2(source, path)
 
     def arguments(self, command: Sequence[str]) -> list[str]:
         """The command as it runs here."""
@@ -139,7 +177,7 @@ class WorkingCopy:
     def environment(self) -> dict[str, str]:
         # A Makefile's $(PWD) comes from here, and would otherwise be the user's own folder.
         own = {"PWD": str(self.workdir), "TMPDIR": str(self._scratch)}
-        return self._target.relocation.of_environment(child_environment(), self.root) | own
+        return self._target.relocation.of_environment(child_environment(), self.root) | own | self.variables
 
     def note_build(self) -> str | None:
         """A digest of what the build wrote, and None if that is nothing."""

@@ -17,11 +17,13 @@ from ...system.text import decode
 MAX_BYTES = 512 * 2**20
 MAX_SHARED_BYTES = 8 * 2**30  # Files that git ignores and that do not fit are copied once, for all builds.
 MAX_ENTRIES = 50_000
+_DATA_BYTES = 8 * 2**20  # Among a program's files, a larger one is taken for data, whatever git says.
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 SCRIPTS = (".sh", ".bash", ".py")
 
 _NEVER = frozenset({".git", ".hg", ".svn", ".mctl", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
 _OF_CMAKE = frozenset({"CMakeCache.txt", "CMakeFiles", "cmake_install.cmake", "Makefile", "build.ninja"})
+_CAPTURED_DATA = "mctl-capture.json"
 _OBJECTS = (".o", ".obj", ".cubin", ".fatbin", ".gch")
 _LIBRARY = re.compile(r"\.(a|so(\.\d+)*)$")
 _RULE = re.compile(r"^([\w./+ -]+):(?!=)", re.MULTILINE)
@@ -55,6 +57,8 @@ class RepositoryFiles:
     """Python's and conda's, which work only where they are."""
     programs: list[str] = field(default_factory=list)
     """Untracked ones, which are left out since the build is to make them."""
+    cmake_folders: list[str] = field(default_factory=list)
+    """A program's CMake build folders, which are copied with their cache, and without what CMake makes of it."""
     size_bytes: int = 0
 
 
@@ -67,9 +71,14 @@ def is_compiled(path: Path) -> bool:
         return file.read(8).startswith((b"\x7fELF", b"!<arch>\n"))
 
 
-def read_repository(root: Path, include: Sequence[str], exclude: Sequence[str], rebuilt: bool) -> RepositoryFiles:
-    """With `rebuilt`, untracked programs are left out. Raises ValueError, with the problem and the fix."""
-    walk = _Walk(root, include, exclude, rebuilt)
+def read_repository(
+    root: Path, include: Sequence[str], exclude: Sequence[str], rebuilt: bool, of_program: bool = False
+) -> RepositoryFiles:
+    """With `rebuilt`, untracked programs are left out. Raises ValueError, with the problem and the fix.
+
+    `of_program`: the commands are the user's everyday ones, which expect their build folder and their data.
+    """
+    walk = _Walk(root, include, exclude, rebuilt, of_program)
     try:
         walk.enter(root, "", (root,))
     except OSError as error:
@@ -78,8 +87,10 @@ def read_repository(root: Path, include: Sequence[str], exclude: Sequence[str], 
 
 
 class _Walk:
-    def __init__(self, root: Path, include: Sequence[str], exclude: Sequence[str], rebuilt: bool) -> None:
-        self.root, self.rebuilt = root, rebuilt
+    def __init__(
+        self, root: Path, include: Sequence[str], exclude: Sequence[str], rebuilt: bool, of_program: bool
+    ) -> None:
+        self.root, self.rebuilt, self.of_program = root, rebuilt, of_program
         self.include, self.exclude = ([os.path.normpath(each) for each in given] for given in (include, exclude))
         self.found = RepositoryFiles(root)
         self.sizes: dict[str, int] = {}
@@ -116,15 +127,18 @@ class _Walk:
                 self.found.excluded.add(relative)
                 continue
             is_ignored, wanted = relative in self.found.ignored, _matches(relative, self.include)
-            # CMake's cache holds the original's absolute paths, and would send the build there.
-            if (self.rebuilt or is_ignored) and "CMakeCache.txt" in names and name in _OF_CMAKE:
+            # CMake's files hold the original's absolute paths, and would send the build there.
+            is_cmakes = "CMakeCache.txt" in names or (self.of_program and "cmake_install.cmake" in names)
+            if self.of_program and name == "CMakeCache.txt":
+                self.found.cmake_folders.append(prefix[:-1])
+            elif ((self.rebuilt or is_ignored) and is_cmakes and name in _OF_CMAKE) or _holds(path, _CAPTURED_DATA):
                 continue
             if is_ignored and not os.access(path, os.R_OK):
                 continue
             if is_environment := not wanted and (_holds(path, "pyvenv.cfg") or _holds(path, "conda-meta")):
                 self.found.environments.add(relative)
             of_cmake = self.rebuilt and _holds(path, "CMakeCache.txt") and not _holds(path, "CMakeLists.txt")
-            if wanted or not (on_request or name in _NEVER or is_environment or of_cmake):
+            if wanted or not (on_request or name in _NEVER or is_environment or (of_cmake and not self.of_program)):
                 self._take(path, relative, above, wanted)
             elif path.is_dir() and any(each.startswith(f"{relative}/") for each in self.include):
                 self._take(path, relative, above, wanted, on_request=True)
@@ -152,6 +166,8 @@ class _Walk:
             self._refuse(f"{MAX_ENTRIES:,} files", by_size=False)
 
     def _take_file(self, path: Path, relative: str, size: int, wanted: bool) -> None:
+        if self.of_program and size > _DATA_BYTES:
+            self.found.ignored.add(relative)
         is_ignored = relative in self.found.ignored
         if relative.endswith(_OBJECTS) or is_compiled(path):
             if self.rebuilt and not (wanted or relative in self.tracked or _LIBRARY.search(relative)):

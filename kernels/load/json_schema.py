@@ -31,6 +31,7 @@ _ABOUT = {
     "check": "The reference and the tolerances. The default is the baseline's own output",
     "controls": "A pass over CompileIQ's compiler controls",
     "end_to_end": "Your own benchmark, which can veto a finalist",
+    "program": "Your own program, on which a patch is proven before it is written",
     "command": "In place of a kernel: tune through the repository's own build and benchmark",
     "budget": "The task's limits",
 }

@@ -78,8 +78,8 @@ class Target(ABC):
 
     @property
     def description(self) -> str:
-        """What the target file says, less its budget. Ledgers hold its hash, so its wording must stay as it is."""
-        tables = {key: value for key, value in self.tables.items() if key != "budget"}
+        """What the target file says, less its budget and its program. Ledgers hold its hash: keep its wording."""
+        tables = {key: value for key, value in self.tables.items() if key not in ("budget", "program")}
         return repr((tables, self.flags, self.recipe.defined, self.cases, self.reference))
 
     @property

@@ -232,6 +232,15 @@ class EndToEndTable(Table):
         return self.goal if "goal" in self.model_fields_set else None
 
 
+class ProgramTable(Table):
+    """The [program] table names the user's own program, on which a patch is proven before it is written."""
+
+    run: Annotated[list[str], Field(min_length=1)]
+    folder: str = "."
+    build: Annotated[str, Field(min_length=1)] | None = None
+    exclude: list[str] = []
+
+
 class BudgetTable(Table):
     """The [budget] table holds a task's limits."""
 
@@ -295,6 +304,7 @@ class TargetFile(LimitedFile):
     check: CheckTable = Field(default_factory=CheckTable)
     controls: ControlsTable | None = None
     end_to_end: EndToEndTable | None = None
+    program: ProgramTable | None = None
     budget: BudgetTable = Field(default_factory=BudgetTable)
 
     @model_validator(mode="before")

@@ -97,7 +97,8 @@ def test_a_name_that_two_files_set_needs_sources(tmp_path):
 
 
 def copy_of(target, tmp_path):
-    return snapshot.WorkingCopy(target, snapshot.Snapshot(target, tmp_path / "scratch" / "snapshot"), target.baseline)
+    taken = snapshot.Snapshot(target, tmp_path / "scratch" / "snapshot")
+    return snapshot.WorkingCopy(taken, target.sources, bool(target.file.command.build))
 
 
 def test_absolute_paths_lead_to_the_copy_but_for_data_that_is_left_out(tmp_path, monkeypatch):
