@@ -46,6 +46,8 @@ class TileArgument(Record):
     dtype: str = ""
     shape: tuple[int, ...] | None = None
     value: Value = 0
+    offset_bytes: int = 0
+    """Of a view, from an aligned address. The code may be specialised to its alignment."""
 
 
 class TileCall(Record):

@@ -1,7 +1,10 @@
 """What a device is asked to run, and what it reports."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
+
+from pydantic import Field
 
 from .base import Configuration, Record, Unprinted
 from .build import Binary, TensorMap
@@ -9,7 +12,9 @@ from .build import Binary, TensorMap
 Role = Literal["in", "out", "inout", "scratch"]
 CacheState = Literal["cold", "warm"]
 Dim3 = tuple[int, int, int]
-HOST_INITS = ("file", "function", "raw", "formula")
+CAPTURED_INITS = ("captured", "region")
+"""The kinds of data that come from the user's program: its data folder, and a part of one copy of its memory."""
+HOST_INITS = ("file", "function", "raw", "formula", *CAPTURED_INITS)
 """The kinds of data that are not made on the device."""
 
 
@@ -49,7 +54,7 @@ class Conditions(Record):
 class Init(Record):
     """An init says what data a buffer starts with."""
 
-    kind: Literal["normal", "range", "constant", "file", "function", "poison", "raw", "formula"]
+    kind: Literal["normal", "range", "constant", "file", "function", "poison", "raw", "formula", "captured", "region"]
     low: float = 0.0
     """The constant, or the start of the range."""
     high: float = 0.0
@@ -57,6 +62,8 @@ class Init(Record):
     function: str = ""
     formula: str = ""
     """An expression over `i`, the element's index."""
+    offset_bytes: int = Field(default=0, repr=False)  # Ledgers hold a digest of a case's repr.
+    """Where a region starts in its file."""
 
 
 class Buffer(Record):
@@ -69,6 +76,8 @@ class Buffer(Record):
     init: Init
     reduce: Literal["sum"] | None = None
     """What is compared, in place of each element."""
+    exact: bool = Field(default=False, repr=False)
+    """A view reads it as another type, so no tolerance of its own type applies."""
 
 
 class Scalar(Record):
@@ -94,6 +103,12 @@ class Case(Record):
     def buffers(self) -> list[Buffer]:
         """Of its arguments."""
         return [argument for argument in self.arguments if isinstance(argument, Buffer)]
+
+    @property
+    def is_captured(self) -> bool:
+        """Whether any of its data is the program's own. Then no message may quote an element."""
+        every = (*self.arguments, *self.symbols)
+        return any(isinstance(each, Buffer) and each.init.kind in CAPTURED_INITS for each in every)
 
 
 class Reference(Record):
@@ -124,7 +139,7 @@ class Member(Record):
     """A member is one value inside a kernel's argument."""
 
     name: str
-    """Of a buffer, whose address is passed, or of a scalar."""
+    """Of a buffer, whose address is passed, or of a scalar or a pointer."""
     offset: int
 
 
@@ -142,6 +157,18 @@ class PassedMap(Passed):
     layout: TensorMap
 
 
+class Pointer(Record):
+    """A pointer is an address inside a buffer, or with a `layout` the descriptor that holds that address."""
+
+    name: str
+    buffer: str = ""
+    """Empty for a null pointer."""
+    offset_bytes: int = 0
+    layout: TensorMap | None = None
+    is_symbol: bool = False
+    """It is written to the module's variable of this name, and not passed."""
+
+
 class Launch(Record):
     """A launch says how a kernel is started on one shape."""
 
@@ -157,6 +184,11 @@ class Launch(Record):
     """Buffers that a rewrite needs beyond the problem's. They last as long as its module."""
     then: tuple["Launch", ...] = ()
     """The rest of a sequence, which is checked and timed as one."""
+    pointers: tuple[Pointer, ...] = ()
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, object]]:
+        """Ledgers hold a digest of the repr, which must stay as it is for a launch without pointers."""
+        return (each for each in super().__repr_args__() if each != ("pointers", ()))
 
     @property
     def steps(self) -> tuple["Launch", ...]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from ...records.device import Candidate, Launch, Measurement, Mismatch, PassedMap, Problem, Scalar
+from ...records.device import Candidate, Launch, Measurement, Mismatch, PassedMap, Pointer, Problem, Scalar
 from ...records.errors import InputError
 from .check import wrong
 from .device_kernels import DeviceKernels
@@ -38,6 +38,7 @@ class Kernel:
         self._candidate = candidate
         self._module = module
         self.lenders: set[Workspace] = set()
+        self._pointed: dict[str, bytes] = {}
         self._functions: dict[int, Handle] = {}
         steps = [step for launch in candidate.launches for step in launch.steps]
         for number in dict.fromkeys(step.kernel for step in steps):
@@ -50,11 +51,12 @@ class Kernel:
                 kernels.driver.allow_large_clusters(function)
 
     def on(self, workspace: Workspace) -> Callable[[], None]:
-        self._fill_symbols(workspace)
         launch: Launch = self._candidate.launches[self._problem.cases.index(workspace.case)]
         if scratch := [buffer for step in launch.steps for buffer in step.scratch]:
             workspace.borrow(scratch)
             self.lenders.add(workspace)
+        self._pointed = {each.name: self._address(each, workspace) for each in launch.pointers if each.is_symbol}
+        self._fill_symbols(workspace)
         steps = [(step, self._arguments(step, workspace)) for step in launch.steps]
         driver = self._kernels.driver
 
@@ -68,6 +70,7 @@ class Kernel:
     def _arguments(self, step: Launch, workspace: Workspace) -> Arguments:
         values = {scalar.name: pack(scalar) for scalar in step.scalars}
         values |= {name: struct.pack("<Q", slot.live) for name, slot in workspace.slots.items()}
+        values |= {each.name: self._address(each, workspace) for each in step.pointers if not each.is_symbol}
         packed: list[bytes] = []
         for passed, parameter in zip(step.arguments, self._candidate.binaries[step.kernel].signature, strict=True):
             if isinstance(passed, PassedMap):
@@ -80,31 +83,39 @@ class Kernel:
             packed.append(bytes(data))
         return Arguments(packed)
 
+    def _address(self, pointer: Pointer, workspace: Workspace) -> bytes:
+        address = workspace.slots[pointer.buffer].live + pointer.offset_bytes if pointer.buffer else 0
+        if pointer.layout:
+            return self._kernels.driver.tensor_map(pointer.layout, address)
+        return struct.pack("<Q", address)
+
+    def _small_symbols(self, workspace: Workspace) -> dict[str, bytes]:
+        return {each.name: pack(each) for each in workspace.case.symbols if isinstance(each, Scalar)} | self._pointed
+
+    def _symbol(self, name: str) -> tuple[int, int]:
+        return self._kernels.driver.symbol(self._module, self._candidate.binary.symbols[name])
+
     def changed_symbol(self, workspace: Workspace) -> Measurement | None:
-        driver = self._kernels.driver
-        for symbol in workspace.case.symbols:
-            address, _ = driver.symbol(self._module, self._candidate.binary.symbols[symbol.name])
-            if slot := workspace.symbols.get(symbol.name):
-                driver.copy(slot.live, address, slot.size)
-            elif isinstance(symbol, Scalar) and self._kernels.read(address, len(pack(symbol))) != pack(symbol):
-                changed = Mismatch(what=f"it changed its input `{symbol.name}`", shape=workspace.case.label)
+        for name, slot in workspace.symbols.items():
+            self._kernels.driver.copy(slot.live, self._symbol(name)[0], slot.size)
+        for name, data in self._small_symbols(workspace).items():
+            if self._kernels.read(self._symbol(name)[0], len(data)) != data:
+                changed = Mismatch(what=f"it changed its input `{name}`", shape=workspace.case.label)
                 return wrong(changed, "stray_access")
         return None
 
     def _fill_symbols(self, workspace: Workspace) -> None:
-        driver = self._kernels.driver
-        for index, symbol in enumerate(workspace.case.symbols):
-            address, room = driver.symbol(self._module, self._candidate.binary.symbols[symbol.name])
-            size = len(pack(symbol)) if isinstance(symbol, Scalar) else workspace.symbols[symbol.name].size
+        small = self._small_symbols(workspace)
+        for index, name in enumerate(self._candidate.binary.symbols):
+            address, room = self._symbol(name)
+            size = len(small[name]) if name in small else workspace.symbols[name].size
             if size > room:
-                problem = (
-                    f"`{symbol.name}` needs {size} bytes for {workspace.case.label}, and the source gives it {room}"
-                )
+                problem = f"`{name}` needs {size} bytes for {workspace.case.label}, and the source gives it {room}"
                 raise InputError.at(self._problem.file, f"symbols[{index}]", problem, "correct its shape or dtype")
-            if isinstance(symbol, Scalar):
-                self._kernels.write(address, pack(symbol))
+            if name in small:
+                self._kernels.write(address, small[name])
             else:
-                driver.copy(address, workspace.symbols[symbol.name].original, size)
+                self._kernels.driver.copy(address, workspace.symbols[name].original, size)
 
 
 @contextmanager

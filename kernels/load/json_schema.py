@@ -19,6 +19,7 @@ _ABOUT = {
     "domain": "Conditions on the sizes that hold whenever your program runs. No other size is probed",
     "flops": "The operations of one launch",
     "bytes": "The bytes that one launch must move",
+    "capture": 'The folder of the data that was copied from your program, for init = "captured"',
     "args": "One for each kernel argument, in order",
     "symbols": "Inputs that fill __constant__ or __device__ variables",
     "shapes": "Named sizes. Each is checked, and timed unless it has timed = false",

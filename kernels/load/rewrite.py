@@ -14,7 +14,7 @@ from ...records.rewrite import REWRITE_PARAMETER, Rewrite
 from ..expr import Expression
 from ..languages import language_named, rewrite_suffixes
 from ..target.model import Target
-from ..target.steps import leaves
+from ..target.steps import leaves, members
 from .target import read_target
 
 Tables = dict[str, Any]
@@ -22,7 +22,8 @@ Tables = dict[str, Any]
 # These describe one space, so a rewrite with its own [params] inherits none of them.
 _SPACE = ("params", "derived", "baseline", "restrictions", "bind", "options")
 OWN_KEYS = ("kernel", *_SPACE, "launch", "flags", "extra_args")
-_FIXED_KEYS = ("args", "symbols", "shapes", "domain", "flops", "bytes", "check", "include", "compiler", "end_to_end")
+_PROBLEM_KEYS = ("capture", "symbols", "shapes", "flops", "bytes")
+_FIXED_KEYS = (*_PROBLEM_KEYS, "args", "domain", "check", "include", "compiler", "end_to_end")
 _HEADER = re.compile(r'(?:/\*|""")[ \t]*mctl[ \t]*\n(.*?)^[ \t]*(?:\*/|""")\s*', re.DOTALL | re.MULTILINE)
 
 
@@ -72,7 +73,7 @@ def inherit(parent: Mapping[str, Any], champion: Configuration, own: Tables) -> 
 def read_rewritten(base: Target, source: Path, own: Mapping[str, Any]) -> Target:
     """`source` holds the rewrite's code. It is built as the baseline is, and finds the same headers."""
     extra = own.get("extra_args", [])
-    tables: Tables = {key: base.tables[key] for key in ("symbols", "shapes", "flops", "bytes") if key in base.tables}
+    tables: Tables = {key: base.tables[key] for key in _PROBLEM_KEYS if key in base.tables}
     tables |= {key: value for key, value in own.items() if key != "extra_args"}
     tables |= {
         "source": str(source),
@@ -107,9 +108,9 @@ def _add_what_the_problem_needs(base: Target, tables: Tables) -> None:
     """The task's arguments may be written in terms of its own parameters. They keep the baseline's values."""
     file = base.file
     used: list[Expression] = [each for each in (file.flops, file.bytes) if each]
-    for _, argument in (*leaves("", file.args or ()), *leaves("", file.symbols)):
+    for _, argument in members("", [*(file.args or ()), *file.symbols]):
         bounds = argument.init if isinstance(argument.init, tuple) else ()
-        used += (*(argument.shape or ()), *argument.values, *bounds)
+        used += (*(argument.shape or ()), *argument.values, *bounds, *(each for _, each in argument.address_terms))
     params, derived, bind = (dict(tables.get(key, {})) for key in ("params", "derived", "bind"))
     for name in sorted(base.space.inputs_of(*used) - {*params, *derived}):
         if name in file.derived:

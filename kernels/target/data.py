@@ -13,8 +13,9 @@ from ..cpp.source import absolute
 from ..dtypes import DTYPES
 from ..expr import ExpressionError, Names
 from .model import scalar
-from .schema import Argument
+from .schema import Argument, TargetFile
 from .space import Shape, Space
+from .steps import pointers
 
 _NAMED = {
     "normal": Init(kind="normal"),
@@ -24,7 +25,9 @@ _NAMED = {
 }
 
 
-def on_shape(argument: Argument, space: Space, shape: Shape, baseline: Configuration, folder: Path) -> Buffer | Scalar:
+def on_shape(
+    argument: Argument, file: TargetFile, space: Space, shape: Shape, baseline: Configuration, folder: Path
+) -> Buffer | Scalar:
     """A buffer that follows the parameters gets the largest size that their values need. Raises ExpressionError."""
     names = space.scope(baseline, shape)
     if argument.value is not None:
@@ -42,10 +45,23 @@ def on_shape(argument: Argument, space: Space, shape: Shape, baseline: Configura
             sizes = max(sizes, tuple(size.whole(scope) for size in argument.shape), key=math.prod)
     if any(size < 1 for size in sizes):
         raise ExpressionError(f"`{argument.name}` has the shape {list(sizes)}", "make every size 1 or more")
-    init = _init(argument, names, folder)
+    views = (each for each in pointers([*(file.args or ()), *file.symbols]) if each.view == argument.name)
     return Buffer(
-        name=argument.name, dtype=argument.dtype, shape=sizes, role=argument.role, init=init, reduce=argument.reduce
+        name=argument.name,
+        dtype=argument.dtype,
+        shape=sizes,
+        role=argument.role,
+        init=_captured(file, folder) if argument.init == "captured" else _init(argument, names, folder),
+        reduce=argument.reduce,
+        exact=any(view.dtype != argument.dtype for view in views),
     )
+
+
+def _captured(file: TargetFile, folder: Path) -> Init:
+    """The folder is first read when something is to run, so that a clone can still be compiled and patched."""
+    if file.capture is None:
+        raise ExpressionError("its data is captured, and no folder is named", 'add capture = "NAME.data" at the top')
+    return Init(kind="captured", path=absolute(folder / file.capture))
 
 
 def size_bytes(buffer: Buffer) -> int:

@@ -25,7 +25,7 @@ PATH_OR_BOOLEAN = WithJsonSchema({"type": ["string", "boolean"]})
 INIT = WithJsonSchema(
     {
         "anyOf": [
-            {"enum": ["normal", "uniform", "zeros", "ones"]},
+            {"enum": ["normal", "uniform", "zeros", "ones", "captured"]},
             {"type": "string", "pattern": r"\.npy$|\.py:\w+$"},
             _table(["low", "high"], low=_VALUE, high=_VALUE),
         ]

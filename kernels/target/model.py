@@ -11,16 +11,17 @@ from typing import ClassVar
 
 from ...records.base import Configuration, Value, spell
 from ...records.build import Binary, Build, CompileJob, CompilerInfo, Resources, Sources
-from ...records.device import Buffer, Candidate, Case, Dim3, Init, Launch, Reference, Scalar
+from ...records.device import Buffer, Candidate, Case, Dim3, Init, Launch, Pointer, Reference, Scalar
 from ...records.task import Binding
 from ..compile.flags import split_flags
 from ..cpp.source import SourceTree
 from ..dtypes import DTYPES
 from ..expr import Expression, ExpressionError, Names
+from .pointers import pointer
 from .recipe import Recipe
 from .schema import Argument, TargetFile
 from .space import Scope, Space
-from .steps import Program, Step, leaves
+from .steps import Program, Step, leaves, pointers
 
 PLACE = re.compile(r"\{([A-Za-z_]\w*)\}")
 
@@ -195,7 +196,28 @@ class Target(ABC):
 
     def _launches(self, steps: Sequence[Step], params: Configuration) -> tuple[Launch, ...]:
         scopes = [self.space.scope(params, shape) for shape in self.space.shapes] if steps else []
-        return tuple(in_sequence(_launch(step, scope, self.borrowed) for step in steps) for scope in scopes)
+        return tuple(in_sequence(self._launch(step, scope) for step in steps) for scope in scopes)
+
+    def _launch(self, step: Step, names: Names) -> Launch:
+        table, arguments = step.table, [each for _, each in leaves("", step.arguments)]
+        return Launch(
+            grid=_dim3(table.grid, names),
+            block=_dim3(table.block, names),
+            cluster=_dim3(table.cluster, names) if table.cluster else None,
+            shared_bytes=table.shared_bytes.whole(names),
+            scalars=tuple(scalar(each, names) for each in arguments if each.values),
+            scratch=tuple(_scratch(each, names) for each in arguments if each.name in self.borrowed),
+            arguments=step.passed,
+            kernel=step.kernel,
+            pointers=(
+                *(self.pointer(each, names) for each in pointers(step.arguments)),
+                *(self.pointer(each, names).replace(is_symbol=True) for each in pointers(self.file.symbols)),
+            ),
+        )
+
+    def pointer(self, argument: Argument, names: Names) -> Pointer:
+        """Raises ExpressionError."""
+        return pointer(argument, {each.name: each for _, each in leaves("", self.file.args or ())}, names)
 
     def outgrown(self, params: Configuration) -> str | None:
         """Buffers are sized for the values in [params]. One given by hand may need more."""
@@ -220,6 +242,8 @@ class Target(ABC):
         for step in self.program.steps:
             yield from (size for _, size in step.sizes)
         yield from (value for _, argument in leaves("", self.file.args or ()) for value in argument.values)
+        for argument in pointers([*(self.file.args or ()), *self.file.symbols]):
+            yield from (term for _, term in argument.address_terms)
         yield from (each for name, each in self.file.derived.items() if self.bindings[name] != "launch")
 
     def work(self, expression: Expression | None) -> float | None:
@@ -243,20 +267,6 @@ def together(binaries: Sequence[Binary]) -> Resources:
 def in_sequence(steps: Iterable[Launch]) -> Launch:
     first, *rest = steps
     return first.replace(then=tuple(rest))
-
-
-def _launch(step: Step, names: Names, borrowed: frozenset[str]) -> Launch:
-    table, arguments = step.table, [each for _, each in leaves("", step.arguments)]
-    return Launch(
-        grid=_dim3(table.grid, names),
-        block=_dim3(table.block, names),
-        cluster=_dim3(table.cluster, names) if table.cluster else None,
-        shared_bytes=table.shared_bytes.whole(names),
-        scalars=tuple(scalar(each, names) for each in arguments if each.values),
-        scratch=tuple(_scratch(each, names) for each in arguments if each.name in borrowed),
-        arguments=step.passed,
-        kernel=step.kernel,
-    )
 
 
 def _scratch(argument: Argument, names: Names) -> Buffer:

@@ -17,7 +17,7 @@ from .model import PLACE, Target
 from .recipe import Recipe
 from .schema import Argument, TargetFile, parameter_value
 from .space import Shape, Space
-from .steps import leaves, read_program
+from .steps import leaves, members, read_program
 
 T = TypeVar("T", bound=Target)
 MAX_BUFFER_BYTES = 16 * 2**40  # Far above any card, so a mistaken shape is refused with no GPU to ask.
@@ -66,6 +66,7 @@ class Reader(Checks, ABC, Generic[T]):
     def read(self) -> T:
         """Raises InputError, and runs none of the user's code."""
         self.check_names()
+        self.check_pointers()
         self.check_domain()
         recipe, bindings, baseline = self.read_source()
         cases = tuple(self.case(shape, baseline) for shape in self.space.shapes)
@@ -92,6 +93,10 @@ class Reader(Checks, ABC, Generic[T]):
                     evaluate = expression.whole if key.startswith(("launch", "check")) else expression.number
                     for shape in self.space.shapes:
                         evaluate(self.space.scope(baseline, shape))
+        for key, argument in self.arguments():
+            for shape in self.space.shapes if argument.is_pointer else ():
+                with self.at(key):
+                    target.pointer(argument, self.space.scope(baseline, shape))
         return target
 
     def shapes(self) -> list[Shape]:
@@ -125,9 +130,10 @@ class Reader(Checks, ABC, Generic[T]):
             yield from ((f"{key}.shape", each) for each in argument.shape or ())
             yield from ((f"{key}.init", each) for each in (argument.init if isinstance(argument.init, tuple) else ()))
             yield from ((f"{key}.value", each) for each in argument.values)
+            yield from ((f"{key}.{name}", each) for name, each in argument.address_terms)
 
     def arguments(self) -> Iterator[tuple[str, Argument]]:
-        yield from leaves("args", self.file.args or ())
+        yield from members("args", self.file.args or ())
         yield from ((f"symbols[{index}]", each) for index, each in enumerate(self.file.symbols))
 
     def check_names(self) -> None:
@@ -138,7 +144,8 @@ class Reader(Checks, ABC, Generic[T]):
         elastic = {f"{key}.shape" for key, each in self.arguments() if _is_elastic(each)}
         for key, expression in self.expressions():
             is_data = key.startswith("symbols") or (key.startswith("args") and not key.endswith(".value"))
-            if is_data and key not in elastic and (tuned := self.space.tuned_in([expression])):
+            is_layout = ".tensor_map." in key and not key.endswith(".start")
+            if is_data and not is_layout and key not in elastic and (tuned := self.space.tuned_in([expression])):
                 fix = "every candidate gets the same data: write it with shape sizes, large enough for all"
                 self.fail(key, f"depends on the parameter `{tuned[0]}`", fix)
         if table := file.end_to_end:
@@ -165,6 +172,17 @@ class Reader(Checks, ABC, Generic[T]):
             for name in keys:
                 if name not in valid:
                     self.fail(f"{table}.{name}", "unknown name", suggest(name, valid))
+
+    def check_pointers(self) -> None:
+        buffers = [each.name for _, each in leaves("", self.file.args or ()) if each.shape is not None]
+        for key, argument in self.arguments():
+            if argument.pointee and argument.pointee not in buffers:
+                problem = f"`{argument.pointee}` is no buffer in `args`"
+                self.fail(
+                    f"{key}.{'view' if argument.view else 'tensor_map'}", problem, suggest(argument.pointee, buffers)
+                )
+            if not argument.passed and (key.startswith("symbols") or ".fields" in key):
+                self.fail(f"{key}.passed", "only an entry of `args` itself can be left out", "move the buffer there")
 
     def check_domain(self) -> None:
         for index, condition in enumerate(self.file.domain):
@@ -194,8 +212,10 @@ class Reader(Checks, ABC, Generic[T]):
     def case(self, shape: Shape, baseline: Configuration) -> Case:
         data: dict[str, list[Buffer | Scalar]] = {"args": [], "symbols": []}
         for key, argument in self.arguments():
+            if argument.is_pointer:
+                continue
             with self.at(key):
-                made = on_shape(argument, self.space, shape, baseline, self.path.parent)
+                made = on_shape(argument, self.file, self.space, shape, baseline, self.path.parent)
                 if isinstance(made, Buffer) and size_bytes(made) > MAX_BUFFER_BYTES:
                     problem = f"`{made.name}` takes over {MAX_BUFFER_BYTES // 2**40} TiB for {shape.label}"
                     raise ValueError(problem, "correct its shape")

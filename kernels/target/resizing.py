@@ -9,7 +9,7 @@ from .data import on_shape
 from .model import Target
 from .schema import Argument
 from .space import Shape
-from .steps import leaves
+from .steps import leaves, pointers
 
 
 def case_on(target: Target, shape: Shape) -> Case:
@@ -17,7 +17,10 @@ def case_on(target: Target, shape: Shape) -> Case:
     space, listed = replace(target.space, shapes=[shape]), target.cases[0]
 
     def made(arguments: list[Argument], known: tuple[Buffer | Scalar, ...]) -> tuple[Buffer | Scalar, ...]:
-        found = (on_shape(each, space, shape, target.baseline, target.path.parent) for _, each in leaves("", arguments))
+        folder = target.path.parent
+        found = (
+            on_shape(each, target.file, space, shape, target.baseline, folder) for _, each in leaves("", arguments)
+        )
         if shape.sizes != listed.sizes:
             return tuple(found)
         # A T1 file gives data that `args` cannot describe.
@@ -37,7 +40,9 @@ def run_time_sizes(target: Target) -> list[str]:
     """The whole, positive entries of the shapes that one build of the kernel can be run with other values of."""
     space = target.space
     arguments = [each for _, each in leaves("", [*(target.file.args or ()), *target.file.symbols])]
-    launched = [size for step in target.program.steps for _, size in step.sizes]
+    every = [*(target.file.args or ()), *target.file.symbols]
+    addressed = [term for each in pointers(every) for _, term in each.address_terms]
+    launched = [size for step in target.program.steps for _, size in step.sizes] + addressed
     launched += (value for each in arguments if DTYPES[each.dtype].kind != "float" for value in each.values)
     extents = space.inputs_of(*(size for each in arguments for size in each.shape or ()))
     sizes = [name for name in space.shapes[0].sizes if all(type(s.sizes[name]) is int for s in space.shapes)]
@@ -46,6 +51,6 @@ def run_time_sizes(target: Target) -> list[str]:
     if target.recompiles:
         return [name for name in sizes if name in reached | extents]
     fixed = space.inputs_of(*map(Expression, target.compiled_in))
-    passed = space.inputs_of(*(value for each in arguments for value in each.values))
+    passed = space.inputs_of(*(value for each in arguments for value in each.values), *addressed)
     # A size that the source defines, and that the kernel is not told, is part of the kernel.
     return [name for name in sizes if name in reached - fixed and (name in passed or not target.source_defines(name))]

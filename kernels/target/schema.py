@@ -104,7 +104,7 @@ Count = Annotated[int, Field(gt=0)]
 def _init(raw: object) -> str | tuple[Expression, Expression]:
     if isinstance(raw, dict) and set(raw) == {"low", "high"}:
         return _expression(raw["low"]), _expression(raw["high"])
-    if isinstance(raw, str) and re.fullmatch(r"normal|uniform|zeros|ones|.+\.npy|.+\.py:\w+", raw):
+    if isinstance(raw, str) and re.fullmatch(r"normal|uniform|zeros|ones|captured|.+\.npy|.+\.py:\w+", raw):
         return raw
     fix = 'use "normal", "uniform", "zeros", "ones", { low = 0, high = 10 }, "data.npy" or "inputs.py:function"'
     raise ValueError(f"cannot be {raw!r}", fix)
@@ -130,8 +130,43 @@ def _database(raw: object) -> bool | str:
 Dimensions = Annotated[tuple[Expression, ...], PlainValidator(_dimensions), json_shapes.DIMENSIONS]
 
 
+class TensorMapTable(Table):
+    """A tensor map is described as `cuTensorMapEncodeTiled` takes it, innermost axis first, with strides in bytes."""
+
+    buffer: str
+    start: Expr = Expression(0)
+    data_type: Expr
+    sizes: Annotated[list[Expr], Field(min_length=1, max_length=5)]
+    strides: list[Expr] = []
+    box: list[Expr]
+    steps: list[Expr] = []
+    interleave: Expr = Expression(0)
+    swizzle: Expr = Expression(0)
+    l2_promotion: Expr = Expression(0)
+    fill: Expr = Expression(0)
+
+    @model_validator(mode="after")
+    def _has_one_rank(self) -> "TensorMapTable":
+        rank = len(self.sizes)
+        if (len(self.strides) + 1, len(self.box), len(self.steps) or rank) != (rank, rank, rank):
+            fix = f"give {rank} numbers in `box` and in `steps`, and {rank - 1} in `strides`"
+            raise ValueError(f"its lists do not agree with its {rank} `sizes`", fix)
+        return self
+
+    @property
+    def expressions(self) -> list[tuple[str, Expression]]:
+        listed = ((key, value if isinstance(value, list) else [value]) for key, value in self if key != "buffer")
+        return [(key, each) for key, values in listed for each in values]
+
+
+_POINTER_KEYS = {"null": {"dtype"}, "view": {"dtype", "start"}, "tensor_map": set[str]()}
+
+
 class Argument(Table):
-    """A buffer has a `shape`, a scalar or a vector a `value`, and a struct `fields`."""
+    """A buffer has a `shape`, a scalar or a vector a `value`, and a struct `fields`.
+
+    A pointer with no data of its own has `null`, `view` or `tensor_map`.
+    """
 
     name: Annotated[str, Field(min_length=1)]
     dtype: Annotated[str, AfterValidator(_dtype), json_shapes.DTYPE] = ""
@@ -142,10 +177,23 @@ class Argument(Table):
     reduce: Literal["sum"] | None = None
     fields: Annotated[list["Argument"], Field(min_length=1)] | None = None
     offset: Annotated[int, Field(ge=0, lt=MAX_ARGUMENT_BYTES)] | None = None
+    null: bool = False
+    view: Annotated[str, Field(min_length=1)] | None = None
+    start: Expr = Expression(0)
+    tensor_map: TensorMapTable | None = None
+    passed: bool = True
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> "Argument":
-        if self.fields is None and not self.dtype:
+        for key in (key for key in _POINTER_KEYS if getattr(self, key)):
+            if extra := sorted(self.model_fields_set - {"name", "offset", key, *_POINTER_KEYS[key]}):
+                fix = "remove it" if self.null else "remove it, or move it to the buffer that this points into"
+                raise ValueError(f"`{self.name}` has both `{key}` and `{extra[0]}`", fix)
+        if "start" in self.model_fields_set and not self.view:
+            raise ValueError(f"`{self.name}` has `start`, and no `view`", "name the buffer that it points into")
+        if not self.passed and self.shape is None:
+            raise ValueError(f"`{self.name}` is not passed, and is no buffer", "remove `passed`, or give it a `shape`")
+        if self.fields is None and not (self.dtype or self.null or self.tensor_map):
             raise ValueError(f"`{self.name}` has no `dtype`", "add `dtype`, or for a struct `fields`")
         if self.fields and (extra := sorted(self.model_fields_set - {"name", "fields", "offset"})):
             raise ValueError(f"`{self.name}` is a struct, and has `{extra[0]}`", "move that to its fields")
@@ -157,6 +205,22 @@ class Argument(Table):
     def values(self) -> tuple[Expression, ...]:
         """None for a buffer, one for a scalar, and several for a vector."""
         return (self.value,) if isinstance(self.value, Expression) else self.value or ()
+
+    @property
+    def is_pointer(self) -> bool:
+        return bool(self.null or self.pointee)
+
+    @property
+    def pointee(self) -> str | None:
+        """The buffer that a view or a tensor map points into."""
+        return self.tensor_map.buffer if self.tensor_map else self.view
+
+    @property
+    def address_terms(self) -> list[tuple[str, Expression]]:
+        """The expressions of a view or a tensor map, each with its key."""
+        if self.tensor_map:
+            return [(f"tensor_map.{key}", each) for key, each in self.tensor_map.expressions]
+        return [("start", self.start)] if self.view else []
 
 
 class LaunchTable(Table):
@@ -290,6 +354,7 @@ class TargetFile(LimitedFile):
     domain: Annotated[list[Expr], BeforeValidator(_listed_text, json_schema_input_type=Expr | list[Expr])] = []
     flops: Expr | None = None
     bytes: Expr | None = None
+    capture: Annotated[str, Field(min_length=1)] | None = None
     args: list[Argument] | None = None
     symbols: list[Argument] = []
     shapes: list[dict[Name, Annotated[Value, PlainValidator(parameter_value), json_shapes.VALUE]]] = [{}]
@@ -306,6 +371,10 @@ class TargetFile(LimitedFile):
     end_to_end: EndToEndTable | None = None
     program: ProgramTable | None = None
     budget: BudgetTable = Field(default_factory=BudgetTable)
+
+    @property
+    def passed_args(self) -> list[Argument]:
+        return [argument for argument in self.args or () if argument.passed]
 
     @model_validator(mode="before")
     @classmethod

@@ -13,6 +13,7 @@ from .schema import Argument, LaunchTable, TargetFile
 
 POINTER_BYTES = 8
 MAX_ALIGNMENT = 16
+MAP_BYTES, MAP_ALIGNMENT = 128, 64
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,12 @@ def read_program(path: Path, file: TargetFile, kernel_name: Callable[[str], str]
 
     place("kernel", file.kernel)
     steps: dict[str, Step] = {}
-    known = {argument.name: argument for argument in file.args or ()}
+    known = {argument.name: argument for argument in file.passed_args}
     for key, table in tables.items():
         for name in set(table.args or ()) - known.keys():
-            raise InputError.at(path, f"{key}.args", f"`{name}` is not in `args`", suggest(name, known))
+            raise InputError.at(
+                path, f"{key}.args", f"`{name}` is not in `args`, or is not passed", suggest(name, known)
+            )
         arguments = tuple(known.values()) if table.args is None else tuple(known[name] for name in table.args)
         with at(path, "args"):
             layout = tuple(map(passed, arguments))
@@ -83,22 +86,34 @@ def read_program(path: Path, file: TargetFile, kernel_name: Callable[[str], str]
     return Program(tuple(kernels), tuple(kernels.values()), tuple(steps.values()), reference)
 
 
-def leaves(key: str, arguments: Sequence[Argument]) -> Iterator[tuple[str, Argument]]:
-    """The buffers and scalars, those inside structs too, each with its key in the target file."""
+def members(key: str, arguments: Sequence[Argument]) -> Iterator[tuple[str, Argument]]:
+    """The buffers, scalars and pointers, those inside structs too, each with its key in the target file."""
     for index, argument in enumerate(arguments):
         if argument.fields is None:
             yield f"{key}[{index}]", argument
         else:
-            yield from leaves(f"{key}[{index}].fields", argument.fields)
+            yield from members(f"{key}[{index}].fields", argument.fields)
+
+
+def leaves(key: str, arguments: Sequence[Argument]) -> Iterator[tuple[str, Argument]]:
+    """The members that hold data, which are the buffers and the scalars."""
+    return ((place, each) for place, each in members(key, arguments) if not each.is_pointer)
+
+
+def pointers(arguments: Sequence[Argument]) -> list[Argument]:
+    """The other members: null pointers, views and tensor maps."""
+    return [each for _, each in members("", arguments) if each.is_pointer]
 
 
 def passed(argument: Argument) -> Passed:
     """As C lays it out. Raises ValueError, with the problem and the fix."""
+    if argument.tensor_map:
+        return Passed(members=(Member(name=argument.name, offset=0),), size_bytes=MAP_BYTES, alignment=MAP_ALIGNMENT)
     if argument.fields is None:
         element = POINTER_BYTES if argument.value is None else DTYPES[argument.dtype].size
         size = element * max(1, len(argument.values))
         return Passed(members=(Member(name=argument.name, offset=0),), size_bytes=size, alignment=element)
-    members: list[Member] = []
+    placed: list[Member] = []
     end, alignment = 0, 1
     for field in argument.fields:
         inner = passed(field)
@@ -110,9 +125,9 @@ def passed(argument: Argument) -> Passed:
             # The struct's size is often the same either way, so the cubin would not show the mistake.
             problem = f"`{field.name}` lies at offset {aligned} if it is a vector, and at {start} if it is an array"
             raise ValueError(problem, f"say which, with `offset = {aligned}` or `offset = {start}`")
-        members += (Member(name=each.name, offset=start + each.offset) for each in inner.members)
+        placed += (Member(name=each.name, offset=start + each.offset) for each in inner.members)
         end, alignment = start + inner.size_bytes, max(alignment, inner.alignment)
-    return Passed(members=tuple(members), size_bytes=rounded_up(end, alignment), alignment=alignment)
+    return Passed(members=tuple(placed), size_bytes=rounded_up(end, alignment), alignment=alignment)
 
 
 def _vector_alignment(argument: Argument) -> int:

@@ -7,7 +7,7 @@ from ....records.build import Parameter
 from ....records.device import Passed
 from ...dtypes import DTYPES, DType
 from ...target.schema import Argument
-from ...target.steps import Step, rounded_up
+from ...target.steps import MAP_ALIGNMENT, MAP_BYTES, Step, rounded_up
 
 _BY_C_TYPE = {c_type: dtype for dtype in DTYPES.values() for c_type in dtype.c_types}
 _VECTOR = re.compile(r"(u?(?:char|short|int|long)|float|double|__half|__nv_bfloat16)[1-4](?:_\d+a)?")
@@ -32,6 +32,10 @@ def disagreement(step: Step, signature: Sequence[Parameter]) -> tuple[str, str, 
 def _kind(argument: Argument) -> str:
     if argument.fields:
         return "a struct"
+    if argument.is_pointer:
+        return (
+            "a tensor map" if argument.tensor_map else "a null pointer" if argument.null else f"a {argument.dtype} view"
+        )
     if isinstance(argument.value, tuple):
         return f"a vector of {len(argument.value)} {argument.dtype}"
     return f"a {argument.dtype} {'buffer' if argument.value is None else 'scalar'}"
@@ -44,7 +48,8 @@ def _text(parameter: Parameter) -> str:
 def _fix(argument: Argument, layout: Passed, parameter: Parameter) -> str | None:
     size = layout.size_bytes
     # A struct may be aligned more widely than its fields, and is then padded at its end.
-    sizes = {None, size, *(rounded_up(size, each) for each in (8, 16) if argument.fields)}
+    widths = (8, 16, MAP_BYTES) if layout.alignment == MAP_ALIGNMENT else (8, 16)
+    sizes = {None, size, *(rounded_up(size, each) for each in widths if argument.fields)}
     expected = parameter.size_bytes
     misfit = None if expected in sizes else f"the kernel expects {expected} bytes there, not {size}"
     if not parameter.c_type:
@@ -52,8 +57,10 @@ def _fix(argument: Argument, layout: Passed, parameter: Parameter) -> str | None
     pointer = parameter.c_type.endswith("*") or "(*)" in parameter.c_type
     name = " ".join(word for word in parameter.c_type.removesuffix("*").split() if word not in ("const", "volatile"))
     wanted = _BY_C_TYPE.get(name)
-    if argument.fields:
+    if argument.fields or argument.tensor_map:
         return "check the order of `args`" if pointer or wanted else misfit
+    if argument.null:
+        return misfit if pointer else "give it a `value` in place of `null`, or check the order of `args`"
     given = DTYPES[argument.dtype]
     if pointer and argument.values:
         is_null = argument.values[0].text == "0" and size == parameter.size_bytes

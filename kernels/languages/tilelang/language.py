@@ -50,6 +50,8 @@ class TileLangReader(TileReader):
 
     def wiring(self, function: ast.FunctionDef, arguments: Sequence[Argument], known: Collection[str]) -> Wiring:
         """Only the program knows its tensors and its open sizes, so it is offered every argument and every size."""
+        for name in (each.name for each in arguments if each.is_pointer):
+            raise ValueError(f"`{name}` has no data of its own", "TileLang takes whole tensors: give it a `shape`")
         own = (each.arg for each in (*function.args.args, *function.args.kwonlyargs))
         names = dict.fromkeys((*(each for each in own if each in known), *self.space.shapes[0].sizes, "sm_count"))
         passed = {each.name: each for each in arguments}

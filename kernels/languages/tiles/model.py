@@ -94,6 +94,12 @@ class TileTarget(Target, ABC):
 
     def _call(self, wiring: Wiring, scope: Names) -> TileCall:
         def given(argument: Argument) -> TileArgument:
+            if argument.null:
+                return TileArgument(value="None")
+            if argument.view:
+                return TileArgument(
+                    dtype=argument.dtype, shape=(), offset_bytes=self.pointer(argument, scope).offset_bytes
+                )
             if argument.value is None:
                 shape = tuple(size.whole(scope) for size in argument.shape or ())
                 return TileArgument(dtype=argument.dtype, shape=shape)

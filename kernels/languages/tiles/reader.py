@@ -143,9 +143,11 @@ class TileReader(Reader[TileTarget], ABC):
             for step in program.every_step
         ]
         wirings: list[Wiring] = []
-        for key, kernel, arguments in wanted if program.steps else [("args", 0, file.args or ()), *wanted]:
+        for key, kernel, arguments in wanted if program.steps else [("args", 0, file.passed_args), *wanted]:
             for name in (each.name for each in arguments if each.fields or isinstance(each.value, tuple)):
                 self.fail(key, f"`{name}` is a struct or a vector", f"{self.label} takes buffers and single numbers")
+            for name in (each.name for each in arguments if each.tensor_map):
+                self.fail(key, f"`{name}` is a tensor map", f"{self.label} takes buffers and single numbers")
             with self.at(key):
                 wirings.append(self.wiring(self._functions[kernel], arguments, known))
         return tuple(wirings)

@@ -58,15 +58,16 @@ class _NoCard:
 class _Tensor:
     """As much of a contiguous tensor as the JIT and the usual heuristics ask for."""
 
-    def __init__(self, dtype: str, shape: tuple[int, ...]) -> None:
+    def __init__(self, dtype: str, shape: tuple[int, ...], offset_bytes: int) -> None:
         torch = sys.modules.get("torch")  # A heuristic that compares with its types has imported it.
         self.dtype = (
             getattr(torch, dtype.replace("e4m3", "e4m3fn")) if torch else getattr(tl, _ELEMENTS.get(dtype, dtype))
         )
         self.shape, self.ndim, self._element = shape, len(shape), DTYPES[dtype].size
+        self._offset_bytes = offset_bytes
 
     def data_ptr(self) -> int:
-        return _ALLOCATION_ALIGNMENT
+        return _ALLOCATION_ALIGNMENT + self._offset_bytes
 
     def element_size(self) -> int:
         return self._element
@@ -128,7 +129,7 @@ def _stop_at_ptx(backend: object, stages: dict[str, object], *_: object) -> None
 
 def _value(argument: TileArgument) -> object:
     if argument.shape is not None:
-        return _Tensor(argument.dtype, argument.shape)
+        return _Tensor(argument.dtype, argument.shape, argument.offset_bytes)
     if isinstance(argument.value, str) and re.fullmatch(r"tl\.\w+", argument.value):
         return getattr(tl, argument.value[3:])
     return None if argument.value == "None" else argument.value

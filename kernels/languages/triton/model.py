@@ -71,4 +71,5 @@ def _completed(step: Launch, wiring: Wiring, built: TileLaunch, number: int) -> 
         arguments=(*passed, passed_by_name((scratch[0] if scratch else _NULL).name), passed_by_name(_NULL.name)),
         kernel=built.entry,
         scratch=(*step.scratch, *scratch),
+        pointers=step.pointers,
     )
