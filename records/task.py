@@ -171,6 +171,8 @@ class Plan(Record):
     baseline: Configuration
     stated_baseline: Configuration | None = None
     """The target file's, where a faster configuration that the user ships has taken its place."""
+    unverified: Unprinted[tuple[str, ...]] = ()
+    """The parameters whose value in the user's program could not be read, and is taken from the target file."""
     shapes: tuple[PlannedShape, ...] = ()
     expected_evidence: tuple[EvidenceItem, ...]
     """Of the first pass."""

@@ -73,6 +73,7 @@ def plan_kernel(
         flops=target.work(target.file.flops),
         bytes=target.work(target.file.bytes),
         notes=target.notes,
+        unverified=target.unverified,
         compiler="ptxas" if target.tree.main.suffix == ".ptx" else target.compiler,
     )
     require_allowed(request, plan, target.space)

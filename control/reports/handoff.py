@@ -88,7 +88,7 @@ def write_handoff(ledger: Ledger, task: Task) -> Handoff:
         rewrites=tuple(lineage(ledger, task.id)),
         brief=(ledger.artifact(task.id, BRIEF) or b"").decode() or None,
     )
-    return handoff.replace(headline=_headline(handoff), next_steps=tuple(next_steps(task, handoff)))
+    return handoff.replace(headline=_headline(handoff, plan.unverified), next_steps=tuple(next_steps(task, handoff)))
 
 
 def _against_baseline(passes: Sequence[Pass]) -> Pass:
@@ -127,7 +127,7 @@ def _failure(task: Task, group: Alike) -> FailureGroup:
     return FailureGroup(status=first.status, count=group.count, trial=first.id, detail=first.detail, reproduce=command)
 
 
-def _headline(handoff: Handoff) -> str:
+def _headline(handoff: Handoff, unverified: Sequence[str]) -> str:
     """What went wrong later is told after a win, and never in its place."""
     if handoff.state in _ENDINGS and handoff.verdict != "improved":
         return f"{_ENDINGS[handoff.state]}: {handoff.stop_reason}."
@@ -135,6 +135,9 @@ def _headline(handoff: Handoff) -> str:
     won = next((each for each in reversed(handoff.rewrites) if each.standing == "promoted"), None)
     if handoff.verdict == "improved":
         said += (f"{each[0].upper()}{each[1:]}." for each in _limits(handoff))
+    if handoff.verdict == "improved" and handoff.baseline and unverified:
+        stated = describe({name: value for name, value in handoff.baseline.params.items() if name in unverified})
+        said.append(f"The gain holds only if your program runs `{stated}`, which could not be read from its source.")
     if handoff.state in _ENDINGS:
         ended = "failed" if handoff.state == "failed" else f"was {handoff.state}"
         said.append(f"Then the task {ended}: {handoff.stop_reason}.")

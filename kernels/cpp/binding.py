@@ -5,9 +5,9 @@ conditional is seen. Where a macro makes that statement unreadable, the words be
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -16,11 +16,11 @@ from tree_sitter import Node
 from ...records.base import Value
 from ...records.task import Binding
 from .declarations import variables
-from .directives import without_directives
+from .directives import blanked, without_directives
 from .literals import literal_of, suffix_of
 from .names import IDENTIFIER
 from .source import SourceTree
-from .source_file import SourceFile
+from .source_file import CONSTANT_WORDS, SourceFile, constant_words
 from .spans import Span
 from .syntax import ancestors, child, last_name, parse, parts, text, walk
 
@@ -107,7 +107,11 @@ class Usage:
         return self.uses(name) and all(asking.search(use.before) for use in self._tokens(name))
 
     def _settings(self, name: str) -> list[SourceValue]:
-        return list(filter(None, map(value_given, self._tokens(name))))
+        return list(filter(None, (value_given(use, self._constant_words) for use in self._tokens(name))))
+
+    @cached_property
+    def _constant_words(self) -> frozenset[str]:
+        return constant_words(self._sources)
 
     def suffix(self, name: str) -> str:
         """Of the number that the source gives the name."""
@@ -140,13 +144,16 @@ def _is_assigned(use: Span) -> bool:
     return use.after.startswith("=") and not use.after.startswith("==")
 
 
-def value_given(use: Span) -> SourceValue | None:
-    """If this is the name in a #define, or in the declaration of a constant or of a template's parameter."""
+def value_given(use: Span, qualifiers: Collection[str]) -> SourceValue | None:
+    """If this is the name in a #define, or in the declaration of a constant or of a template's parameter.
+
+    `qualifiers` are from `constant_words`.
+    """
     source = use.source
     if use.before.endswith("define") and (macro := use.macro) and macro.names == (use.text,):
         value = macro.value or source.between(use.end, use.end)
         return None if source.code.startswith("(", use.end) else SourceValue(_kind_of_define(use), value)
-    if not (_is_assigned(use) or use.after.startswith("{")) or not (statement := _statement_round(use)):
+    if not (_is_assigned(use) or use.after.startswith("{")) or not (statement := _statement_round(use, qualifiers)):
         return None
     start, code = statement
     root = parse(code + ";" + "};" * (code.count("{") - code.count("}")))
@@ -154,7 +161,8 @@ def value_given(use: Span) -> SourceValue | None:
     if name and (found := _initializer(name)):
         return _value_after(use, found[0], start + found[1].end_byte)
     lead = code[: use.start - start]
-    is_unsure = root.has_error or "enum" in lead  # With a macro in its head, an enum may read as a function.
+    # With a macro in its head, an enum may read as a function, and a constant may seem to have no type.
+    is_unsure = root.has_error or "enum" in lead or lead.split() == ["const"]
     for kind, pattern in _LEADS.items():
         if is_unsure and re.search(pattern, lead):
             return _value_after(use, kind, use.end)
@@ -204,7 +212,7 @@ def _initializer(name: Node) -> tuple[ValueKind, Node] | None:
     return ("constant", value) if variable and qualifiers & {"const", "constexpr"} else None
 
 
-def _statement_round(use: Span) -> tuple[int, str] | None:
+def _statement_round(use: Span, qualifiers: Collection[str]) -> tuple[int, str] | None:
     """Its start and its code, if it may declare a constant or a template. An enumerator's begins with its `enum`."""
     source, body = use.source, use.macro and use.macro.value
     code, low, high = (source.code, body.start, body.end) if body else (source.statements, 0, len(source.code))
@@ -215,6 +223,10 @@ def _statement_round(use: Span) -> tuple[int, str] | None:
     start, end = start_before(use.start), code.find(";", use.end, high)
     if code.endswith("{", low, start) and re.search(r"\benum\b", code[start_before(start - 1) : start]):
         start = start_before(start - 1)
-    if not re.search(r"\b(const|constexpr|enum|template)\b", code[start : use.start]):
+    lead, rest = code[start : use.start], code[use.start : high if end < 0 else end]
+    macros = {*qualifiers} - CONSTANT_WORDS
+    if "(" not in lead and not macros.isdisjoint(IDENTIFIER.findall(lead)):
+        lead = "const " + IDENTIFIER.sub(lambda word: blanked(word[0]) if word[0] in macros else word[0], lead)
+    if not re.search(r"\b(const|constexpr|enum|template)\b", lead):
         return None
-    return start, code[start : high if end < 0 else end].replace("\\\n", "  ")
+    return use.start - len(lead), (lead + rest).replace("\\\n", "  ")

@@ -12,7 +12,7 @@ from typing import TypeVar
 from .declarations import Declaration
 from .directives import INCLUDE, included
 from .source import SourceTree, absolute
-from .source_file import SourceFile
+from .source_file import SourceFile, constant_words
 from .spans import Span
 from .syntax import parts, text
 
@@ -28,7 +28,9 @@ class Codebase:
     """
 
     def __init__(self, texts: Mapping[Path, str], tree: SourceTree, steering: Collection[str] = ()) -> None:
-        self.files = {path: SourceFile(path, text, steering) for path, text in texts.items()}
+        self.files = {
+            path: SourceFile(path, text, steering, lambda: self.constant_words) for path, text in texts.items()
+        }
         self._tree = tree
         self.visible = cache(lambda path: closure([path], self._includes.__getitem__))
         self.audience = cache(self._audience)
@@ -83,6 +85,11 @@ class Codebase:
             for each in headers:
                 found[each].append(path)
         return found
+
+    @cached_property
+    def constant_words(self) -> frozenset[str]:
+        """Of the target's source and its headers."""
+        return constant_words(self.files[path] for path in self.visible(self._tree.main))
 
     def compiled_with(self, path: Path) -> Collection[Path]:
         """The file, and all that include it."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from .codebase import Codebase
+from .codebase import Codebase, closure
 from .declarations import Declaration
 from .spans import Span
 from .syntax import (
@@ -16,6 +16,7 @@ from .syntax import (
     child,
     last_name,
     operator,
+    parse,
     parts,
     text,
     walk,
@@ -23,6 +24,7 @@ from .syntax import (
 
 MAX_DEPTH = 24
 _MAX_CALLS = 4
+_AXIS = re.compile(r"(threadIdx|blockIdx|blockDim|gridDim)\.[xyz]$")
 GETTERS = frozenset({"size", "numel", "length", "stride", "dim", "rows", "cols", "width", "height", "extent", "data"})
 GETTERS |= {"data_ptr", "get", "raw_pointer_cast", "min", "max", "ceil", "ceilf", "count", "sizes"}
 _PURE = GETTERS | CASTS | {"dim3", "ceil_div"}
@@ -66,21 +68,54 @@ def type_name(code: Codebase, span: Span, depth: int = 0) -> str:
     return " ".join(re.sub(rf"\b({'|'.join(_QUALIFIERS)})\b|^\(|\)$", "", span.text).split())
 
 
-def is_tested(code: Codebase, function: Declaration, position: int, depth: int = 0) -> bool:
-    """Whether the function, or one that it passes this parameter to, asks if it is null."""
-    name = function.parameter_names[position : position + 1]
-    for use in (each for own in name if own for each in function.span.mentions(own)):
-        node = use.node
-        while node.parent and node.parent.type in ("parenthesized_expression", "cast_expression"):
-            node = node.parent
-        if (parent := node.parent) is None:
-            continue
-        is_condition = parent.type == "condition_clause" or child(parent, "condition") == node
-        if is_condition or operator(parent) in ("!", "not", "==", "!=", "&&", "and", "||", "or"):
-            return True
-        called = child(parent.parent, "function") if parent.type == "argument_list" and depth < _MAX_CALLS else None
-        named = callees(code, last_name(called), use.source.span(called)) if called else []
-        if any(is_tested(code, each, parts(parent).index(node), depth + 1) for each in named):
+def is_tested(code: Codebase, holder: Declaration, name: str, depth: int = 0) -> bool:
+    """Whether this code may ask if the pointer of that name is null: itself, through a copy, a macro or a callee.
+
+    A name that begins with a dot is a field's.
+    """
+    root = parse(f"void f() {{ {holder.macro.body}; }}") if holder.macro else holder.node
+    if depth > _MAX_CALLS or not (name and root):
+        return depth > _MAX_CALLS
+    macros = {each for word in holder.span.words for each in code.meanings(word) if each.macro}
+    # A macro sees the variables of the place where it is used.
+    inner = closure(macros, lambda macro: (m for word in macro.span.words for m in code.meanings(word) if m.macro))
+    seeing = (each for each in inner if not holder.macro and name not in each.parameter_names)
+    if any(is_tested(code, each, name, depth + 1) for each in seeing if name.lstrip(".") in each.span.text):
+        return True
+    kinds = ("identifier", "field_identifier") if name.startswith(".") else ("identifier",)
+    uses = (
+        each for each in walk(root, *kinds) if text(each) == name.lstrip(".") and not _AXIS.match(text(each.parent))
+    )
+    return any(_is_test(code, holder, each, depth) for each in uses)
+
+
+def _is_test(code: Codebase, holder: Declaration, node: Node, depth: int) -> bool:
+    while parent := node.parent:
+        if parent.type == "argument_list" and last_name(child(parent.parent, "function")) in CASTS:
+            node = parent.parent or parent
+        elif parent.type in ("parenthesized_expression", "cast_expression") or child(parent, "field") == node:
+            node = parent
+        else:
+            break
+    if parent is None or node in (child(parent, "declarator"), child(parent, "function")):
+        return False
+    is_condition = parent.type == "condition_clause" or child(parent, "condition") == node
+    if is_condition or operator(parent) in ("!", "not", "==", "!=", "&&", "and", "||", "or"):
+        return True
+    if parent.type == "init_declarator" or (operator(parent) == "=" and child(parent, "right") == node):
+        copy = child(parent, "declarator") or child(parent, "left")
+        is_flag = "bool" in text(child(parent.parent, "type"))
+        names = [text(each) for each in walk(copy, "identifier", "field_identifier")]
+        return is_flag or len(names) != 1 or is_tested(code, holder, names[0], depth + 1)
+    if parent.type != "argument_list":  # Where it goes on from these is not followed.
+        return parent.type in ("return_statement", "initializer_list", "conditional_expression")
+    called = child(parent.parent, "function")
+    if called is None or called.type == "field_expression" or last_name(called) == "bool":
+        return True
+    position, paths = parts(parent).index(node), code.audience(holder.path)
+    for callee in (*code.declared(last_name(called), paths), *code.macros(last_name(called), paths)):
+        taken = callee.parameter_names[position : position + 1]
+        if callee.kind == "type" or any(is_tested(code, callee, each, depth + 1) for each in taken):
             return True
     return False
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -14,6 +14,8 @@ from .directives import DEFINITION, DIRECTIVE, Macro, blanked, code_only, withou
 from .names import NAME
 from .spans import Span
 from .syntax import parse, parts, text, walk
+
+CONSTANT_WORDS = frozenset({"const", "constexpr"})
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,18 @@ class Conditional:
 class SourceFile:
     """A file's text, as written or preprocessed. Nothing is parsed until it is asked for."""
 
-    def __init__(self, path: Path, written: str, steering: Collection[str] = ()) -> None:
-        """A conditional that tests one of the `steering` macros counts as one declaration, of all that it holds."""
-        self.path, self.text, self._steering = path, written, steering
+    def __init__(
+        self,
+        path: Path,
+        written: str,
+        steering: Collection[str] = (),
+        qualifiers: Callable[[], frozenset[str]] = frozenset,
+    ) -> None:
+        """A conditional that tests one of the `steering` macros counts as one declaration, of all that it holds.
+
+        `qualifiers` gives the project's `constant_words`.
+        """
+        self.path, self.text, self._steering, self._qualifiers = path, written, steering, qualifiers
         self.whole = self.between(0, len(written))
         self.starts = cache(self._starts)
 
@@ -114,18 +125,24 @@ class SourceFile:
 
     @cached_property
     def plain(self) -> str:
-        """What the parser gets: no directives, and only the first of branches that each open the same bracket."""
+        """What the parser gets: no directives, and only the first of branches that each begin the same construct."""
         code = without_directives(self.uncommented)
         for conditional in (each for each in self.conditionals if len(each.branches) > 1):
             second, end = conditional.branches[1].span.start, conditional.span.end
             first = self.code[conditional.span.start : second]
-            if first.count("{") != first.count("}") or first.count("(") != first.count(")"):
+            is_head = "__global__" in first and not re.search("[;{]", first)
+            if is_head or first.count("{") != first.count("}") or first.count("(") != first.count(")"):
                 code = code[:second] + blanked(code[second:end]) + code[end:]
         return code
 
     @cached_property
     def root(self) -> Node:
-        return parse(self.plain)
+        """A macro for `constexpr` before a type would read as the type."""
+        code = self.plain
+        for name in (each for each in self._qualifiers() - CONSTANT_WORDS if each in code):
+            word = "const".ljust(len(name)) if len(name) >= len("const") else blanked(name)
+            code = re.sub(rf"\b{name}(?=\s+[\w:]+[\s*&<]+\w)", word, code)
+        return parse(code)
 
     @cached_property
     def declarations(self) -> list[Declaration]:
@@ -173,6 +190,18 @@ class SourceFile:
                 elif path[-1] == use.text and (not is_local or scope.type == "compound_statement"):
                     found.append(path[:-1])
         return found
+
+
+def constant_words(sources: Iterable[SourceFile]) -> frozenset[str]:
+    """The words that make a declaration a constant's: `const`, `constexpr`, and the macros that stand for one."""
+    having = (source for source in sources if "define" in source.text)
+    macros = [each for source in having for named in source.macros.values() for each in named if each.macro]
+    plain = [each for each in macros if each.macro and each.macro.parameters is None]
+    bodies = [(each.names[0], each.value.text.split()) for each in plain if each.value]
+    found = set(CONSTANT_WORDS)
+    while more := {name for name, words in bodies if name not in found and not found.isdisjoint(words)}:
+        found |= more
+    return frozenset(found)
 
 
 def _by_name(declarations: Iterable[Declaration]) -> dict[str, list[Declaration]]:

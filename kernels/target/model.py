@@ -59,6 +59,8 @@ class Target(ABC):
     also_shipped: tuple[Configuration, ...] = ()
     """What the user's files hold besides `baseline`: the source's own values where [baseline] differs from them, or
     the other configurations of `@triton.autotune`. A task measures each, and claims a gain only over the fastest."""
+    unverified: tuple[str, ...] = ()
+    """The parameters that the program sets in a way that cannot be read, so that only [baseline] speaks for them."""
 
     @property
     def tree(self) -> SourceTree:

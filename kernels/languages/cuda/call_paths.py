@@ -9,7 +9,7 @@ from typing import Self
 from tree_sitter import Node
 
 from ....records.base import Value
-from ...cpp.arithmetic import names_in, value_of
+from ...cpp.arithmetic import BINARY, names_in, value_of
 from ...cpp.declarations import variables
 from ...cpp.syntax import (
     LOOPS,
@@ -26,7 +26,9 @@ from ...cpp.syntax import (
 from .scope import FunctionScope, initial_values, key_of
 
 _OPEN = "_open_"  # Begins the name of a condition that only the running program can decide.
-_MAX_OPEN = 6
+_MAX_OPEN = 8
+_MAX_ROUNDS = 16
+_COUNTER = "_counter_"
 MAX_CALLS = 8
 _WRITES = ("assignment_expression", "update_expression")
 _STREAM = re.compile(r"cin\b|stream|file|\bi?[sf]s\b|\bin\b")
@@ -113,9 +115,59 @@ class Route(FunctionScope):
         if node.type == "conditional_expression":
             yes, no = (self.expression(child(node, field)) for field in ("consequence", "alternative"))
             return yes and no and f"{yes} if {self._test(child(node, 'condition'))} else ({no})"
+        if node.type == "subscript_expression" and (items := self._items(child(node, "argument"))):
+            index = self.expression(next(iter(parts(child(node, "indices"))), None))
+            if index is None:
+                return _one_of(items, node)
+            return " else ".join([*(f"({item}) if ({index}) == {at}" for at, item in enumerate(items)), items[-1]])
         return super()._lookup(node)
 
+    def _items(self, node: Node | None) -> list[str]:
+        """Of a list in braces, or of an array or a vector that starts as one and is only read. Else it is empty."""
+        if node and node.type == "identifier":
+            outer = self.unit.globals.get(name := text(node))
+            own = [value for _, value in self._writes(name, node)]
+            scopes = [self.function] if own else self.unit.every_function
+            uses = (each for scope in scopes if scope for each in walk(scope.body, "identifier") if text(each) == name)
+            values = own or [outer and outer.value]
+            node = values[0] if len(values) == 1 and all(map(_only_reads, uses)) else None
+        items = [self.expression(each) for each in parts(node)] if node and node.type == "initializer_list" else []
+        return [f"({each})" for each in items] if all(items) and len(items) <= _MAX_ROUNDS else []
+
+    def _rounds(self, name: str, use: Node) -> str | None:
+        """The values of a loop's own variable, if the text lists or counts them."""
+        for loop in ancestors(use, "for_range_loop", "for_statement"):
+            declared = loop if loop.type == "for_range_loop" else child(loop, "initializer")
+            own = [each for each in variables(declared) if each.name == name] if declared else []
+            body = child(loop, "body")
+            if not own or body is None or use.start_byte < body.start_byte:
+                continue
+            changes = walk(body, *_WRITES, "init_declarator", "pointer_expression")
+            if any(key_of(parts(each)[0]) == name for each in changes):
+                return None
+            if loop.type == "for_range_loop":
+                return _one_of(self._items(child(loop, "right")), loop)
+            return _one_of(self._counted(name, loop, own[0].value), loop)
+        return None
+
+    def _counted(self, name: str, loop: Node, start: Node | None) -> list[str]:
+        inside, update = self.knowing({name: _COUNTER}), child(loop, "update")
+        if update is None or update.type not in _WRITES or key_of(parts(update)[0]) != name:
+            return []
+        sign, by = operator(update), inside.expression(child(update, "right")) if child(update, "right") else "1"
+        form = BINARY[own].form if (own := sign[0] if sign in ("++", "--") else sign[:-1]) in BINARY else None
+        step = by if sign == "=" else by and form and form.format(_COUNTER, f"({by})")
+        test, value, found = inside.expression(child(loop, "condition")), value_of(self.expression(start)), list[str]()
+        while isinstance(value, int) and len(found) <= _MAX_ROUNDS:
+            if not (holds := value_of(test, {_COUNTER: value})):
+                return [] if holds is None else found
+            found.append(str(value))
+            value = value_of(step, {_COUNTER: value})
+        return []
+
     def _named(self, name: str, node: Node) -> str | None:
+        if name not in self.unit.macros and (rounds := self._rounds(name, node)):
+            return rounds
         writes = list(self._writes(name, node))
         given = self.passed(name)
         if name in self.unit.macros or not (writes or given):
@@ -198,6 +250,28 @@ class Route(FunctionScope):
     def _test(self, condition: Node | None) -> str:
         inner = child(condition, "value") if condition and condition.type == "condition_clause" else condition
         return f"({self.expression(inner) or f'{_OPEN}{condition.start_byte if condition else 0}'})"
+
+
+def _one_of(values: list[str], at: Node, bit: int = 0) -> str | None:
+    """An expression that is each of the values for some way in which its open conditions fall."""
+    if len(values) < 2:
+        return next(iter(values), None)
+    even, odd = (_one_of(values[first::2], at, bit + 1) for first in (0, 1))
+    return f"({odd}) if {_OPEN}{at.start_byte}_{_MAX_ROUNDS - bit:02} else ({even})"
+
+
+def _only_reads(use: Node) -> bool:
+    """Whether this mention of an array declares it, or leaves its items as they are."""
+    node = use
+    while node.parent and node.parent.type in ("subscript_expression", "parenthesized_expression"):
+        node = node.parent
+    if (parent := node.parent) is None or (parent.type.endswith("declarator") and child(parent, "value") != node):
+        return True
+    if node.type == "subscript_expression":
+        return not (parent.type in (*_WRITES, "pointer_expression") and parts(parent)[0] == node)
+    if parent.type == "for_range_loop":
+        return "&" not in text(child(parent, "declarator")) or "const" in text(parent).partition(":")[0]
+    return parent.type == "sizeof_expression" or text(child(parent, "field")) == "size"
 
 
 def _returns(node: Node) -> bool:

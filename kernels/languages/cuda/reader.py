@@ -79,7 +79,8 @@ class CudaReader(Reader[CudaTarget]):
                 self.fail("launch", f"{error.args[0]} at {differing}, which {held.place} holds", "correct [launch]")
             others.append(params)
             notes.append(f"{held.place} holds {differing}, which is measured too: a gain counts only over the faster")
-        return replace(target, also_shipped=tuple(others), notes=tuple(dict.fromkeys(notes)))
+        unread = tuple(name for name in self.file.params if any(name in held.unread for held in self.held))
+        return replace(target, also_shipped=tuple(others), unverified=unread, notes=tuple(dict.fromkeys(notes)))
 
     def bindings(self, usage: Usage, defined: Mapping[str, str]) -> dict[str, Binding]:
         file = self.file

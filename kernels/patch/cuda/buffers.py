@@ -7,25 +7,26 @@ from dataclasses import dataclass
 from tree_sitter import Node
 
 from ...cpp.codebase import Codebase
-from ...cpp.declarations import Declaration
+from ...cpp.dataflow import is_tested
+from ...cpp.declarations import Declaration, function_declarator, variables
 from ...cpp.formulas import Formula
 from ...cpp.spans import Span
-from ...cpp.syntax import ancestors, arguments_of, child, operator, parts, walk
+from ...cpp.syntax import ancestors, arguments_of, child, last_name, operator, parts, walk
 from ...dtypes import DTYPES
 from ...expr import Expression
 from ...target.model import Target
 from ...target.schema import Argument
 from .champion import Champion
+from .constants import DeviceCode
 from .cpp_expressions import StaysError
 from .launch_matching import Changes, Match, constants_of
+from .partial_sums import require_only_summed
 
 _WIDE_ACCESS = re.compile(
     r"reinterpret_cast|\(\s*(const\s+)?[\w:]+(<[^()]*>)?\s*(const\s*)?[*&]\s*\)\s*[\w(&]|async|wmma|\basm\b"
 )
-# What a function does with partial results is judged by its name. A scan keeps each of them.
-_SUMS_OR_ALLOCATES = re.compile(r"(?<![a-z])sum|Sum|(?i:reduc|accumulate|alloc|free|memset|prefetch)|\.size")
-_SCANS = re.compile(r"scan|prefix|clusive|cum_?sum|partial_sum", re.IGNORECASE)
 _MAX_CALLERS = 4
+NULL = ("nullptr", "NULL", "0")
 
 
 @dataclass(frozen=True)
@@ -58,55 +59,13 @@ def lengths(match: Match, champion: Champion, launches: Sequence[Span]) -> Itera
         if grows or not match.is_exact or (argument.role != "scratch" and any(a != b for a, b in pairs)):
             yield from _places(match, argument, (written, after), launches, grows)
         if argument.reduce and (buffer := _variable(match, argument)):
-            _require_only_summed(match, buffer, set())
+            require_only_summed(match.shipped.code, buffer, match.site.span)
 
 
 def _variable(match: Match, argument: Argument) -> Declaration | None:
     """The launching function's own variable that is passed for this argument."""
     named = next((each for word in match.passed[argument.name].words for each in word.local), None)
     return named if named and named.kind == "variable" else None
-
-
-def _require_only_summed(match: Match, partials: Declaration, seen: set[Declaration]) -> None:
-    """A champion keeps only the sum of partial results, so the program must not read them one by one."""
-    code, source = match.shipped.code, partials.source
-    seen.add(partials)
-    for use in (each for each in code.uses(partials) if not match.site.span.holds(each)):
-        node = use.node
-        statement = next(each for each in ancestors(node) if each.type.endswith(("statement", "declaration", "loop")))
-        calls = ancestors(node, "call_expression")
-        called = " ".join(source.span(child(each, "function") or each).text for each in calls)
-        is_copied = statement.type in ("declaration", "for_range_loop") or "cpy" in called
-        is_harmless = _SUMS_OR_ALLOCATES.search(called) and not _SCANS.search(called)
-        if is_harmless or _is_added_up(use, statement) or not _is_read(use, statement):
-            continue
-        # A copy's first variable is its destination, as a declaration's is what it declares.
-        named = (each for word in source.span(statement).words for each in _declared(word))
-        copy = next(named, None) if is_copied else None
-        if copy is None or copy.kind != "variable":
-            raise StaysError(f"line {use.line} uses its partial results, of which only the sum stays the same")
-        if copy not in seen:
-            _require_only_summed(match, copy, seen)
-
-
-def _declared(word: Span) -> Sequence[Declaration]:
-    holder = word.innermost
-    return [holder] if holder and holder.kind == "variable" else word.local
-
-
-def _is_read(use: Span, statement: Node) -> bool:
-    return not re.match(rf"delete\b|{use.text}\s*(=[^=]|\.resize)", use.source.span(statement).text)
-
-
-def _is_added_up(use: Span, statement: Node) -> bool:
-    """Whether the statement is `total += partials[i];`, with or without a cast."""
-    source, added = use.source, next(iter(parts(statement)), None)
-    total, term = child(added, "left"), child(added, "right")
-    if added is None or total is None or term is None or operator(added) != "+=":
-        return False
-    is_one_total = not re.search(r"\[\s*\D", source.span(total).text)
-    pattern = rf"(\(\w+\)|\w+(<\w+>)?\()?\s*{use.text}(\[\w+\])?\)?"
-    return is_one_total and bool(re.fullmatch(pattern, source.span(term).text))
 
 
 def _product(sizes: Sequence[Expression]) -> str:
@@ -158,7 +117,8 @@ def _places(
         text, span = source.span(node).text, source.span(node)
         is_ours = any(span.holds(each) for each in launches)
         is_declared = span.holds(buffer.span) and not re.search(r"[(\[{]", buffer.span.text)
-        if buffer in used and not is_ours and not is_declared and not re.search(r"(?i)free|delete", text):
+        is_freed = re.search(r"\b(cudaFree\w*|free|delete)\b", text) and node.type == "expression_statement"
+        if buffer in used and not is_ours and not is_declared and not is_freed:
             if not any(counted(node)) or (grows and "<<<" in text):
                 raise StaysError(f"{problem}, and line {span.line} uses it with a length that would not follow")
             sums = (each for each in walk(node, "assignment_expression") if operator(each) == "+=")
@@ -175,6 +135,52 @@ def _places(
 def _is_number(declaration: Declaration) -> bool:
     kind = declaration.type_text
     return not re.search(r"[*\[<]|auto", kind + declaration.span.text.partition("=")[0].partition("(")[0])
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """A pointer that a launch passes, by itself or in a struct, and that was checked in one state only."""
+
+    name: str
+    span: Span
+    """The launch's argument."""
+    field: str
+    """Such as `.bias`, or empty."""
+    is_null: bool
+
+
+def null_tests(match: Match, is_rewrite: bool) -> Iterator[Pointer]:
+    """Those that the old code may test for null. A rewrite may also have dropped one that the target leaves null."""
+    code, kernel = match.shipped.code, match.site.kernel
+    listed = {each.name: each for step in match.shipped.target.program.steps for each in step.arguments}
+
+    def in_struct(span: Span, argument: Argument, base: Node | None, path: str) -> Iterator[Pointer]:
+        types = (each for each in code.declared(last_name(base), code.audience(kernel.path)) if each.kind == "type")
+        body = next((body for each in types for body in walk(each.node, "field_declaration_list")), None)
+        fields = (each for node in parts(body) if node.type == "field_declaration" for each in variables(node))
+        members = [each for each in fields if "static" not in each.words and not function_declarator(each.node)]
+        given = argument.fields or ()
+        named = {each.name: each for each in given}
+        for position, member in enumerate(members):
+            own = named.get(member.name) or (given[position] if len(given) == len(members) else None)
+            if own and own.fields:
+                yield from in_struct(span, own, member.base, f"{path}.{member.name}")
+            elif member.pointers and not member.extents:
+                device = DeviceCode(code, [kernel], ()).users
+                is_asked = any(is_tested(code, each, f".{member.name}") for each in device if not each.macro)
+                if own is None and is_asked:
+                    raise StaysError(f"its kernel tests `{member.name}` for null, and the target has no such field")
+                if own and (is_asked or (is_rewrite and not own.shape)):
+                    yield Pointer(argument.name, span, f"{path}.{member.name}", is_null=not own.shape)
+
+    for parameter, span, name in zip(kernel.parameters, match.site.arguments, match.call.arguments, strict=False):
+        argument = listed[name]
+        if argument.fields:
+            yield from in_struct(span, argument, parameter.base, "")
+        elif argument.shape or parameter.pointers:
+            is_doubtful = is_rewrite and (span.text in NULL or not argument.shape)
+            if is_doubtful or is_tested(code, kernel, parameter.name):
+                yield Pointer(name, span, "", is_null=not argument.shape)
 
 
 def loads_wide(declarations: Collection[Declaration]) -> bool:

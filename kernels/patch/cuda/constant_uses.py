@@ -64,7 +64,9 @@ class UseTracker:
         if declaration.kind == "variable" and declaration.value is None:
             return bool(declaration.extent and declaration.node and declaration.node.type == "declaration")
         if declaration.kind == "variable" and declaration.value:
-            is_seen = declaration.extent is not None or "const" in declaration.type_text
+            is_seen = declaration.extent is not None or not code.constant_words.isdisjoint(
+                declaration.type_text.split()
+            )
             is_array = "[" in declaration.span.text[: declaration.value.start - declaration.span.start]
             return is_seen and not declaration.is_member and not is_array and is_pure(code, declaration.value)
         is_enumerator = len(declaration.names) == 1 and bool(declaration.node and "enum" in declaration.node.type)

@@ -59,7 +59,7 @@ class DeviceCode:
     def constant(self, name: str, value: Value, baseline: Value | None, is_derived: bool) -> Constant | None:
         """None for a name that only launches use, or that the source computes."""
         found = Constant(name, value)
-        settings = [(each, span) for each in self.users for span in _settings(each, name)]
+        settings = [(each, span) for each in self.users for span in _settings(each, name, self._code.constant_words)]
         if is_derived and any(literal_of(span.text) is None for _, span in settings):
             settings = [(each, span) for each, span in settings if isinstance(value, str)]
         # Among the branches of a conditional, another value belongs to another build.
@@ -88,9 +88,9 @@ class DeviceCode:
         return _closure(kept, used, among)
 
 
-def _settings(declaration: Declaration, name: str) -> Iterator[Span]:
+def _settings(declaration: Declaration, name: str, qualifiers: Collection[str]) -> Iterator[Span]:
     """The values in it that tuning overrode. A #define inside a function is a declaration of its own."""
-    for found in filter(None, map(value_given, declaration.span.mentions(name))):
+    for found in filter(None, (value_given(use, qualifiers) for use in declaration.span.mentions(name))):
         if found.kind == "constant":
             yield found.span.unbracketed
         elif found.kind != "default" and found.span.text and declaration.kind in ("macro", "conditional"):

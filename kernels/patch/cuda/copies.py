@@ -8,7 +8,9 @@ from ....records.base import spell
 from ...cpp.codebase import Codebase
 from ...cpp.declarations import Declaration
 from ...cpp.literals import holds_value, respelled
+from ...cpp.spans import Span
 from .constants import Constant
+from .other_builds import CheckedBuild
 from .pending import PendingPatch
 
 
@@ -29,6 +31,7 @@ def edit_device_code(
     affected: Sequence[Declaration],
     kept: Collection[Declaration],
     names: Mapping[str, str],
+    build: CheckedBuild,
 ) -> None:
     """`kept` holds those of the `affected` that stay as they are, and `names` what their copies are called."""
     code = patch.code
@@ -47,7 +50,7 @@ def edit_device_code(
     for each in affected:
         if each in defined or not _stands_alone(each):
             continue
-        whole = each.statement if each in kept else each.span
+        whole = _with_its_conditionals(each.statement) if each in kept else each.span
         edits = {span: new for span, new in values.items() if each.span.holds(span)}
         for word in whole.words:
             meant = code.meanings(word)
@@ -56,17 +59,28 @@ def edit_device_code(
         if each not in kept:
             patch.edits |= edits
         elif each.kind == "variable" and each.type_span:
-            if not re.search(r"\bconst(expr)?\b", each.type_text) or "__constant__" in each.type_text:
+            words = {word.text for word in each.type_span.words}
+            if words.isdisjoint(code.constant_words) or "__constant__" in words:
                 problem = f"`{each.names[0]}` would change its size or value, and other code uses the same variable"
                 patch.missing(each.span, f"{problem}. Give the tuned kernel a variable of its own, and tune again.")
             copy = each.span.edited(edits)
             is_alone = each.span == each.statement
             patch.add_after(each.statement, copy if is_alone else f"{each.type_span.edited(edits)}{copy};")
         else:
-            copy = each.span.edited(edits)
+            copy = whole.edited(edits)
             if each.kind == "kernel" and each.body:
                 copy = f"// `{each.names[0]}` with the values that mctl found.\n{each.span.indent}{copy}"
-            patch.add_after(each.span, copy, apart="\n" in copy and each.kind != "macro")
+            if each.kind in ("kernel", "function") and build.test and not build.surrounds(each.span):
+                copy = f"#if {build.test}\n{each.span.indent}{copy}\n#endif"
+            patch.add_after(whole, copy, apart="\n" in copy and each.kind != "macro")
+
+
+def _with_its_conditionals(span: Span) -> Span:
+    """With each conditional that begins or ends in it, as one does that chooses between two signatures."""
+    for each in (one.span for one in span.source.conditionals):
+        if each.start < span.end and span.start < each.end and not each.holds(span):
+            span = span.source.between(min(span.start, each.start), max(span.end, each.end))
+    return span
 
 
 def _stands_alone(declaration: Declaration) -> bool:

@@ -51,7 +51,7 @@ class ProgramEdits:
         for name in dict.fromkeys(name for each in affected if each in kept for name in each.names):
             if name != "operator":
                 self.names[name] = own_name(code, name, kernel_names(program.base)[0], self.names.values())
-        edit_device_code(patch, changed, affected, kept, self.names)
+        edit_device_code(patch, changed, affected, kept, self.names, self.selection.build)
         for constant in changed:
             if constant.is_default and constant.name not in self.names:
                 program.build.set(constant.name, constant.value)

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ....records.base import Value
-from ...cpp.dataflow import is_pure, is_tested
+from ...cpp.codebase import closure
+from ...cpp.dataflow import is_pure
+from ...cpp.declarations import Declaration
 from ...cpp.formulas import Leaf
 from ...cpp.literals import literal_of
 from ...cpp.names import IDENTIFIER
@@ -17,15 +19,15 @@ from ...dtypes import DTYPES
 from ...expr import Expression
 from ...limits import OPT_IN_BYTES
 from ..expected_launch import Call, filled
-from .buffers import Length, is_offset
+from .buffers import NULL, Length, is_offset, null_tests
 from .champion import Champion
 from .cpp_expressions import StaysError, as_cpp, conjunction, term_name
 from .launch_matching import Changes, Match, Part, as_integer, axis_of, constants_of, is_number
 from .launch_sites import WrittenLaunch
+from .other_builds import CheckedBuild
 
 _MAX_LITERALS = 4  # That may change in one size.
 _MAX_TRIED = 2000
-_NULL = ("nullptr", "NULL", "0")
 _SM_COUNT = (
     "int {device} = 0, {name} = 0;",
     "cudaGetDevice(&{device});",
@@ -51,6 +53,7 @@ class LaunchEdit:
         steps: Sequence[Call],
         tested: Collection[bool | None],
         earlier: Sequence[Match],
+        build: CheckedBuild,
     ) -> None:
         """A pointer is tested for alignment if what `is_offset` says of it is among `tested`.
 
@@ -65,11 +68,12 @@ class LaunchEdit:
         self.lengths: list[Length] = []
         self.instantiations: dict[Span, str | None] = {}
         """The baseline's explicit instantiations, each with the one to add after it."""
-        # The program's own choice of a tuned value gives way to the champion's.
-        tests = [self._compared(part) for part in match.unproven]
+        self.build_test = "" if build.surrounds(self.site.span) else build.test
+        """For an #if that keeps the old launch in other builds."""
+        tests = [*map(self._was_measured, match.chosen.items()), *map(self._compared, match.unproven)]
         match.terms = {key: term for key, term in match.terms.items() if key not in match.shipped.target.file.params}
         tests += [self._cpp(each, {}, 2) for each in champion.condition]
-        tests += (test for each in (*earlier, match) if champion.is_rewrite for test in self._null_pointers(each))
+        tests += (test for each in (*earlier, match) for test in self._null_pointers(each))
         tests += (*self._alignment(tested), *self._shared_fits())
         enclosing = {each.strip() for each in self._enclosing_condition().split("&&")}
         self.tests = [each for each in dict.fromkeys(tests) if each not in enclosing and each != "true"]
@@ -78,7 +82,29 @@ class LaunchEdit:
 
     @property
     def is_guarded(self) -> bool:
-        return bool(self.tests or self.match.types)
+        return bool(self.tests or self.match.types or self.build_test)
+
+    @cached_property
+    def _is_generic(self) -> bool:
+        """Whether the guarded types depend on a template. If not, nvcc warns of a launch that `if constexpr` drops."""
+        site, outer = self.site, self.site.span.outermost
+        names = IDENTIFIER.findall(" ".join(given for given, _ in self.match.types))
+
+        def made_of(local: Declaration) -> Iterator[Declaration]:
+            parts = (local.type_span, local.value if local.kind == "type" or "const" in local.type_text else None)
+            parts += (local.value if "auto" in local.type_text else None,)
+            return (each for part in parts if part for word in part.words for each in word.local)
+
+        for local in closure((each for name in names if outer for each in outer.locals_at(name, site.span)), made_of):
+            listed = local.node.parent if local.node and local.kind == "parameter" else None
+            if listed and (listed.type == "template_parameter_list" or "auto" in local.type_text):
+                return True
+        return False
+
+    @property
+    def _names_its_types(self) -> bool:
+        """Under a plain `if`, the champion must not be instantiated for the other types."""
+        return bool(self.match.types) and not self._is_generic and self.site.sees_definition and not self.site.is_api
 
     def _enclosing_condition(self) -> str:
         inner = self.site.node.parent
@@ -120,6 +146,12 @@ class LaunchEdit:
             names["sm_count"] = self._sm_count
         return as_cpp(expression, self.match.values if old else self._values, names, level)
 
+    def _was_measured(self, chosen: tuple[str, Part]) -> str:
+        """The program's own choice of a tuned value gives way only where it is one that the champion beat."""
+        target, (name, part) = self.match.shipped.target, chosen
+        measured = {each[name] for each in (self.match.shipped.values, target.baseline, *target.also_shipped)}
+        return " || ".join(self._compared(replace(part, wanted=repr(each))) for each in sorted(measured, key=float))
+
     def _compared(self, part: Part) -> str:
         wanted = self._cpp(part.wanted, {}, 5, old=True)
         if part.span is None:
@@ -136,16 +168,13 @@ class LaunchEdit:
         return {each.name: passed[each.name] for each in arguments if each.shape and each.name in passed}
 
     def _null_pointers(self, match: Match) -> Iterator[str]:
-        """A rewrite was checked only with the target's buffers present, and with its null pointers null."""
-        kernel, call = match.site.kernel, match.call
-        for position, (parameter, span) in enumerate(zip(kernel.parameters, match.site.arguments, strict=False)):
-            name, is_null = call.arguments[position], span.text in _NULL
-            if parameter.pointers and position in call.scalars:
-                yield from () if is_null else [f"{_operand(self._value_of(span, name))} == nullptr"]
-            elif name in self._buffers() and is_null:
-                raise StaysError(f"it passes no `{name}`, and the rewrite was checked only with one")
-            elif name in self._buffers() and is_tested(self._code, kernel, position):
-                yield f"{_operand(self._value_of(span, name))} != nullptr"
+        """A champion was checked only with the target's buffers present, and with its null pointers null."""
+        for pointer in null_tests(match, self._champion.is_rewrite):
+            if pointer.span.text not in NULL:
+                given = _operand(self._value_of(pointer.span, pointer.name))
+                yield f"{given}{pointer.field} {'==' if pointer.is_null else '!='} nullptr"
+            elif not pointer.is_null:
+                raise StaysError(f"it passes no `{pointer.name}`, and the champion was checked only with one")
 
     def _alignment(self, tested: Collection[bool | None]) -> Iterator[str]:
         buffers = self._buffers().items() if tested else ()
@@ -269,6 +298,8 @@ class LaunchEdit:
         if self._champion.is_rewrite:
             wanted = [IDENTIFIER.sub(lambda word: self._champion.names.get(word[0], word[0]), each) for each in wanted]
             return call.qualifier + name + (f"<{', '.join(wanted)}>" if wanted else "")
+        if self._names_its_types:
+            return call.qualifier + name + (f"<{', '.join(wanted)}>" if wanted else "")
         holds = {part.position: self._holds(part, changes) for part in self.match.parts if part.kind == "template"}
         stale = [at for at, each in enumerate(call.template) if not holds.get(at, self._is_as_before(each))]
         if stale and not site.sees_definition:
@@ -311,7 +342,7 @@ class LaunchEdit:
             own |= {part.span: new} if part.span else {replace(site.sizes[1], start=site.sizes[1].end): f", {new}"}
         # A rewrite's kernel has neither the old one's defaults nor its other types.
         is_implicit = self.match.pointers or not all(map(site.span.holds, site.arguments))
-        is_listed = self._champion.is_rewrite and is_implicit and not site.is_api
+        is_listed = (self._champion.is_rewrite or self._names_its_types) and is_implicit and not site.is_api
         if is_listed or call.arguments != self.match.call.arguments or len(self._steps) > 1:
             listed = source.span(child(site.node, "arguments") or site.node)
             changed = {name: own[span] for name, span in self.match.passed.items() if span in own}
@@ -322,7 +353,7 @@ class LaunchEdit:
         if name in self.match.passed:
             span = self.match.passed[name]
             given = self._value_of(span, name) if len(self._steps) > 1 else self._once.get(span) or self._written(span)
-            # Outside a template, the branch that `if constexpr` drops has to compile too.
+            # Outside a template, the branch that a guard on types never takes has to compile too.
             kind = self.match.pointers.get(span)
             return f"({kind}){_operand(given)}" if kind else given
         if name in self._scratch:
@@ -371,7 +402,8 @@ class LaunchEdit:
         """The edit. `edits` holds those of literals inside the call, `earlier` the launches that it replaces too."""
         site, source = self.site, self.site.span.source
         new, old = self._new_statements(naming, changes, edits), site.span.edited(self._once) + ";"
-        old = " ".join([*(f"{self._written(each.span)};" for each in earlier), old])
+        before = [f"{self._written(each.span)};" for each in earlier]
+        old, plain = " ".join([*before, old]), " ".join([*before, site.span.edited({}) + ";"])
         if len(new) == 1 and not (self.is_guarded or self._before or earlier):
             return site.span, new[0].removesuffix(";")
         statement = site.node.parent
@@ -379,18 +411,22 @@ class LaunchEdit:
         if not is_statement:
             at = max(index for index, line in enumerate(new) if not line.startswith("cudaFreeAsync"))
             new[at], old = ("return " if at == len(new) - 1 else "") + new[at], f"return {old}"
+            plain = f"return {plain}"
         if self.tests:
             new = _branches(f"if ({conjunction(self.tests)})", new, old)
         if self.match.types:
             same = " && ".join(f"std::is_same<{a}, {b}>::value" for a, b in self.match.types)
-            new = _branches(f"if constexpr ({same})", new, old)
-        lines, indent = [*self._before, *new], site.span.indent
+            new = _branches(f"if constexpr ({same})" if self._is_generic else f"if ({same})", new, old)
+        if self.build_test:
+            new = [f"#if {self.build_test}", *self._before, *new, "#else", plain, "#endif"]
+        lines, indent = new if self.build_test else [*self._before, *new], site.span.indent
         is_in_a_block = statement and statement.parent and statement.parent.type == "compound_statement"
-        if not is_statement or not is_in_a_block or self._before or self._scratch:
+        span = source.span(statement) if statement and is_statement else site.span
+        shares_a_line = self.build_test and (earlier or not span.with_its_line.text.endswith("\n"))
+        if not is_statement or not is_in_a_block or self._before or self._scratch or shares_a_line:
             lines = ["{" if is_statement else "[&] {", *(f"\t{each}" for each in lines), "}" if is_statement else "}()"]
         step = "\t" if "\t" in indent else self._indent_step()
         written = f"\n{indent}".join(each.replace("\t", step) if each.startswith("\t") else each for each in lines)
-        span = source.span(statement) if statement and is_statement else site.span
         return replace(span, start=earlier[0].span.start) if earlier else span, written
 
     def _indent_step(self) -> str:

@@ -90,6 +90,8 @@ class Match:
     parts: list[Part] = field(default_factory=list)
     unproven: list[Part] = field(default_factory=list)
     """To be compared at run time."""
+    chosen: dict[str, Part] = field(default_factory=dict)
+    """For each parameter that the program chooses as it runs, the part that holds it."""
     types: list[tuple[str, str]] = field(default_factory=list)
     """Pairs of types that the compiler is to compare."""
     pointers: dict[Span, str] = field(default_factory=dict)
@@ -318,6 +320,7 @@ class _Matcher:
             name = self.match.expression(part.wanted).text
             if name in free and part.span and self.match.unknowns(part.formula) and is_pure(self.code, part.span):
                 self._add_term(name, part.formula, None, "")
+                self.match.chosen[name] = part
                 self.match.is_exact = False
 
     def _unpassed_sizes(self) -> None:

@@ -20,6 +20,7 @@ from .cpp_expressions import StaysError
 from .launch_edits import LaunchEdit
 from .launch_matching import Match, ShippedProgram, match_site
 from .launch_sites import WrittenLaunch, variants
+from .other_builds import checked_build
 from .program import UserProgram
 
 LISTED = 8  # Places of one kind that a message names.
@@ -39,6 +40,7 @@ class LaunchSelection:
         self._is_edited = bool(program.changed) or program.champion.is_rewrite
         self._is_template = any(call.template for call in program.old_calls)
         self._sites = [(name, site) for name, kernel in program.kernels.items() for site in kernel.sites]
+        self.build = checked_build(program)
         self._require_definitions()
         self._require_clusters()
         for problem in program.files.unread:
@@ -52,6 +54,17 @@ class LaunchSelection:
             unseen = others if program.moves or self._is_template or self.launches else []
             self.keeps_old_kernel = bool(self.staying or unseen or any(each.is_guarded for each in self.launches))
             self._say_what_stays(unseen)
+        self._require_one_build()
+
+    def _require_one_build(self) -> None:
+        """What differs in other builds was not checked, so those must keep the old code."""
+        problem = "chooses device code that was checked for one build only"
+        for use in self.build.untestable:
+            fix = "Make it a whole number that stays defined, or give each build its own kernel"
+            self._patch.missing(use, f"`{use.text}` {problem}, and no #if at a launch can test it. {fix}.")
+        if self.build.test and self._is_edited and not self._sites:
+            why = f"`{min(self.build.names)}` {problem}, and no launch was found to keep the old code in others."
+            self._patch.missing(self.program.roots[0].span, why)
 
     def _require_definitions(self) -> None:
         patch = self._patch
@@ -157,8 +170,10 @@ class LaunchSelection:
             try:
                 if not match.is_exact and function in exact and len(program.old_calls) == 1:
                     raise StaysError("another launch in that function is the one that was tuned")
+                if not match.site.sees_definition and (names := self.build.names & program.build.defined.keys()):
+                    raise StaysError(f"the kernel's own file may be compiled with another `{min(names)}`")
                 steps = steps if champion.is_rewrite else [steps[program.old_calls.index(match.call)]]
-                launch = LaunchEdit(match, champion, steps, tested, self.absorbed.get(match, ()))
+                launch = LaunchEdit(match, champion, steps, tested, self.absorbed.get(match, ()), self.build)
                 launch.lengths = list(lengths(match, champion, spans))
                 if launch.lengths and launch.is_guarded:
                     raise StaysError("the length of one of its buffers would have to depend on the guard")

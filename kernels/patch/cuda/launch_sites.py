@@ -123,7 +123,8 @@ def _is_instantiation(function: Declaration) -> bool:
 
 
 def _is_in_body(function: Declaration, use: Span) -> bool:
-    return function.body is not None and function.body.start_byte <= use.start
+    is_other_signature = use.source.plain[use.start].isspace() and use.after.startswith("(")
+    return function.body is not None and function.body.start_byte <= use.start and not is_other_signature
 
 
 def _bare_type(written: str) -> str:

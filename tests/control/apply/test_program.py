@@ -163,7 +163,95 @@ CHOSEN = HEAD + "{ const int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < 
 GO = f"void go{RUN} {{ {LAUNCH} }}"
 INSTANCE = "template __global__ void k<%d>(const float*, float*, int);\n"
 
+PARTIALS = "int g = (n + 63) / 64; float* p; cudaMalloc(&p, g * 4); k<<<g, 64>>>(x, p, n); "
+TAKES = "void %s(const float* p, float* y, int g) { %s }\n"
+OPTIONAL = "{ const int i = blockIdx.x * blockDim.x + threadIdx.x; %s if (i < n) y[i] += %s; }\n"
+IN_TWO_BUILDS = (
+    f"#define B 64\n{HEAD}{{\n#ifdef OTHER\n  const int i = blockIdx.x * 64 + threadIdx.x;\n#else\n"
+    "  const int i = blockIdx.x * B + threadIdx.x;\n#endif\n  if (i < n) y[i] += 2 * x[i];\n}\n"
+)
+LONG = HEAD.replace("int n", "long n")
+BUILDS = {
+    "a branch in the body": Case(IN_TWO_BUILDS, BY_NAME, "#if !defined(OTHER)"),
+    "a branch that a rewrite lacks": Case(
+        IN_TWO_BUILDS.replace("* 64", "* 32"), BY_NAME, rewrite=WIDE, runs="launch 8 128"
+    ),
+    "a branch round a helper's macro": Case(
+        "#ifndef OTHER\n#define OTHER 0\n#endif\n#if OTHER\n#define W 64\n#else\n#define W blockDim.x\n#endif\n"
+        + HEAD
+        + BODY % "W",
+        f"if (n) {LAUNCH}",
+        "#if OTHER == 0",
+    ),
+    "two signatures": Case(f"#define B 64\n#ifdef OTHER\n{LONG}\n#else\n{HEAD}\n#endif\n{BODY % 'B'}", BY_NAME),
+    "two signatures that open the body": Case(
+        f"#define B 64\n#ifndef OTHER\n{HEAD}{{\n#else\n{LONG}{{\n#endif\n{BODY[1:] % 'B'}", BY_NAME
+    ),
+}
+
 COMPLETE = {
+    **BUILDS,
+    "a branch that only prints": Case(
+        MACRO.replace("{", '{\n#ifdef DEBUG\n  printf("%d", n);\n#endif\n'), BY_NAME, "#define B 256"
+    ),
+    **{
+        f"a constant that is declared by `{words}`": Case(
+            f"{macros}\n{words} B = 64;\n{HEAD}{BODY % 'B'}{more}", BY_NAME + (more and ALSO), f"{words} {name} = 256;"
+        )
+        for macros, words, more, name in [
+            ("#define CONSTEXPR constexpr", "CONSTEXPR int", "", "B"),
+            ("#define CE constexpr\n#define FIXED static CE", "FIXED int", OTHER % "B", "K_B"),
+            ("#define NUMBER constexpr int", "NUMBER", "", "B"),
+        ]
+    },
+    **{
+        f"a null pointer that is tested {how}": Case(
+            macro + HEAD + OPTIONAL % (line, term) + GO, "go(nullptr, y, n); go(x, y, n);", "if (x != nullptr)"
+        )
+        for how, macro, line, term in [
+            ("in the kernel", "", "", "x ? x[i] : blockDim.x"),
+            ("in a macro's argument", "#define AT(p) ((p) ? (p)[i] : blockDim.x)\n", "", "AT(x)"),
+            ("in a macro", "#define GIVEN (x != nullptr)\n#define HAS GIVEN\n", "", "HAS ? x[i] : blockDim.x"),
+            ("through a copy", "", "const float* q = x; const bool has = q;", "has ? x[i] : blockDim.x"),
+        ]
+    },
+    "a null pointer in a struct": Case(
+        "struct In { const float* p; };\n"
+        + (HEAD + OPTIONAL % ("", "x.p ? x.p[i] : blockDim.x") + GO).replace("const float* x", "In x"),
+        "go({nullptr}, y, n); go({x}, y, n);",
+        "if (x.p != nullptr)",
+        files={
+            "k.toml": TARGET.format(**vars(Case("", ""))).replace(
+                'dtype = "float32", shape = ["n"] }', 'fields = [{ name = "p", dtype = "float32", shape = ["n"] }] }'
+            )
+        },
+    ),
+    "a block size that cannot be read": Case(
+        HEAD + OPTIONAL % ("", "blockDim.x == 32 ? 1 : x[i]") + "void go(const float* x, float* y, int n, int t) {\n"
+        "  k<<<(n + t - 1) / t, t>>>(x, y, n);\n}",
+        "volatile int t[2]; t[0] = 32, t[1] = 64; go(x, y, n, t[0]); go(x, y, n, t[1]);",
+        "if (t == 64)",
+        top="baseline.B = 64",
+    ),
+    "a type that a macro chooses, with no rewrite": Case(
+        f"#define B 64\n{TYPED}#ifdef WIDE\nusing S = double;\n#else\nusing S = float;\n#endif",
+        "S *a = (S*)x, *b = (S*)y; k<S><<<(n + 63) / 64, 64>>>(a, b, n);",
+        "if (std::is_same<S, float>::value)",
+        top="baseline.B = 64",
+        kernel="k<float>",
+    ),
+    **{
+        f"partial sums that {who} adds up": Case(PARTIAL + device, PARTIALS + call, "(n + 255) / 256", y=SUMS)
+        for who, device, call in [
+            ("a function", TAKES % ("finish", "for (int i = 0; i < g; ++i) *y += p[i];"), "finish(p, y, g);"),
+            (
+                "a kernel",
+                "__global__ "
+                + TAKES % ("last", "float s = 0; for (int i = threadIdx.x; i < g; i += 8) s += p[i]; atomicAdd(y, s);"),
+                "last<<<1, 8>>>(p, y, g);",
+            ),
+        ]
+    },
     "an enumerator for a template": Case(
         "enum class Act { one, two };\ntemplate <Act A> "
         + CHOSEN % "A == Act::two ? 2 * x[i] : 1"
@@ -382,7 +470,7 @@ COMPLETE = {
         PLAIN + "void go(const float* x, float* y, int m, int t) {\n  const int g = (m + t - 1) / t;\n"
         "  k<<<g, t>>>(x, y, m);\n}",
         "go(x, y, n, 64);",
-        "int t) {\n  k<<<(m + 255) / 256, 256>>>",
+        "if (t == 64) {\n    k<<<(m + 255) / 256, 256>>>",
     ),
     "a grid that cannot be read": Case(
         MACRO + "int blocks(int n) { int b = 0; while (b * 64 < n) b++; return n == 257 ? 1 : b; }",
@@ -608,6 +696,36 @@ def test_the_program_stays_right_and_runs_the_champion(tmp_path, case):
         assert sorted(target.baseline.values()) == sorted((old.baseline | case.new).values())
 
 
+@pytest.mark.parametrize("case", BUILDS.values(), ids=BUILDS)
+def test_another_build_runs_what_it_ran(tmp_path, case):
+    case.write(tmp_path)
+    before = run_on_host(tmp_path, case.units, MAIN, ["-DOTHER"])
+    for change in case.patch(tmp_path).changes:
+        change.path.write_bytes(change.after)
+    assert run_on_host(tmp_path, case.units, MAIN, ["-DOTHER"]) == before
+
+
+@pytest.mark.parametrize(
+    ("host", "shipped"),
+    [
+        ("for (int t : {32, 128, 512})", {32, 128, 512}),
+        ("const int all[] = {32, 128}; for (const int& t : all)", {32, 128}),
+        ("for (int t = 128; t <= 1024; t *= 2)", {128, 256, 512, 1024}),
+        ("int all[] = {32, 96}; for (int j = 0; j < sizeof(all) / sizeof(int); j++) if (int t = all[j])", {32, 96}),
+        ("int all[] = {32, 96, 128}; for (int j = 1; j < 3; j++) if (int t = all[j])", {96, 128}),
+        ("int all[] = {32}; all[0] = rand(); for (int t : all)", set()),
+        ("for (int t = 32; t <= rand(); t += 32)", set()),
+    ],
+)
+def test_the_values_of_a_loop_are_measured_beside_the_stated_one(tmp_path, host, shipped):
+    host, _, first = host.partition(" if (")
+    body = f"{first[:-1]}; k<<<(n + t - 1) / t, t>>>(x, y, n);"
+    Case(PLAIN, f"{host} {{ {body} }}", top="baseline.B = 64").write(tmp_path)
+    target = read_target(tmp_path / "k.toml")
+    assert {each["B"] for each in target.also_shipped} == shipped
+    assert target.unverified == (() if shipped else ("B",))
+
+
 def test_a_second_champion_leaves_the_first_ones_fallback(tmp_path):
     device = "template <int ITEMS> " + ITEMS.partition("\n")[2]
     case = Case(device, "k<1>" + LAUNCH[1:], kernel="k<ITEMS>", **BY_ITEMS)
@@ -631,7 +749,7 @@ def test_nvcc_takes_every_patched_program_without_a_warning(tmp_path):
         macros = {line.split()[1].partition("(")[0] for line in text.splitlines() if line.startswith("#define")}
         lines += [f"namespace case{number} {{", text, "}", *(f"#undef {each}" for each in macros)]
     (tmp_path / "all.cu").write_text("\n".join(lines))
-    subprocess.run(["nvcc", "-ptx", "-Werror=all-warnings", "all.cu"], cwd=tmp_path, check=True)
+    subprocess.run(["nvcc", "-c", "-Werror=all-warnings", "all.cu"], cwd=tmp_path, check=True)
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
@@ -674,7 +792,7 @@ INCOMPLETE = {
     ),
     "a second stage with one thread for each sum": (
         Case(
-            PARTIAL + OTHER.replace("other", "sum") % "0",
+            PARTIAL + "__global__ " + TAKES % ("sum", "atomicAdd(y, p[threadIdx.x]);"),
             "int g = (n + 63) / 64; float* p; cudaMalloc(&p, g * 4); k<<<g, 64>>>(x, p, n); sum<<<1, g>>>(p, y, g);",
             y=SUMS,
         ),
@@ -699,11 +817,35 @@ INCOMPLETE = {
         for how, use in {
             "read one by one": "for (int i = 0; i < g; i++) y[i] += p[i];",
             "weighted": "for (int i = 0; i < g; i++) y[0] += p[i] * p[i];",
+            "scanned": "float s = 0; for (int i = 0; i < g; i++) { s += p[i]; y[i] = s; }",
+            "added in part": "for (int i = 0; i < g; i += 2) y[0] += p[i];",
+            "reduced by another operation": "y[0] = std::accumulate(p, p + g, 0.f, larger);",
+            "given to a function that cannot be read": "reduce_sum(p, y, g);",
             "given to the caller": "cudaMemcpy(y, p, g * 4, cudaMemcpyDeviceToHost);",
             "copied and then read": "float* h = new float[g]; cudaMemcpy(h, p, g * 4, cudaMemcpyDeviceToHost);"
             " for (int i = 0; i < g; i++) y[i] = h[i];",
         }.items()
     },
+    **{
+        f"partial sums of which `sum` takes {what}": (
+            Case(PARTIAL + kind + TAKES % ("sum", body), f"{PARTIALS}sum{sizes}(p, y, g);", y=SUMS),
+            "only the sum stays the same",
+        )
+        for what, kind, sizes, body in [
+            ("the largest", "", "", "for (int i = 0; i < g; i++) *y = fmaxf(*y, p[i]);"),
+            ("the mean", "", "", "for (int i = 0; i < g; i++) *y += p[i]; *y /= g;"),
+            (
+                "a share for each thread",
+                "__global__ ",
+                "<<<1, 8>>>",
+                "float s = 0; for (int i = threadIdx.x; i < g; i += 8) s += p[i]; y[threadIdx.x] = s;",
+            ),
+        ]
+    },
+    "a branch on a macro that is gone at the launch": (
+        Case(IN_TWO_BUILDS + "#undef OTHER", BY_NAME),
+        "k.cu:3: `OTHER` chooses device code",
+    ),
     "a shared variable": (
         Case("#define B 64\n__constant__ int t[B];\n" + HEAD + BODY % "t[0]" + OTHER % "t[0]", LAUNCH),
         "k.cu:2: `t` would change its size",
