@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ....records.errors import InputError
 from ....system.text import decode, read_bytes
+from .computed_access import MARKS, computed_accesses
 from .syntax import FUNCTIONS, Function, Import, bound_names, names_read, parameters_of, statements_of
 
 NEVER_THE_USERS = frozenset({"triton", "tilelang", *sys.stdlib_module_names})
@@ -166,6 +167,7 @@ class Modules:
         self.imported = cache(self._imported)
         self.member = cache(self._member)
         self.references = cache(self._references)
+        self.computed = cache(self._computed)
         self.is_set_elsewhere = cache(self._is_set_elsewhere)
 
     def at(self, path: Path) -> Module | None:
@@ -267,7 +269,20 @@ class Modules:
                         node = node.value
                     if self.resolve(module, node) == symbol:
                         return True
-        return False
+        return any(assigns for _, _, assigns in self.computed(symbol))
+
+    def _computed(self, symbol: Symbol) -> list[tuple[Module, ast.expr, bool]]:
+        """The expressions that may reach it without naming it, and whether each may assign to it."""
+        home = symbol[0]
+        known = {home.path.stem, *(each.name for each in home.path.parents if (each / "__init__.py").is_file())}
+        named = re.compile(rf"\b(?:{'|'.join(map(re.escape, known))})\b")
+        paths = (path for path in self._computing if named.search(self._texts[path]))
+        users = dict.fromkeys(filter(None, (home if MARKS.search(home.text) else None, *map(self.at, paths))))
+        return [(user, *each) for user in users for each in computed_accesses(self, user, symbol)]
+
+    @cached_property
+    def _computing(self) -> list[Path]:
+        return [path for path, text in self._texts.items() if MARKS.search(text)]
 
     def _references(self, symbol: Symbol) -> list[tuple[Module, ast.expr]]:
         """Every expression that reads it, under whichever name it was imported. Its own file comes first."""

@@ -52,7 +52,8 @@ class TileReader(Reader[TileTarget], ABC):
         self._others: list[Configuration] = []
         self._callers: dict[Path, str] = {}
         self._notes: list[str] = []
-        target, others = super().read(), tuple(self._others)
+        self._unverified: tuple[str, ...] = ()
+        target, others = replace(super().read(), unverified=self._unverified), tuple(self._others)
         return replace(target, also_shipped=others, wirings=self._wirings, kept=self._kept, callers=self._callers)
 
     def read_source(self) -> tuple[Recipe, dict[str, Binding], Configuration]:
@@ -105,6 +106,7 @@ class TileReader(Reader[TileTarget], ABC):
         shipped = self._shipped(modules, tree.main, wirings) if added else shipped
         baseline, *self._others = shipped.configurations(self.stated_values(self.file.baseline))
         self._notes += shipped.left_out()
+        self._unverified = shipped.unverified()
         self._callers = {site.module.path: site.module.digest for each in shipped.kernels for site in each.sites}
         return wirings, self.first_allowed(baseline)
 

@@ -94,6 +94,11 @@ class Shipped:
                     notes.append(f"{self._place(each, kernel)} sets {', '.join(unread)} at run time")
         return list(dict.fromkeys(notes))
 
+    def unverified(self) -> tuple[str, ...]:
+        """The parameters to which some launch gives a value that cannot be read."""
+        settings = [each for own in next(iter(self._settings.values())) for each in own]
+        return tuple(name for name in self.space.values if any(each.values.get(name, 0) is None for each in settings))
+
     def _lacks(self, found: Configuration) -> list[str]:
         return [name for name in self.space.values if name not in found]
 

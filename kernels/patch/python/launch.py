@@ -22,6 +22,7 @@ from ...target.model import whole_if_exact
 from ...target.schema import Argument
 from ...target.space import Shape
 from .edits import PythonEdits, UnfinishedError
+from .grid_stride import reads_its_grid, strided_axes
 
 _HARMLESS = ("numel", "nelement", "size", "stride", "dim", "element_size", "len", "min", "max", "int", "cdiv")
 _HARMLESS += ("next_power_of_2", "view", "reshape", "contiguous", "flatten", "t", "prod", "bool", "float")
@@ -35,7 +36,10 @@ def kernels_of(folder: Path, target: TileTarget) -> list[KernelUses]:
     wirings = target.wirings[: max(1, len(target.program.steps))]
     reader = language_named(target.language).reader
     assert issubclass(reader, TileReader)
-    return [reader.uses(modules, target.tree.main, wiring, target.space) for wiring in wirings]
+    kernels = [reader.uses(modules, target.tree.main, wiring, target.space) for wiring in wirings]
+    for each in kernels:
+        each.other_uses += ((user, node) for user, node, _ in modules.computed((each.module, each.function.name)))
+    return kernels
 
 
 @dataclass
@@ -92,6 +96,15 @@ class Formulas:
 def varies(target: TileTarget, expression: Expression) -> bool:
     """Whether it depends on the problem or on the card."""
     return not target.space.inputs_of(expression).isdisjoint({*target.space.shapes[0].sizes, "sm_count"})
+
+
+def is_repeatable(node: ast.expr) -> bool:
+    """Whether it may be evaluated once more."""
+    for each in ast.walk(node):
+        is_other_call = isinstance(each, ast.Call) and ast.unparse(each.func).rpartition(".")[2] not in _HARMLESS
+        if is_other_call or isinstance(each, ast.NamedExpr | ast.Await | ast.Yield):
+            return False
+    return True
 
 
 def _is_plain(node: ast.expr) -> bool:
@@ -168,10 +181,8 @@ class Launch:
         actual = arguments_of(self.running, self.kernel.function).get(name, node)
         if node is None or actual is None or ast.dump(node) != ast.dump(actual):
             return None
-        for each in ast.walk(node):
-            is_other_call = isinstance(each, ast.Call) and ast.unparse(each.func).rpartition(".")[2] not in _HARMLESS
-            if is_other_call or isinstance(each, ast.NamedExpr | ast.Await | ast.Yield):
-                return None
+        if not is_repeatable(node):
+            return None
         is_atom = isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call | ast.Constant)
         return ast.unparse(node) if is_atom else f"({ast.unparse(node)})"
 
@@ -242,8 +253,10 @@ class Launch:
                 elif self.kernel.is_triton or expression or parameters_of(self.kernel.function).get(name):
                     raise UnfinishedError(f"its `{name}` cannot be compared with the one that was tuned")
         formulas = self.formulas(new)
-        if (new == self.old or self._moves_grid(new)) and not all(self._other_sizes.values()):
+        if self.may_have_another_grid(new):
             same_grid = self._same_grid()
+            if not same_grid and self.depends_on_grid and not self.has_grid_of(self.old):
+                raise UnfinishedError("the kernel's work depends on its grid, which is not seen to be that of [launch]")
             guards += [same_grid] if same_grid else []
             is_proven = is_proven and bool(same_grid)
         if not is_proven:
@@ -255,13 +268,31 @@ class Launch:
             guards += (f"{text}.dtype == {torch_type(self.edits, self.module, each)}" for text, each in self.buffers)
         return list(dict.fromkeys(guards))
 
-    def _moves_grid(self, new: Configuration) -> list[str]:
-        return [name for name in self.target.space.tuned_in(self.grid) if new[name] != self.old[name]]
+    def moved(self, expressions: Sequence[Expression], new: Configuration) -> list[str]:
+        """The parameters in them that the champion changes."""
+        return [name for name in self.target.space.tuned_in(expressions) if new[name] != self.old[name]]
+
+    def may_have_another_grid(self, new: Configuration) -> bool:
+        """Whether the site's grid may differ from the one on which the champion was checked, in a way that matters."""
+        is_retiled = any(new[name] != self.old[name] for name in new if name not in SPEED_ONLY)
+        if is_retiled and self.depends_on_grid and not self.has_grid_of(self.old):
+            return True
+        matters = new == self.old or self.moved(self.grid, new) or (is_retiled and self.depends_on_grid)
+        return bool(matters) and not all(self._other_sizes.values())
+
+    @cached_property
+    def _strided(self) -> set[int]:
+        """The axes on which the kernel does the same work with any number of programs."""
+        return strided_axes(self.kernel.module, self.kernel.function)
 
     @cached_property
     def _adapts(self) -> bool:
-        """Whether the kernel does the same work on any grid."""
-        return "num_programs" in ast.unparse(self.kernel.function)
+        return self._strided >= {at for at, each in enumerate(self.grid) if each.names} and bool(self._strided)
+
+    @cached_property
+    def depends_on_grid(self) -> bool:
+        """As when it divides the work by the number of programs, and a tile must hold each one's share."""
+        return reads_its_grid(self.kernel.module, self.kernel.function) and not self._adapts
 
     @cached_property
     def _other_sizes(self) -> dict[tuple[tuple[str, Value], ...], bool]:
@@ -306,7 +337,7 @@ class Launch:
 
     def grid_follows(self, new: Configuration, replaced: Mapping[ast.AST, Object]) -> bool:
         """Whether the site's own grid is right for the champion too."""
-        if not (moved := self._moves_grid(new)):
+        if not (moved := self.moved(self.grid, new)):
             return True
         if self._has_stale_grid():
             return False
@@ -345,8 +376,8 @@ class Launch:
         raise UnfinishedError("its grid is not seen to be the one under [launch]")
 
     def _is_targets(self, grid: Sequence[int | None], scope: Names) -> bool:
-        pairs = zip(grid, (*self.grid, *[Expression(1)] * 3)[:3], strict=True)
-        return all(size == axis(scope) or (size is None and self._adapts and axis.names) for size, axis in pairs)
+        axes = enumerate(zip(grid, (*self.grid, *[Expression(1)] * 3)[:3], strict=True))
+        return all(size == axis(scope) or (size is None and at in self._strided) for at, (size, axis) in axes)
 
     def require_skippable_autotuner(self) -> None:
         if self.autotuned and self.kernel.reads_autotuner:

@@ -20,7 +20,9 @@ from ...target.model import whole_if_exact
 from ..changes import Patch, may_write
 from ..target_file import TargetText
 from .edits import PythonEdits, Range, UnfinishedError, appended, guarded, removed, spliced
+from .flags import flag_guards
 from .launch import Launch, kernels_of, launches_of, pre_hook, varies
+from .workspaces import require_length, resized
 
 _CONFIG_OPTIONS = ("num_warps", "num_stages", "maxnreg")
 
@@ -91,17 +93,21 @@ class _Patcher:
     def _value(self, kernel: KernelUses, name: str, params: Configuration) -> Value:
         return whole_if_exact(kernel.expressions[name](kernel.scope(0, params)), name in self.target.file.derived)
 
-    def _resized(self, kernel: KernelUses) -> dict[str, set[str]]:
-        """The buffers whose size the champion changes."""
-        moved = {name: self._moved(argument.shape or ()) for name, argument in kernel.wiring.passed}
-        return {name: names for name, names in moved.items() if names}
+    def _resizes(self, kernel: KernelUses, launches: Sequence[Launch]) -> bool:
+        """Whether the champion changes the size of a buffer."""
+        is_stated = any(self._moved(argument.shape or ()) for _, argument in kernel.wiring.passed)
+        return is_stated or any(resized(each, self.new) for each in launches if each.settings)
+
+    def _guards(self, launch: Launch, condition: Sequence[str]) -> list[str] | None:
+        guards = launch.guards(self.new, condition, self._needs_room)
+        return None if guards is None else list(dict.fromkeys([*guards, *flag_guards(launch, self.new)]))
 
     def _set_in_decorator(self, kernel: KernelUses, launches: Sequence[Launch]) -> bool:
         """False where the list of configurations cannot say it, so that the calls must."""
         node, lists = kernel.configs_node, kernel.config_lists
         if kernel.autotune and kernel.autotune not in kernel.function.decorator_list:
             raise UnfinishedError("its autotuner is a variable, which other kernels may share")
-        if node is None or self._resized(kernel):
+        if node is None or self._resizes(kernel, launches):
             return False
         tuned = [each for each in launches if not each.site.is_direct]
         passed = {name for each in tuned for name in (*each.given, *each.spread)}
@@ -129,7 +135,13 @@ class _Patcher:
         accumulates = any(each.role == "inout" or (each.role != "in" and each.init) for _, each in kernel.wiring.passed)
         if reruns and accumulates and not is_alone:
             return False
-        if is_alone and any(each.guards(self.new, (), self._needs_room) != [] or not each.settings for each in tuned):
+        if is_alone and any(self._guards(each, ()) != [] or not each.settings for each in tuned):
+            return False
+        live = (each for each in tuned if each.settings)
+        if any(
+            flag_guards(each, self.new) or (each.depends_on_grid and each.may_have_another_grid(self.new))
+            for each in live
+        ):
             return False
         if not all(each.grid_follows(self.new, {}) for each in tuned):
             if not is_alone:
@@ -188,7 +200,7 @@ class _Patcher:
         failures = len(self.edits.to_do)
         for launch in (each for each in live if each not in done and not _is_alternative(each, done)):
             with self._at(launch.place, kernel):
-                if (guards := launch.guards(self.new, self.condition, self._needs_room)) is not None:
+                if (guards := self._guards(launch, self.condition)) is not None:
                     plans.append(_Plan(launch, guards, self._wanted(launch)))
         if not (plans or done) and len(self.edits.to_do) == failures:
             self._set_defaults(kernel, launches)
@@ -222,7 +234,14 @@ class _Patcher:
         if not moved and not (launches and self._moved(launches[0].grid)) and len(self.target.program.steps) > 1:
             return
         is_fixed = all(defaults.get(name) and not varies(self.target, kernel.expressions[name]) for name in moved)
-        if kernel.is_triton or launches or kernel.autotune or self.condition or not is_fixed or self._resized(kernel):
+        if (
+            kernel.is_triton
+            or launches
+            or kernel.autotune
+            or self.condition
+            or not is_fixed
+            or self._resizes(kernel, ())
+        ):
             which = "none of its launches runs the problem that was tuned" if launches else "no launch of it was found"
             raise UnfinishedError(which)
         for name in moved:
@@ -257,15 +276,17 @@ class _Patcher:
     def _followers(self, plan: _Plan) -> Iterator[ast.expr]:
         """The launch's expressions that the target too works out from a changed value."""
         launch = plan.launch
-        names = [*self._resized(launch.kernel), *(n for n, each in plan.wanted.items() if varies(self.target, each))]
+        names = [*resized(launch, self.new), *(n for n, each in plan.wanted.items() if varies(self.target, each))]
         yield from (launch.given[name] for name in names if name in launch.given)
         yield from [launch.site.grid] if launch.site.grid and self._moved(launch.grid) else []
 
     def _set_in_call(self, plan: _Plan) -> None:
         launch, module, call = plan.launch, plan.launch.module, plan.launch.site.call
-        for name, moved in self._resized(launch.kernel).items():
+        for name, axes in resized(launch, self.new).items():
+            moved = self._moved(axes)
             if name not in launch.given or not moved <= plan.followed.get(launch.given[name], set()):
                 raise UnfinishedError(f"the size of `{name}` must follow {', '.join(sorted(moved))}")
+            require_length(launch, name, axes, self.new, self.replaced)
         if ast.unparse(call.func).endswith(".warmup"):
             if plan.wanted.keys() & dict(launch.kernel.wiring.passed).keys():
                 raise UnfinishedError("a tuned value is an argument of the compiled kernel's launch")
@@ -364,6 +385,10 @@ def _reached(kernel: KernelUses, module: Module, variable: ast.Name, ends: set[a
     """Which of the `ends` the variable's value flows to. None if it flows anywhere else too."""
     is_global = module.owner(variable.id, variable) is module.tree
     if is_global and any(user is not module for user, _ in kernel.modules.references((module, variable.id))):
+        return None
+    if is_global and kernel.modules.computed((module, variable.id)):
+        return None
+    if any(module.scope_of(each) is module.owner(variable.id, variable) for each in module.names.get("locals", ())):
         return None
     found: set[ast.expr] = set()
     for use in (each for each in module.uses(variable) if isinstance(each.ctx, ast.Load)):

@@ -32,6 +32,7 @@ from ..target_file import TargetText
 from .edits import PythonEdits, Range, UnfinishedError, appended, guarded, line_end
 from .launch import Formulas, Launch, kernels_of, launches_of, torch_type
 from .splice import Splice
+from .workspaces import is_workspace, length
 
 
 def python_rewrite_patch(
@@ -232,6 +233,7 @@ class _Launcher:
             if self.target.language == "tilelang" and launch.kernel.is_triton:
                 own += (f"{text}.is_contiguous()" for text, _ in launch.buffers)
             formulas = Formulas(self.edits, launch.module, self.base, launch.old, lambda n: _size_at(launches, n))
+            own += self._workspace_guards(launch, formulas)
             for name, expression in launch.kernel.expressions.items():
                 if name in launch.given and name not in launch.kernel.names and not self._is_handed_on(launch, name):
                     if not (text := launch.passed(name)):
@@ -241,6 +243,17 @@ class _Launcher:
             guards += own
         formulas = Formulas(self.edits, launches[0].module, self.target, self.params, lambda n: _size_at(launches, n))
         return list(dict.fromkeys([*map(formulas.test, condition), *guards]))
+
+    def _workspace_guards(self, launch: Launch, formulas: Formulas) -> Iterator[str]:
+        """A rewrite may use all of the length that the target gives a buffer, which the old kernel need not."""
+        scope = launch.kernel.scope(self.base.space.shapes.index(self.base.space.timed_shapes[0]), launch.old)
+        for name, argument in launch.kernel.wiring.passed:
+            if is_workspace(argument) and argument in self._passed and (tensor := launch.passed(name)):
+                wanted = " * ".join(f"({each.text})" for each in argument.shape or ()) or "1"
+                given, needed = length(launch, name, scope, {}), Expression(wanted).whole(scope)
+                if given is not None and (given < needed or (given > needed and argument.reduce)):
+                    raise UnfinishedError(f"it gives `{name}` {given} items, and the rewrite was checked with {needed}")
+                yield f"{tensor}.numel() {'==' if argument.reduce else '>='} {formulas(wanted)}"
 
     def _is_handed_on(self, launch: Launch, name: str) -> bool:
         """Whether the rewrite gets the program's own value of a scalar, and reads it."""

@@ -293,12 +293,111 @@ def test_a_grid_that_rounds_down_covers_what_it_covered(program, launches, grid,
     assert blocks * values["BLOCK"] >= 768
 
 
+def replace_body(path, body):
+    source = path.with_name("k.py")
+    source.write_text(re.sub(r"    i = tl.*\n.*\n", body, source.read_text()))
+    return path
+
+
+TILES = "tl.cdiv(n, BLOCK)"
+
+
+@pytest.mark.parametrize(
+    ("body", "adapts"),
+    [
+        (f"for t in tl.range(tl.program_id(0), {TILES}, tl.num_programs(0)): tl.store(y + t, 1)", True),
+        ("p = tl.program_id(axis=0)\n    for i in range(p * BLOCK, n, BLOCK * tl.num_programs(0)): ...", True),
+        (
+            f"t = tl.program_id(0)\n    while t < {TILES}:\n        f(t)\n        t += tl.num_programs(0)",
+            True,
+        ),
+        ("tl.store(y + tl.program_id(0) * tl.cdiv(n, tl.num_programs(0)) + tl.arange(0, BLOCK), 1)", False),
+        (f"p = tl.program_id(0)\n    for t in range(p, {TILES}, tl.num_programs(0)): tl.store(y + p, t)", False),
+        (f"for t in range(tl.program_id(0), {TILES}, 2 * tl.num_programs(0)): tl.store(y + t, 1)", False),
+    ],
+)
+def test_only_a_grid_stride_loop_may_be_given_another_grid(program, tmp_path, body, adapts):
+    path = replace_body(program(f"{RUN}    inc[(programs(),)](x, y, n, 1024)\n"), f"    {body}\n")
+    assert bool(python_patch(tmp_path, read_target(path), {"BLOCK": 256}, (), {}).to_do) != adapts
+
+
+def test_a_kernel_that_divides_the_work_by_its_grid_keeps_its_tile_on_another_grid(program, launches):
+    host = "def run(x, y, n, programs=16):\n    inc[(min(programs, id(x)),)](x, y, n, 1024)\n"
+    body = "    tl.store(y + tl.program_id(0) * tl.cdiv(n, tl.num_programs(0)) + tl.arange(0, BLOCK), 1)\n"
+    path = replace_body(program(host, target=TARGET.replace('"ceil_div(n, BLOCK)"', "16")), body)
+    apply(path, BLOCK=256)
+    assert launches(4096) == [("inc", (16,), {"BLOCK": 256})]
+    assert launches(4096, programs=4) == [("inc", (4,), {"BLOCK": 1024})]
+
+
+ROOMY = TARGET.replace('["n"], role = "out"', '[512], role = "out", reduce = "sum", init = "zeros"')
+
+
+def test_a_buffer_that_the_program_sizes_by_the_grid_follows_though_the_targets_is_fixed(program, launches):
+    apply(program(f"{RUN}{SUMS}    assert parts.numel() == 16\n", "import torch", target=ROOMY), BLOCK=256)
+    assert launches(4096) == [("inc", (16,), {"BLOCK": 256})]
+
+
+@pytest.mark.parametrize(
+    ("size", "target"),
+    [("b // 256", PARTIAL), ("min(triton.cdiv(n, b), 8)", PARTIAL), ("room(n, b)", PARTIAL), ("4", ROOMY)],
+)
+def test_a_buffer_with_another_formula_than_the_targets_is_refused(program, tmp_path, size, target):
+    host = RUN + SUMS.replace("empty(triton.cdiv(n, b))", f"empty({size})")
+    patch = python_patch(tmp_path, read_target(program(host, "import torch", target=target)), {"BLOCK": 256}, (), {})
+    assert re.match("k.py:12: .* the size .*`y`", patch.to_do[0])
+
+
+@pytest.mark.parametrize(
+    ("host", "above"),
+    [
+        (f"    b = 64\n    inc[{BY_META}](x, y, n, b, EVEN=n % b == 0)\n", ""),
+        (f"    b = 64\n    rest = n % b\n    even = not rest\n    inc[{BY_META}](x, y, n, b, even)\n", ""),
+        (f"    inc[{BY_META}](x, y, n, 64, EVEN=n % 64 == 0)\n", ""),
+        (f"    inc[{BY_META}](x, y, n, EVEN=n % 64 == 0)\n", autotune(64)),
+        (f"    if n % B == 0:\n        inc[{BY_META}](x, y, n, B, EVEN=True)\n", "B = 64"),
+        (f"    if n % B:\n        pass\n    else:\n        inc[{BY_META}](x, y, n, B, EVEN=True)\n", "B = 64"),
+    ],
+)
+def test_a_flag_from_the_old_size_does_not_reach_the_champion(program, launches, host, above):
+    apply(program(RUN + host, above, more=", EVEN: tl.constexpr"), BLOCK=256)
+    assert launches(4096) == [("inc", (16,), {"BLOCK": 256, "EVEN": True})]
+    assert launches(192) == [("inc", (3,), {"BLOCK": 64, "EVEN": True})]
+
+
+def test_a_flag_for_which_the_target_has_a_formula_follows(program, launches):
+    host = f"{RUN}    b = 64\n    inc[{BY_META}](x, y, n, b, EVEN=n % b == 0)\n"
+    apply(program(host, more=", EVEN: tl.constexpr", target=TARGET + 'derived.EVEN = "n % BLOCK == 0"\n'), BLOCK=256)
+    assert launches(192) == [("inc", (1,), {"BLOCK": 256, "EVEN": False})]
+
+
+def test_a_count_from_the_old_size_is_refused(program, tmp_path):
+    path = program(f"{RUN}    b = 64\n    inc[{BY_META}](x, y, n, b, n // b)\n", more=", TILES: tl.constexpr")
+    assert "its `TILES` depends on" in python_patch(tmp_path, read_target(path), {"BLOCK": 256}, (), {}).to_do[0]
+
+
+@pytest.mark.parametrize(
+    "access",
+    ["getattr(k, 'b'.upper())", "vars(k)['B']", "k.__dict__[name]", "sys.modules['k'].B", "k.get(name)"],
+)
+def test_a_constant_that_is_reached_by_a_computed_name_stays(program, launches, tmp_path, access):
+    getter = "def get(name):\n    return globals()[name]\n" if "get(" in access else ""
+    path = program(f"{getter}{RUN}    inc[(triton.cdiv(n, B),)](x, y, n, B)\n", "B = 1024")
+    (tmp_path / "app.py").write_text(
+        f"import k, sys\nname = 'B'\n{RUN}    assert {access} == 1024\n    k.run(x, y, n)\n"
+    )
+    apply(path, BLOCK=256)
+    assert launches(4096, "app.py") == [("inc", (16,), {"BLOCK": 256})]
+
+
 def test_a_grid_with_a_cap_covers_what_it_covered(program, launches):
     apply(program(f"{RUN}    b = 1024\n    inc[(min(triton.cdiv(n, b), 65535),)](x, y, n, b)\n"), BLOCK=256)
     assert launches(1 << 25) == [("inc", (1 << 17,), {"BLOCK": 256})]
 
 
-@pytest.mark.parametrize("unseen", ["[inc][0][(4,)](x, y, n)", "bound = inc[(4,)]; bound(x, y, n)"])
+@pytest.mark.parametrize(
+    "unseen", ["[inc][0][(4,)](x, y, n)", "globals()['i' + 'nc'][(4,)](x, y, n)", "bound = inc[(4,)]; bound(x, y, n)"]
+)
 def test_a_launch_that_cannot_be_seen_keeps_the_autotuners_value(program, launches, unseen):
     path = program(f"{RUN}    inc[{BY_META}](x, y, n)\n    {unseen}\n", autotune(1024))
     apply(path, BLOCK=256)
@@ -325,7 +424,12 @@ def test_an_autotuner_whose_choice_is_read_is_never_skipped(program, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("value", "app"), [("B", "import k\nk.B = 64\n"), ("TABLE['B']", "from k import TABLE\nTABLE['B'] //= 2\n")]
+    ("value", "app"),
+    [
+        ("B", "import k\nk.B = 64\n"),
+        ("B", "import k\nsetattr(k, input(), 64)\n"),
+        ("TABLE['B']", "from k import TABLE\nTABLE['B'] //= 2\n"),
+    ],
 )
 def test_a_global_that_other_code_assigns_gives_no_baseline(program, tmp_path, value, app):
     path = program(f"{RUN}    inc[{BY_META}](x, y, n, {value})\n", "B = 1024\nTABLE = {'B': 1024}")
