@@ -21,6 +21,13 @@ def test_a_stale_baseline_is_no_gain_and_the_source_is_trial_one(tmp_path, param
     assert "the fastest of the 2 configurations that you ship" in result.evidence("time").detail
 
 
+def test_the_headline_says_where_only_the_target_file_speaks_for_the_baseline(tmp_path):
+    preamble = "#ifdef OLD\n#define V 0\n#else\n#define V (__CUDA_ARCH__ / 1000)\n#endif"
+    target = write_target(tmp_path, "y[i] = V;", "V = [0, 2]", preamble=preamble, tables="[baseline]\nV = 0")
+    headline = run_task(Simulated(time_ms=lambda v: 3.0 - v), target).handoff.headline
+    assert "The gain holds only if your program runs `V=0`" in headline
+
+
 class ByShape(Simulated):
     """V=0 suits the small shape and V=1 the large one. V=2 beats each of them on average, and neither on its own."""
 

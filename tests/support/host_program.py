@@ -45,6 +45,11 @@ int launch(void (*kernel)(A...), dim3 grid, dim3 block, void** arguments, long b
 #define cudaFreeAsync(at, on) free(at)
 #define cudaLaunchKernel host::launch
 #define cudaFuncSetAttribute(kernel, which, bytes) (host::allowed = (bytes))
+#ifndef __CUDA_ARCH__
+#define __CUDA_ARCH__ 900
+#endif
+struct cudaFuncAttributes {{ int ptxVersion; }};
+#define cudaFuncGetAttributes(at, ...) ((at)->ptxVersion = __CUDA_ARCH__ / 10)
 #define cudaGetDevice(at) 0
 #define cudaDeviceGetAttribute(at, ...) (*(at) = 132)
 #define LAUNCH(...) for (long thread_ = host::begin(__VA_ARGS__); host::place(thread_); thread_++)

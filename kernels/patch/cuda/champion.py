@@ -21,6 +21,8 @@ class Champion:
     """What the card gives one block."""
     arch: str | None = None
     """What it was built for, where that is not what the baseline was."""
+    card_arch: str = "sm_90"
+    """That of the card on which it was checked."""
     is_rewrite: bool = False
     names: Mapping[str, str] = field(default_factory=dict)
     """What a rewrite's own names are called in the user's file."""

@@ -74,7 +74,7 @@ class LaunchEdit:
         match.terms = {key: term for key, term in match.terms.items() if key not in match.shipped.target.file.params}
         tests += [self._cpp(each, {}, 2) for each in champion.condition]
         tests += (test for each in (*earlier, match) for test in self._null_pointers(each))
-        tests += (*self._alignment(tested), *self._shared_fits())
+        tests += (*self._alignment(tested), *self._shared_fits(), *self._architecture(build))
         enclosing = {each.strip() for each in self._enclosing_condition().split("&&")}
         self.tests = [each for each in dict.fromkeys(tests) if each not in enclosing and each != "true"]
         self._check_arguments()
@@ -181,6 +181,17 @@ class LaunchEdit:
         given = (self._value_of(span, name) for name, span in buffers if is_offset(self._code, span) in tested)
         if casts := [f"(size_t){_operand(each)}" for each in given]:
             yield f"{casts[0] if len(casts) == 1 else '(' + ' | '.join(casts) + ')'} % 16 == 0"
+
+    def _architecture(self, build: CheckedBuild) -> Iterator[str]:
+        """The old kernel tells for which architecture the code that this card runs was compiled."""
+        enclosing = self._enclosing_condition()
+        if not (tests := [each for each in build.architectures if f".ptxVersion * 10 {each}" not in enclosing]):
+            return
+        call, shipped, name = self.match.call, self.match.shipped, self._free_name("compiled")
+        template = f"<{filled(shipped.target, ', '.join(call.template), shipped.values)}>" if call.template else ""
+        kernel = f"{f'(void (*)({call.types}))' if call.types else ''}{call.qualifier}{call.name}{template}"
+        self._before += (f"cudaFuncAttributes {name} = {{}};", f"cudaFuncGetAttributes(&{name}, {kernel});")
+        yield from (f"{name}.ptxVersion * 10 {each}" for each in tests)
 
     def _shared_fits(self) -> Iterator[str]:
         """More shared memory for each element would lower the largest size that can be launched."""

@@ -62,8 +62,9 @@ class LaunchSelection:
         for use in self.build.untestable:
             fix = "Make it a whole number that stays defined, or give each build its own kernel"
             self._patch.missing(use, f"`{use.text}` {problem}, and no #if at a launch can test it. {fix}.")
-        if self.build.test and self._is_edited and not self._sites:
-            why = f"`{min(self.build.names)}` {problem}, and no launch was found to keep the old code in others."
+        if (self.build.test or self.build.architectures) and self._is_edited and not self._sites:
+            name = min(self.build.names, default="__CUDA_ARCH__")
+            why = f"`{name}` {problem}, and no launch was found to keep the old code in others."
             self._patch.missing(self.program.roots[0].span, why)
 
     def _require_definitions(self) -> None:

@@ -14,7 +14,10 @@ from ...cpp.syntax import callee_name, parse, parts, walk
 from .program import UserProgram
 
 # The compiler and the toolkit give these, and no flag of the user's does.
-_GIVEN = re.compile(r"_(?!_HIP).*|CU\w*_VERSION|defined|true|false|and|or|not")
+_GIVEN = re.compile(r"_(?!_HIP|_CUDA_ARCH__).*|CU\w*_VERSION|defined|true|false|and|or|not")
+_ARCH = "__CUDA_ARCH__"
+_COMPARED = re.compile(rf"{_ARCH}\s*\)?\s*(<=|>=|==|!=|<|>)\s*(\d+)\s*($|\)|&&|\|\|)", re.MULTILINE)
+_OPPOSITES = {"<": ">=", ">=": "<", ">": "<=", "<=": ">", "==": "!=", "!=": "=="}
 _ASKS_IF_DEFINED = re.compile(r"(#\s*(el)?ifn?def|\bdefined\s*\(?)$")
 
 
@@ -27,6 +30,8 @@ class CheckedBuild:
     names: frozenset[str] = frozenset()
     untestable: tuple[Span, ...] = ()
     """Uses of the macros that choose the code, and that no #if at a launch can test."""
+    architectures: tuple[str, ...] = ()
+    """What must hold of `__CUDA_ARCH__`, such as `>= 800`. Only the running program can ask for that."""
 
     def surrounds(self, span: Span) -> bool:
         """Whether an earlier patch has put this code under the test."""
@@ -35,8 +40,10 @@ class CheckedBuild:
 
 
 def checked_build(program: UserProgram) -> CheckedBuild:
-    if not (uses := _choosing(program)):
-        return CheckedBuild()
+    uses = _choosing(program)
+    architectures = _same_branches(program, uses.pop(_ARCH, []))
+    if not uses:
+        return CheckedBuild(architectures=architectures)
     base, tests, untestable = program.base, dict[str, str](), list[Span]()
     macros = Preprocessed(base.tree, macros_of(base.flags) | dict(base.recipe.defined)).macros
     for name, own in sorted(uses.items()):
@@ -51,7 +58,24 @@ def checked_build(program: UserProgram) -> CheckedBuild:
             tests[name] = f"{name} == {int(value)}"
         else:
             untestable.append(own[0])
-    return CheckedBuild(" && ".join(tests.values()), frozenset(tests), tuple(untestable))
+    return CheckedBuild(" && ".join(tests.values()), frozenset(tests), tuple(untestable), architectures)
+
+
+def _same_branches(program: UserProgram, uses: list[Span]) -> tuple[str, ...]:
+    """What holds of each architecture that gets the code that was checked, less what the build's own settle."""
+    champion, base = program.champion, program.base
+
+    def number(arch: str) -> int:
+        return 10 * int(re.sub(r"\D", "", arch) or 0)
+
+    checked, tests = number(champion.arch or base.arch or champion.card_arch), list[str]()
+    for use in (each for each in uses if not _ASKS_IF_DEFINED.search(each.before)):
+        found = _COMPARED.match(use.source.code, use.start)
+        sign, limit = found.group(1, 2) if found else ("==", checked)
+        tests.append(f"{sign if value_of_text(f'{checked} {sign} {limit}') else _OPPOSITES[sign]} {limit}")
+    built = list(map(number, base.recipe.built.architectures))
+    is_settled = bool(built) and not base.recipe.built.variants
+    return tuple(dict.fromkeys(t for t in tests if not (is_settled and all(value_of_text(f"{n} {t}") for n in built))))
 
 
 def _choosing(program: UserProgram) -> dict[str, list[Span]]:
@@ -64,6 +88,7 @@ def _choosing(program: UserProgram) -> dict[str, list[Span]]:
     waiting = [word for each in device for around in _conditionals(each, device) for word in _tested(around)]
     varying = {name for name, value in program.build.defined.items() if value is None}
     waiting += (word for each in device for name in varying for word in each.span.mentions(name) if not word.local)
+    waiting += (word for each in device for word in each.span.mentions(_ARCH) if not word.directive)
     found: dict[str, list[Span]] = {}
     followed: set[str] = set()
     for word in waiting:  # It grows by what the source's own macros depend on.

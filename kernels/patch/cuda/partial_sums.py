@@ -50,9 +50,10 @@ class _Reader:
         if parent.type == "subscript_expression":
             return self._is_added(use, parent, on_device)
         if parent.type == "field_expression":
-            return last_name(parent) in ("size", "resize")
+            return last_name(parent) == "resize" or (last_name(parent) == "size" and not _is_in_a_result(parent))
         if parent.type == "for_range_loop":
-            items = [each for name in _named(use, child(parent, "declarator")) for each in self._code.uses(name)]
+            name = text(next(walk(child(parent, "declarator"), "identifier"), None))
+            items = use.source.span(child(parent, "body") or parent).mentions(name)
             return all(_is_totalled(each, _unwrapped(each.node), parent) for each in items)
         if parent.type == "argument_list" and parent.parent and parent.parent.type == "call_expression":
             return self._is_passed_to_a_sum(use, parent.parent, node, on_device)
@@ -101,7 +102,7 @@ class _Reader:
 
     def _is_added(self, use: Span, element: Node, on_device: bool) -> bool:
         if on_device:
-            return _is_assigned(element) or self._is_share_added(use, element)
+            return _is_assigned(element) or (_takes_each(use, element) and self._is_share_added(use, element))
         loop = next(ancestors(element, *LOOPS), None)
         if loop is None or not _counts_up(loop, text(child(element, "indices"))[1:-1].strip()):
             return False
@@ -204,6 +205,26 @@ def _is_one_place(node: Node) -> bool:
     """As `total`, `*out` and `&out[0]` are."""
     indices = (text(each)[1:-1] for each in walk(node, "subscript_argument_list"))
     return all(literal_of(each) is not None for each in indices) and not any(walk(node, "binary_expression"))
+
+
+def _is_in_a_result(size: Node) -> bool:
+    """Whether the number of partial sums does more than bound a loop or a copy."""
+    loop, calls = next(ancestors(size, *LOOPS), None), list(ancestors(size, "call_expression"))
+    is_a_bound = child(loop, "condition") in ancestors(size)
+    return not is_a_bound and not any(
+        last_name(child(each, "function")) in {*_COPIES, *_READ_NOTHING} for each in calls
+    )
+
+
+def _takes_each(use: Span, element: Node) -> bool:
+    """Whether a thread's place or a loop chooses the element, and only a bound may leave it out."""
+    index = child(element, "indices") or element
+    is_own = any(not word.local or word.local[0].kind == "variable" for word in use.source.span(index).words)
+    branches = ancestors(element, "if_statement", "conditional_expression")
+    tests = (each for branch in branches for each in walk(child(branch, "condition"), "binary_expression"))
+    is_copied_out = element.parent is not None and bool(_named(use, child(element.parent, "left"), ("parameter",)))
+    is_copied_out = is_copied_out and operator(element.parent or element) == "="
+    return is_own and not is_copied_out and not any(operator(each) in ("%", "&", ">", ">=") for each in tests)
 
 
 def _counts_up(loop: Node, index: str) -> bool:

@@ -41,4 +41,5 @@ class CudaPatcher(Patcher[Target]):
 
     def _champion(self, target: Target) -> Champion:
         champion = Champion(target, self.new, self.condition, self.static_shared_bytes, arch=self.arch)
-        return replace(champion, most_shared_bytes=self.limits.shared_bytes) if self.limits else champion
+        limits = self.limits
+        return replace(champion, most_shared_bytes=limits.shared_bytes, card_arch=limits.arch) if limits else champion

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from ....records.base import Configuration, Value
 from ...languages.tiles.evaluation import Evaluation
 from ...languages.tiles.uses import SPEED_ONLY
+from ...languages.tiles.values import Object
 from .edits import UnfinishedError
 from .launch import Launch, is_repeatable
 
@@ -106,7 +107,7 @@ class _Tiles:
         fields = {key: self._put_in_part(part) for key, part in ast.iter_fields(node)}
         return type(node)(**fields)
 
-    def _put_in_part(self, part: object) -> object:
+    def _put_in_part(self, part: Object) -> Object:
         if isinstance(part, list):
             return list(map(self._put_in_part, part))
         return self.put_in(part) if isinstance(part, ast.expr) else part

@@ -135,8 +135,6 @@ BY_LOCAL = "k<<<(n + b - 1) / b, b>>>(y, n);"
 @pytest.mark.parametrize(
     "host",
     [
-        "int b = 128; if (n < 9) b = 32; %s",
-        "for (int b = 128; b < 999; b *= 2) { %s }",
         "int b = 128; %s other<<<1, b>>>();",
         "const int b = 128; static_assert(b < 200); %s",
         "const int b = 128; static_assert(fits<b>); %s",
@@ -146,6 +144,19 @@ BY_LOCAL = "k<<<(n + b - 1) / b, b>>>(y, n);"
 def test_a_value_with_another_use_stays_and_the_launch_is_written_anew(patched, host):
     source = f"{PLAIN}void run(float* y, int n) {{\n{host}\n}}\n"
     assert patched(source % BY_LOCAL, {"B": 256}, launch=BY_B, top="baseline.B = 128\n") == source % CHAMPIONS
+
+
+@pytest.mark.parametrize(
+    ("host", "guard"),
+    [
+        ("int b = 128; if (n < 9) b = 32; %s", "if (b == 128) {"),
+        ("for (int b = 128; b < 999; b *= 4) { %s }", "if (b == 128 || b == 512) {"),
+    ],
+)
+def test_a_block_size_that_varies_is_replaced_only_where_it_was_measured(patched, host, guard):
+    source = f"{PLAIN}void run(float* y, int n) {{\n{host % BY_LOCAL}\n}}\n"
+    new = patched(source, {"B": 256}, launch=BY_B, top="baseline.B = 128\n")
+    assert f"{guard} {CHAMPIONS} }} else {{ {BY_LOCAL} }}" in " ".join(new.split())
 
 
 def test_a_block_size_that_the_champion_leaves_may_decide_the_result(patched):

@@ -13,6 +13,7 @@ from mctl.kernels.load.target import read_target
 from mctl.kernels.patch.cuda.champion import Champion
 from mctl.kernels.patch.cuda.parameters import held_patch, kernel_patch
 from mctl.kernels.patch.cuda.rewrite import holds_rewrite, rewrite_patch, rewrite_target
+from support.backends import require_gpu
 from support.host_program import run_on_host
 
 pytestmark = pytest.mark.slow
@@ -173,6 +174,11 @@ IN_TWO_BUILDS = (
 LONG = HEAD.replace("int n", "long n")
 BUILDS = {
     "a branch in the body": Case(IN_TWO_BUILDS, BY_NAME, "#if !defined(OTHER)"),
+    "a branch for another architecture": Case(
+        IN_TWO_BUILDS.replace("#ifdef OTHER", "#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800"),
+        BY_NAME,
+        "if (compiled.ptxVersion * 10 >= 800)",
+    ),
     "a branch that a rewrite lacks": Case(
         IN_TWO_BUILDS.replace("* 64", "* 32"), BY_NAME, rewrite=WIDE, runs="launch 8 128"
     ),
@@ -696,13 +702,26 @@ def test_the_program_stays_right_and_runs_the_champion(tmp_path, case):
         assert sorted(target.baseline.values()) == sorted((old.baseline | case.new).values())
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("arch", "threads"), [("native", 256), ("compute_75", 64)])
+def test_the_guard_on_the_architecture_reads_what_the_kernel_was_compiled_for(tmp_path, arch, threads):
+    require_gpu()
+    device = BUILDS["a branch for another architecture"].device.replace("+= 2 * x[i]", "= blockDim.x")
+    main = "int main() { float* y; cudaMallocManaged(&y, 4); run(y, y, 1); cudaDeviceSynchronize(); return *y / 32; }"
+    (case := Case(device, BY_NAME)).write(tmp_path)
+    (tmp_path / "k.cu").write_bytes(case.patch(tmp_path).changes[0].after + main.encode())
+    subprocess.run(["nvcc", f"-arch={arch}", "k.cu"], cwd=tmp_path, check=True)
+    assert subprocess.run(["./a.out"], cwd=tmp_path, check=False).returncode == threads // 32
+
+
 @pytest.mark.parametrize("case", BUILDS.values(), ids=BUILDS)
 def test_another_build_runs_what_it_ran(tmp_path, case):
     case.write(tmp_path)
-    before = run_on_host(tmp_path, case.units, MAIN, ["-DOTHER"])
+    flags = ["-DOTHER", "-D__CUDA_ARCH__=750"]
+    before = run_on_host(tmp_path, case.units, MAIN, flags)
     for change in case.patch(tmp_path).changes:
         change.path.write_bytes(change.after)
-    assert run_on_host(tmp_path, case.units, MAIN, ["-DOTHER"]) == before
+    assert run_on_host(tmp_path, case.units, MAIN, flags) == before
 
 
 @pytest.mark.parametrize(
@@ -818,6 +837,8 @@ INCOMPLETE = {
             "read one by one": "for (int i = 0; i < g; i++) y[i] += p[i];",
             "weighted": "for (int i = 0; i < g; i++) y[0] += p[i] * p[i];",
             "scanned": "float s = 0; for (int i = 0; i < g; i++) { s += p[i]; y[i] = s; }",
+            "compared in a range-for": "std::vector<float> h(g); memcpy(h.data(), p, g * 4);"
+            " for (float v : h) y[0] = fmaxf(y[0], v);",
             "added in part": "for (int i = 0; i < g; i += 2) y[0] += p[i];",
             "reduced by another operation": "y[0] = std::accumulate(p, p + g, 0.f, larger);",
             "given to a function that cannot be read": "reduce_sum(p, y, g);",
@@ -833,6 +854,7 @@ INCOMPLETE = {
         )
         for what, kind, sizes, body in [
             ("the largest", "", "", "for (int i = 0; i < g; i++) *y = fmaxf(*y, p[i]);"),
+            ("the last", "__global__ ", "<<<1, 1>>>", "*y = p[g - 1];"),
             ("the mean", "", "", "for (int i = 0; i < g; i++) *y += p[i]; *y /= g;"),
             (
                 "a share for each thread",
