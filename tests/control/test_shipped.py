@@ -22,7 +22,7 @@ def test_a_stale_baseline_is_no_gain_and_the_source_is_trial_one(tmp_path, param
 
 
 def test_the_headline_says_where_only_the_target_file_speaks_for_the_baseline(tmp_path):
-    preamble = "#ifdef OLD\n#define V 0\n#else\n#define V (__CUDA_ARCH__ / 1000)\n#endif"
+    preamble = "#ifndef V\n#define V (SIZE / 8)\n#endif"
     target = write_target(tmp_path, "y[i] = V;", "V = [0, 2]", preamble=preamble, tables="[baseline]\nV = 0")
     headline = run_task(Simulated(time_ms=lambda v: 3.0 - v), target).handoff.headline
     assert "The gain holds only if your program runs `V=0`" in headline

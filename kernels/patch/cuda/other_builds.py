@@ -85,6 +85,9 @@ def _choosing(program: UserProgram) -> dict[str, list[Span]]:
     options = (str(value) for name, value in champion.params.items() if name in champion.target.file.options)
     tuned = {*program.base.bindings, *program.written, *macros_of(split_flags(" ".join(options)))}
     tuned |= macros_of(champion.target.flags).keys() - macros_of(program.base.flags).keys()
+    if not any(each.sites for each in program.kernels.values()):
+        # Another build keeps its own value of a tuned constant, and no launch changes.
+        device = [each for each in device if not (each.names and tuned.issuperset(each.names))]
     waiting = [word for each in device for around in _conditionals(each, device) for word in _tested(around)]
     varying = {name for name, value in program.build.defined.items() if value is None}
     waiting += (word for each in device for name in varying for word in each.span.mentions(name) if not word.local)

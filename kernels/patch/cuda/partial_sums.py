@@ -210,7 +210,7 @@ def _is_one_place(node: Node) -> bool:
 def _is_in_a_result(size: Node) -> bool:
     """Whether the number of partial sums does more than bound a loop or a copy."""
     loop, calls = next(ancestors(size, *LOOPS), None), list(ancestors(size, "call_expression"))
-    is_a_bound = child(loop, "condition") in ancestors(size)
+    is_a_bound = any(each == child(loop, "condition") for each in ancestors(size))
     return not is_a_bound and not any(
         last_name(child(each, "function")) in {*_COPIES, *_READ_NOTHING} for each in calls
     )

@@ -189,6 +189,9 @@ BUILDS = {
         f"if (n) {LAUNCH}",
         "#if OTHER == 0",
     ),
+    "a branch with its own value": Case(
+        MACRO.replace("#define B 64", "#ifdef OTHER\n#define B 32\n#else\n#define B 64\n#endif"), LAUNCH
+    ),
     "two signatures": Case(f"#define B 64\n#ifdef OTHER\n{LONG}\n#else\n{HEAD}\n#endif\n{BODY % 'B'}", BY_NAME),
     "two signatures that open the body": Case(
         f"#define B 64\n#ifndef OTHER\n{HEAD}{{\n#else\n{LONG}{{\n#endif\n{BODY[1:] % 'B'}", BY_NAME
