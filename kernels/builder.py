@@ -163,6 +163,10 @@ class Builder:
         previous.close()
         self._early.clear()
 
+    def remove_sources(self) -> None:
+        """In place of `close`, where the compiler goes on to serve another target."""
+        self._folder.remove()
+
     def close(self) -> None:
         self.compiler.close()
-        self._folder.remove()
+        self.remove_sources()

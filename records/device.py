@@ -11,6 +11,7 @@ from .build import Binary, TensorMap
 
 Role = Literal["in", "out", "inout", "scratch"]
 CacheState = Literal["cold", "warm"]
+Alterable = Literal["anything", "floats", "nothing"]
 Dim3 = tuple[int, int, int]
 CAPTURED_INITS = ("captured", "region")
 """The kinds of data that come from the user's program: its data folder, and a part of one copy of its memory."""
@@ -133,6 +134,10 @@ class Problem(Record):
     atol: float | None
     l2: CacheState
     launch_seconds: float
+    may_alter: Alterable = "anything"
+    """What may be changed in captured data, so that a fault shows. A baseline that fails on that narrows it."""
+    redrawn: bool = False
+    """Captured data could not show a fault at all, so random data stands in for it."""
 
 
 class Member(Record):
@@ -234,7 +239,8 @@ class Mismatch(Record):
     elements: int = 0
     """Like `wrong_elements`, 0 unless an output was compared element by element."""
     first_values: tuple[float, float] | None = None
-    """Of the first element that differs: the output's value, then the reference's."""
+    """Of the first element that differs: the output's value, then the reference's. On captured data, both are
+    divided by the reference's."""
     is_integer: bool = False
 
     def __str__(self) -> str:
@@ -280,6 +286,17 @@ class Preparation(Record):
 
     baseline: Measurement
     tolerances: tuple[Tolerance, ...] = ()
+    redrawn: bool = False
+    """As in Problem."""
+
+
+class Replay(Record):
+    """A replay is the baseline's launch on memory that was copied from the program."""
+
+    measurement: Measurement
+    """`ok` if it left what the program's own launch left."""
+    written: tuple[str, ...] = ()
+    """Buffers that it writes, though the target calls them inputs."""
 
 
 class SanitizerReport(Record):

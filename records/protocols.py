@@ -6,7 +6,17 @@ from pathlib import Path
 from typing import Protocol
 
 from .build import Build, CompileJob, CompilerInfo
-from .device import Candidate, Conditions, DeviceInfo, Measurement, Preparation, Problem, SanitizerReport
+from .device import (
+    Buffer,
+    Candidate,
+    Conditions,
+    DeviceInfo,
+    Measurement,
+    Preparation,
+    Problem,
+    Replay,
+    SanitizerReport,
+)
 from .diagnosis import Ceilings, Counters, FailureReport
 from .placement import Absence, Placement
 from .probe import Probe, ProbeResult
@@ -37,7 +47,7 @@ class Compiler(Protocol):
 class Device(Protocol):
     """A device checks and times candidates on one GPU. Many threads may call it, and calls run one at a time.
 
-    Call `probe` first, and `prepare` before any call that takes a candidate, but for `run_probes`.
+    Call `probe` first, and `prepare` before any call that takes a candidate, but for `run_probes` and `replay`.
     After `close`, each call raises AbortedError.
     """
 
@@ -67,6 +77,10 @@ class Device(Protocol):
 
         There is at least one result, and none after the first that is not `ok`. The prepared problem stays.
         """
+        ...
+
+    def replay(self, problem: Problem, baseline: Candidate, after: Sequence[Buffer]) -> Replay:
+        """Launch the problem's one case, and compare each output with the data of its namesake in `after`."""
         ...
 
     def time_block(self, candidates: Sequence[Candidate]) -> tuple[Measurement, ...]:

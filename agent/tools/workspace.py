@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from ...kernels.target.captured import is_captured_data
 from ...records.errors import InputError, suggest
 from ...system.text import decode
 
@@ -51,6 +52,8 @@ class Workspace:
         secret_link = named.name != ".." and named != real and _secret(Path(named.name))
         if secret_link or _secret(real.relative_to(self.folder)):
             raise InputError(f"{given} is hidden or may hold secrets, so it is off limits", "name another file")
+        if is_captured_data(real):
+            raise InputError(f"{given} was copied from a program, so it is off limits", "name another file")
         return real
 
     def name(self, path: Path) -> str:
@@ -100,7 +103,7 @@ class Workspace:
 
     def _walk(self, top: Path) -> Iterator[Path]:
         folders, visited = [top] if top.is_relative_to(self.folder) else [], 0
-        for folder in folders:
+        for folder in (each for each in folders if not is_captured_data(each)):
             try:
                 entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
             except OSError:

@@ -11,7 +11,17 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from ...kernels.scoring import score_ms
-from ...records.device import Candidate, Conditions, DeviceInfo, Measurement, Preparation, Problem, SanitizerReport
+from ...records.device import (
+    Buffer,
+    Candidate,
+    Conditions,
+    DeviceInfo,
+    Measurement,
+    Preparation,
+    Problem,
+    Replay,
+    SanitizerReport,
+)
 from ...records.diagnosis import Ceilings, Counters, FailureReport
 from ...records.errors import AbortedError, InfrastructureError, MctlError
 from ...records.placement import Absence
@@ -129,6 +139,9 @@ class GpuPool:
 
     def run_probes(self, problem: Problem, runs: Sequence[tuple[Probe, Candidate | None]]) -> list[ProbeResult]:
         return self._at_any_home(lambda device: device.run_probes(problem, runs))
+
+    def replay(self, problem: Problem, baseline: Candidate, after: Sequence[Buffer]) -> Replay:
+        return self._at_any_home(lambda device: device.replay(problem, baseline, after))
 
     def time_block(self, candidates: Sequence[Candidate]) -> tuple[Measurement, ...]:
         return self._at_home(lambda device: device.time_block(candidates))

@@ -185,6 +185,8 @@ class MeasuredBench(CompiledBench):
         detail = f"on {self._info.name}"
         if len(self._shipped) > 1:
             detail += f"; the baseline is the fastest of the {len(self._shipped)} configurations that you ship"
+        if self._preparation and self._preparation.redrawn:
+            detail += "; with random data, since the program's own could not show a fault"
         if self._unusable:
             detail += f"; you also ship {', '.join(self._unusable)}"
         return detail

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from ...kernels.limits import NOMINAL_SM_COUNT
 from ...kernels.load.target import read_target
+from ...kernels.target.captured import require_stored
+from ...kernels.target.checks import at
 from ...kernels.target.model import Target
 from ...records.device import DeviceInfo, Launch
 from ...records.errors import InputError
@@ -85,6 +87,9 @@ def _require_runnable(target: Target) -> None:
         if missing:
             fix = f"add `{key}`, or use a compile-only objective (--objective registers)"
             raise InputError.at(target.path, key, "missing, and timing needs it", fix)
+    if target.cases[0].is_captured:
+        with at(target.path, "capture"):
+            require_stored(target.cases[0])
     if not any(buffer.role in ("out", "inout") for buffer in target.cases[0].buffers):
         problem = "none is an output, so there is nothing to check"
         raise InputError.at(target.path, "args", problem, 'mark what the kernel writes: role = "out" or "inout"')

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar, cast
 
 from ...records.base import Record
-from ...records.device import Candidate, DeviceInfo, Init, Preparation, Problem
+from ...records.device import Buffer, Candidate, DeviceInfo, Init, Preparation, Problem, Replay
 from ...records.errors import AbortedError, InfrastructureError
 from ...records.probe import Probe, ProbeResult
 from ...records.protocols import Device
@@ -47,6 +47,10 @@ class RemoteDevice(Proxy):
         assert self._node is not None
         moved = [(probe.replace(case=_with_files(probe.case, self._node)), candidate) for probe, candidate in runs]
         return self._remote.run_probes(_with_files(problem, self._node), moved)
+
+    def replay(self, problem: Problem, baseline: Candidate, after: Sequence[Buffer]) -> Replay:
+        assert self._node is not None
+        return self._remote.replay(_with_files(problem, self._node), baseline, _with_files(tuple(after), self._node))
 
     def waited_seconds(self) -> float:
         return self._waited

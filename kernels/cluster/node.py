@@ -76,14 +76,16 @@ class Node:
         return sources.replace(root=self._sources[key])
 
     def with_file(self, path: Path) -> Path:
-        """Where the node has its copy."""
+        """Where the node has its copy of a file, or of a folder of captured data."""
         with self._sending_files:
             if path not in self._files:
-                copy = self.actor.service().new_folder() / path.name
+                folder = self.actor.service().new_folder()
+                copy = folder if path.is_dir() else folder / path.name
                 try:
-                    with path.open("rb") as file:
-                        while data := file.read(CHUNK_BYTES):
-                            self.actor.service().append(copy, data)
+                    for each in path.iterdir() if path.is_dir() else [path]:
+                        with each.open("rb") as file:
+                            while data := file.read(CHUNK_BYTES):
+                                self.actor.service().append(folder / each.name, data)
                 except OSError as error:
                     raise InputError(f"cannot read {path}: {error.strerror}", "put it back") from None
                 self._files[path] = copy

@@ -12,9 +12,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from ...records.build import CompileJob
-from ...records.device import Candidate, Conditions, DeviceInfo, Measurement, Preparation, Problem, SanitizerReport
+from ...records.device import (
+    Buffer,
+    Candidate,
+    Conditions,
+    DeviceInfo,
+    Measurement,
+    Preparation,
+    Problem,
+    Replay,
+    SanitizerReport,
+)
 from ...records.diagnosis import Ceilings, Counters, FailureReport
-from ...records.errors import AbortedError, InfrastructureError, MctlError
+from ...records.errors import AbortedError, InfrastructureError, InputError, MctlError
 from ...records.probe import Probe, ProbeResult
 from ...records.protocols import Compiler
 from ...system.proxy import Proxy
@@ -56,6 +66,8 @@ class WorkerDevice:
         self._cubin: bytes | None = None
         self._scratch = Scratch()
         self._prepared = False
+        self._altered: dict[Path, Problem] = {}
+        """By its file, each problem on captured data as it was last prepared."""
         self._maybe_damaged = False
         self._interrupted: Worker | None = None
         self._waited = 0.0
@@ -92,7 +104,38 @@ class WorkerDevice:
     def prepare(self, problem: Problem, baseline: Candidate, seed: int) -> Preparation:
         self._problem, self._baseline, self._seed = problem, baseline, seed
         with self._using(prepared=False):
-            return self._prepare()
+            return self._prepare_captured() if any(case.is_captured for case in problem.cases) else self._prepare()
+
+    def _prepare_captured(self) -> Preparation:
+        """The data is altered as far as the baseline bears it, and is drawn anew if it still cannot show a fault."""
+        try:
+            found = self._prepare()
+        except InputError as error:
+            self._problem = self._problem.replace(redrawn=True)
+            if (found := self._prepare()).baseline.status != "ok":
+                raise error from None
+        if found.baseline.status != "ok" and (narrower := _less_altered(self._problem)):
+            self._problem = narrower
+            return self._prepare_captured()
+        self._altered[self._problem.file] = self._problem
+        return found
+
+    @surviving_kills
+    def replay(self, problem: Problem, baseline: Candidate, after: Sequence[Buffer]) -> Replay:
+        with self._using(prepared=False):
+            self._prepared = False
+            return self._replayed(problem, baseline, after)
+
+    def _replayed(self, problem: Problem, baseline: Candidate, after: Sequence[Buffer]) -> Replay:
+        self.warm_up()
+        try:
+            found = self._harness.replay(problem, baseline, after)
+        except WorkerDiedError as error:
+            found = Replay(measurement=_crash(error))
+        if found.measurement.status in ("ok", "wrong"):
+            return found
+        self._discard()
+        return self._replayed(narrower, baseline, after) if (narrower := _less_altered(problem)) else found
 
     @surviving_kills
     def evaluate(self, candidate: Candidate, rival_ms: float | None) -> Measurement:
@@ -101,6 +144,8 @@ class WorkerDevice:
 
     @surviving_kills
     def run_probes(self, problem: Problem, runs: Sequence[tuple[Probe, Candidate | None]]) -> list[ProbeResult]:
+        if prepared := self._altered.get(problem.file):
+            problem = problem.replace(may_alter=prepared.may_alter, redrawn=prepared.redrawn)
         with self._using(prepared=False):
             return self._probed(problem, runs)
 
@@ -293,6 +338,13 @@ class WorkerDevice:
 
     def _with_conditions(self, measurement: Measurement) -> Measurement:
         return measurement.replace(conditions=self.conditions())
+
+
+def _less_altered(problem: Problem) -> Problem | None:
+    """A value that stands for an index or ends a loop can take a right kernel down when it is altered."""
+    if problem.may_alter == "nothing":
+        return None
+    return problem.replace(may_alter="floats" if problem.may_alter == "anything" else "nothing")
 
 
 def _crash(error: WorkerDiedError) -> Measurement:

@@ -219,6 +219,45 @@ extern "C" __global__ void mctl_error(const void* output, const void* reference,
   if (sum != 0) atomicAdd(squares, sum);
 }
 
+extern "C" __global__ void mctl_changed_elements(void* changed, const void* after, const void* before, u64 n, int size) {
+  EACH(i, n) store(changed, i, size, load(after, i, size) == load(before, i, size) ? 0 : load(after, i, size));
+}
+
+__device__ inline bool is_close(u64 a, u64 b, int dtype, double tolerance, double scale) {
+  const double x = decode(a, dtype), y = decode(b, dtype), error = fabs(x - y);
+  return a == b || (x != x && y != y) || (dtype < I64 && error < infinity() && error <= tolerance * (scale + fabs(y)));
+}
+
+// A value that no tolerance takes for this one. An integer may be an index, so it moves by one and stays in its range,
+// and neither a marker of -1 nor a lock in a buffer of zeros moves at all.
+__device__ inline u64 displaced(u64 bits, int dtype, double scale) {
+  const double value = decode(bits, dtype);
+  if (dtype >= I64) return value > 0 ? bits - 1 : value < -1 || (value == 0 && scale > 0) ? bits + 1 : bits;
+  if (!(fabs(value) < infinity())) return encode(scale, dtype);
+  return encode(fabs(value) > 2 * scale ? value / 4 : value < 0 ? value - 2 * scale : value + 2 * scale, dtype);
+}
+
+extern "C" __global__ void mctl_displace(void* live, const void* original, const void* result, u64 n, int dtype, int size,
+                                         double tolerance, double scale) {
+  EACH(i, n) {
+    const u64 start = load(original, i, size);
+    if (is_close(start, load(result, i, size), dtype, tolerance, scale)) store(live, i, size, displaced(start, dtype, scale));
+  }
+}
+
+extern "C" __global__ void mctl_keep_displaced(const void* live, void* original, const void* result, u64 n, int dtype,
+                                               int size, double tolerance, double scale, Finding* finding) {
+  Finding mine = {};
+  EACH(i, n) {
+    const u64 start = load(original, i, size), other = displaced(start, dtype, scale);
+    if (!is_close(start, load(result, i, size), dtype, tolerance, scale)) continue;
+    if (is_close(other, load(live, i, size), dtype, tolerance, scale)) continue;
+    store(original, i, size, other);
+    note(mine.count, mine.first, i);
+  }
+  report(mine, finding);
+}
+
 struct alignas(16) Chunk {
   u64 low, high;
 };

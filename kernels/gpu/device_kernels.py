@@ -67,6 +67,24 @@ class Noise:
     floor: float = 0.0
 
 
+@dataclass(frozen=True)
+class Displacement:
+    """A displacement gives other values to the elements of a buffer whose `result` is its `original`."""
+
+    live: int
+    original: int
+    result: int
+    count: int
+    dtype: DType
+    scale: float
+    """The typical size of floats, or the largest of integers."""
+
+    @property
+    def values(self) -> tuple[float, ...]:
+        dtype = self.dtype
+        return self.live, self.original, self.result, self.count, dtype.code, dtype.size, dtype.tolerance, self.scale
+
+
 NO_NOISE = Noise()
 Search = Callable[[int], None]
 """Queues a kernel that writes a Finding at the given address."""
@@ -86,6 +104,9 @@ class DeviceKernels:
             "jitter",
             "spread",
             "digest",
+            "displace",
+            "keep_displaced",
+            "changed_elements",
             "magnitude",
             "sum",
             "sample",
@@ -151,6 +172,17 @@ class DeviceKernels:
         for address, size in areas:
             self._run("digest", size, "QQQ", address, size, self._results)
         return struct.unpack("<Q", self.read(self._results, 8))[0]
+
+    def displace(self, planned: Displacement) -> None:
+        self._run("displace", planned.count, "QQQQiidd", *planned.values)
+
+    def keep_displaced(self, planned: Displacement) -> Search:
+        """After a launch: what it overwrote stays displaced in the original, and is counted."""
+        return lambda result: self._run("keep_displaced", planned.count, "QQQQiiddQ", *planned.values, result)
+
+    def changed_elements(self, changed: int, after: int, before: int, count: int, dtype: DType) -> None:
+        """`after`, with zeros where it is as `before`."""
+        self._run("changed_elements", count, "QQQQi", changed, after, before, count, dtype.size)
 
     def total(self, address: int, count: int, dtype: DType) -> float:
         self.add_up(address, count, dtype, self._results)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ...records.device import Candidate, DeviceInfo, Init, Measurement, Mismatch, Preparation, Problem
+from ...records.device import Buffer, Candidate, DeviceInfo, Init, Measurement, Mismatch, Preparation, Problem, Replay
 from ...records.diagnosis import Ceilings
 from ...records.errors import InputError
 from ...records.probe import Probe, ProbeResult
@@ -18,6 +18,7 @@ from .device_kernels import DeviceKernels
 from .driver import Driver, attempt
 from .kernel import Runnable, loaded
 from .probing import Prober
+from .stale import Launcher, displace_stale
 from .timer import Timer
 from .workspace import BAND_BYTES, Workspace, bytes_needed, lazy_host_data
 
@@ -66,8 +67,11 @@ class Harness:
         self._baseline = baseline
         self._timer.calibrate()
         self._make_data(problem, seed, BAND_BYTES)
-        for number, workspace in enumerate(self._workspaces):
+        for workspace in self._workspaces:
             workspace.allocate_references()
+        if (tried := self._displace_stale(baseline)).status != "ok":
+            return Preparation(baseline=tried)
+        for number, workspace in enumerate(self._workspaces):
             if problem.reference:
                 self._upload_reference(workspace, scratch / f"{seed}-{number}")
         if baseline.reference:
@@ -86,7 +90,7 @@ class Harness:
         for check in self._checks.values():
             check.prove_it_can_fail()
         tolerances = (each for check in self._checks.values() for each in check.tolerances.values())
-        return Preparation(baseline=measurement, tolerances=tuple(tolerances))
+        return Preparation(baseline=measurement, tolerances=tuple(tolerances), redrawn=problem.redrawn)
 
     def evaluate(self, candidate: Candidate, rival_ms: float | None) -> Measurement:
         found = self._attempt(candidate, lambda runnable: self._screen(runnable, rival_ms))
@@ -98,6 +102,25 @@ class Harness:
         if any(probe.timed for probe, _ in runs):
             self._timer.calibrate()
         return self._prober.run(problem, runs)
+
+    def replay(self, problem: Problem, baseline: Candidate, after: Sequence[Buffer]) -> Replay:
+        """The prepared problem is gone afterwards."""
+        self._make_data(problem, 0, BAND_BYTES)
+        (workspace,), written = self._workspaces, list[str]()
+        workspace.allocate_references()
+
+        def work(runnable: Runnable) -> None:
+            self._keep_outputs(runnable)  # The tolerances follow what the baseline writes, as in a task.
+            self._checks = {workspace: Check(self._kernels, problem, workspace)}
+            for output in after:
+                workspace.expect(output)
+            self._check_all(runnable)
+            written.extend(slot.buffer.name for slot in workspace.outputs if workspace.has_changed(slot))
+            inputs = [slot for slot in workspace.slots.values() if slot.buffer.role == "in"]
+            launcher = self._launcher(runnable, workspace)
+            written.extend(displace_stale(self._kernels, problem, workspace, launcher, inputs))
+
+        return Replay(measurement=self._attempt(baseline, work), written=tuple(written))
 
     def recover(self) -> bool:
         """After a wrong kernel: does the baseline still pass? A wild write may have hit the references."""
@@ -142,7 +165,7 @@ class Harness:
             samples: Samples = {}
             for workspace in self._timed():
                 launch = runnable.on(workspace)
-                self._timer.once(self._problem, workspace, partial(_on_other_data, workspace, launch))
+                self._timer.once(self._problem, workspace, partial(_after, workspace.scramble, launch))
                 workspace.repair()
                 first = self._sample(runnable, workspace, 1)  # The only one for which this data is new.
                 count = _count(first[0], BLOCK_SAMPLES)
@@ -182,6 +205,23 @@ class Harness:
         self._workspaces = [Workspace(self._kernels, case, seed, host, band) for case in problem.cases]
         for workspace in self._workspaces:
             workspace.make()
+
+    def _displace_stale(self, baseline: Candidate) -> Measurement:
+        def work(runnable: Runnable) -> None:
+            for workspace in self._workspaces:
+                inputs = [slot for slot in workspace.float_inputs if slot.buffer.role == "in"]
+                launcher = self._launcher(runnable, workspace)
+                for name in displace_stale(self._kernels, self._problem, workspace, launcher, inputs):
+                    if workspace.slots[name].buffer.role == "in":
+                        problem = f"the kernel writes `{name}`, which is marked as an input"
+                        raise InputError.at(self._problem.file, "args", problem, 'give it role = "inout"')
+
+        is_captured = any(case.is_captured for case in self._problem.cases)
+        return self._attempt(baseline, work) if is_captured else Measurement(status="ok")
+
+    def _launcher(self, runnable: Runnable, workspace: Workspace) -> Launcher:
+        launch = runnable.on(workspace)
+        return lambda first: self._timer.once(self._problem, workspace, partial(_after, first, launch))
 
     def _upload_reference(self, workspace: Workspace, kept: Path) -> None:
         files = {slot.buffer.name: kept.with_suffix(f".{index}") for index, slot in enumerate(workspace.outputs)}
@@ -253,8 +293,8 @@ class Harness:
         return samples
 
 
-def _on_other_data(workspace: Workspace, launch: Callable[[], None]) -> None:
-    workspace.scramble()
+def _after(first: Callable[[], None], launch: Callable[[], None]) -> None:
+    first()
     launch()
 
 

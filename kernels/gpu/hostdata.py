@@ -18,11 +18,12 @@ from typing import cast
 import numpy as np
 
 from ...records.base import Configuration
-from ...records.device import Buffer, Case, Init, Problem
+from ...records.device import CAPTURED_INITS, Buffer, Case, Init, Problem
 from ...records.errors import suggest
 from ..dtypes import DTYPES
 from ..expr import Expression
 from ..target.checks import at
+from .captured_data import captured
 from .resampling import resampled
 
 Lookup = Mapping[str, Callable[[], object]]
@@ -69,6 +70,8 @@ class HostData:
         with at(self._problem.file, f"the init of `{buffer.name}`"):
             if init.kind in ("raw", "formula"):
                 return _filled(buffer, init)
+            if init.kind in CAPTURED_INITS:
+                return _fitted(captured(buffer, case, self._problem, seed), buffer, case)
             assert init.path is not None
             if init.kind == "function":
                 offered = {"rng": lambda: np.random.default_rng(seed), **_sizes(case), **earlier}

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from ...records.device import HOST_INITS, Buffer, Case, Problem, Scalar
+from ...records.device import CAPTURED_INITS, HOST_INITS, Buffer, Case, Problem, Scalar
 from ..dtypes import DTYPES
-from .device_kernels import DeviceKernels
+from .device_kernels import DeviceKernels, Magnitude
 from .driver import Driver
 
 if TYPE_CHECKING:
@@ -233,6 +233,29 @@ class Workspace:
             else:
                 self._driver.copy(slot.reference, slot.live, slot.size)
 
+    def expect(self, output: Buffer) -> None:
+        """Its data becomes the reference of the output of that name."""
+        slot, array = self.slots[output.name], self._host().initial(output, self.case, {}, self._seed)
+        if slot.buffer.reduce:
+            self._kernels.write(slot.reference, struct.pack("<d", array.sum(dtype="float64")))
+        else:
+            self._driver.upload(slot.reference, array.ctypes.data, slot.size)
+
+    def has_changed(self, slot: Slot) -> bool:
+        """In the last launch."""
+        return self._kernels.find([self._kernels.changed_bytes(slot.live, slot.original, slot.size)])[0].count > 0
+
+    def magnitude(self, slot: Slot) -> Magnitude:
+        """Of an output's reference. What the program left in the elements that are not written may be anything."""
+        kernels, dtype = self._kernels, DTYPES[slot.expected.dtype]
+        if slot.buffer.reduce or slot.buffer.init.kind not in CAPTURED_INITS:
+            return kernels.magnitude(slot.reference, slot.expected_count, dtype)
+        written = self._memory.allocate(slot.size)
+        kernels.changed_elements(written, slot.reference, slot.original, slot.count, dtype)
+        found = kernels.magnitude(written, slot.count, dtype)
+        self._memory.free(written)
+        return found
+
     def reallocate(self) -> None:
         """Move every buffer. Where a buffer lies changes a kernel's time, by the same amount on every launch."""
         for slot in self._every_slot():  # A symbol's allocation takes a copy of it, to be checked.
@@ -265,7 +288,7 @@ class Workspace:
         for number, slot in enumerate(self.slots.values()):
             if slot.buffer.init.kind in ("normal", "range"):
                 self._kernels.fill(slot.live, slot.count, slot.dtype, slot.buffer.init, seed=number)
-            elif slot.buffer.init.kind in HOST_INITS and slot.dtype.kind == "float" and slot.count > 1:
+            elif slot.buffer.init.kind in HOST_INITS and slot in self.float_inputs and slot.count > 1:
                 # The first row goes last. Integers stay, since as indices they may be valid only where they are.
                 cut = slot.size // next(size for size in slot.buffer.shape if size > 1)
                 self._driver.copy(slot.live, slot.original + cut, slot.size - cut)
@@ -273,7 +296,8 @@ class Workspace:
 
     @property
     def float_inputs(self) -> list[Slot]:
-        return [slot for slot in self.slots.values() if slot.original and slot.dtype.kind == "float"]
+        floats = (slot for slot in self.slots.values() if slot.dtype.kind == "float" and not slot.buffer.exact)
+        return [slot for slot in floats if slot.original]
 
     def jitter(self, seed: int) -> None:
         """Inputs that are only a rounding error away, until `repair`."""

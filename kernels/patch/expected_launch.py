@@ -8,7 +8,7 @@ from ...records.base import Configuration, spell
 from ..cpp.names import IDENTIFIER, kernel_parts
 from ..expr import Expression
 from ..target.model import Target, whole_if_exact
-from ..target.steps import leaves
+from ..target.steps import leaves, pointers
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Call:
     scalars: Mapping[int, tuple[str, Expression]]
     """By position among the kernel's arguments."""
     packed: tuple[tuple[str, Expression], ...]
-    """The values inside its vectors and structs."""
+    """The values inside its vectors, structs and tensor maps."""
 
     @property
     def values(self) -> list[tuple[str, Expression]]:
@@ -45,6 +45,7 @@ def calls(target: Target) -> Iterator[Call]:
                 scalars[position] = argument.name, argument.value
             else:
                 packed += ((leaf.name, value) for _, leaf in leaves("", [argument]) for value in leaf.values)
+                packed += ((each.name, term) for each in pointers([argument]) for _, term in each.address_terms)
         qualifier, name, template, types = kernel_parts(target.program.kernels[step.kernel])
         table = step.table
         sizes = table.grid, table.block, table.shared_bytes, table.cluster or ()

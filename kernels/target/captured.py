@@ -5,14 +5,15 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, cast
 
 from pydantic import ValidationError
 
 from ...records.base import Configuration, Record
 from ...records.capture import CapturedShape, Region
+from ...records.device import Buffer, Case
 from ...records.errors import InputError
 from ..dtypes import DTYPES
 
@@ -61,10 +62,41 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
+def require_stored(case: Case) -> None:
+    """Raises ValueError, with the problem and the fix, unless each captured buffer has a file."""
+    for each in (*case.arguments, *case.symbols):
+        if isinstance(each, Buffer) and each.init.kind == "captured":
+            nearest_file(each, case.sizes)
+
+
+def nearest_file(buffer: Buffer, sizes: Configuration) -> tuple[Path, Configuration]:
+    """And the sizes that it was captured at. Raises ValueError, with the problem and the fix."""
+    folder = buffer.init.path
+    assert folder is not None
+    if (shape := read_manifest(folder).nearest(buffer.name, sizes)) is None:
+        raise ValueError(f"{folder} holds no data for `{buffer.name}`", f"give it another `init`, or {CAPTURE_AGAIN}")
+    if not (path := folder / shape.files[buffer.name]).is_file():
+        raise ValueError(f"{path} is missing", CAPTURE_AGAIN)
+    return path, {name: size for name, size in shape.sizes.items() if name in sizes}
+
+
 def is_captured_data(path: Path) -> bool:
     """Whether this is a data folder, or lies in one. No model may be shown what it holds."""
     real = Path(os.path.realpath(path))
     return any(os.path.lexists(folder / MANIFEST) for folder in (real, *real.parents))
+
+
+def with_outputs(text: str, names: Collection[str]) -> str:
+    """The text of a target file, in which these buffers are checked as outputs."""
+    import tomlkit
+
+    document = tomlkit.parse(text)
+    waiting = list(cast(list[Any], document.get("args", [])))
+    for argument in waiting:
+        waiting += argument.get("fields", ())
+        if argument["name"] in names:
+            argument["role"] = "inout"
+    return document.as_string()
 
 
 def region_bytes(region: Region) -> int:

@@ -211,6 +211,11 @@ class Argument(Table):
         return bool(self.null or self.pointee)
 
     @property
+    def is_address(self) -> bool:
+        """Whether it is passed as an address that is not null: a buffer's, or a view's."""
+        return self.shape is not None or bool(self.view)
+
+    @property
     def pointee(self) -> str | None:
         """The buffer that a view or a tensor map points into."""
         return self.tensor_map.buffer if self.tensor_map else self.view

@@ -9,6 +9,7 @@ from .... import prompts
 from ....kernels.languages import DEFAULT_LANGUAGE, language_named
 from ....kernels.load.rewrite import Tables, inherit
 from ....kernels.target.model import Target
+from ....kernels.target.steps import pointers
 from ....ledger import Ledger
 from ....records.base import describe
 from ....records.diagnosis import Diagnosis
@@ -88,14 +89,29 @@ def _terms(ledger: Ledger, task: Task, base: Target) -> Iterator[str]:
         if buffer.reduce:
             yield f"`{buffer.name}` holds partial results, and only their sum is compared."
         if buffer.role == "out":
-            unset = {"poison": "garbage", "constant": f"{buffer.init.low:g}"}
+            unset = {"poison": "garbage", "constant": f"{buffer.init.low:g}", "captured": "what the program left in it"}
             start = unset.get(buffer.init.kind, "its `init`")
             duty = " Write all of it." if buffer.init.kind == "poison" else ""
             yield f"`{buffer.name}` starts as {start} on every launch.{duty}"
-    if symbols := [f"`{each.name}`" for each in base.cases[0].symbols]:
+    if base.cases[0].is_captured:
+        yield "Captured data is the program's own, and is not shown. Leave as it is what the champion does not write."
+    yield from _pointer_terms(base)
+    if symbols := [f"`{each.name}`" for each in base.file.symbols]:
         yield f"The tuner fills {', '.join(symbols)}: declare each as the champion does."
     if task.request.lower_precision:
         yield "The user allows lower precision and fast math, within the tolerance."
+
+
+def _pointer_terms(base: Target) -> Iterator[str]:
+    for each in pointers([*(base.file.args or ()), *base.file.symbols]):
+        if each.view:
+            yield f"`{each.name}` points `start` elements into `{each.view}`: it may overlap others, and be misaligned."
+        elif each.tensor_map:
+            yield f"`{each.name}` is a `CUtensorMap` of `{each.pointee}`, with its strides in bytes."
+        else:
+            yield f"`{each.name}` is a null pointer."
+    for each in (each for each in base.file.args or () if not each.passed):
+        yield f"`{each.name}` is no argument of the kernel."
 
 
 def _toml(tables: dict[str, object]) -> str:

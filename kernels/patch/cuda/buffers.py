@@ -170,17 +170,17 @@ def null_tests(match: Match, is_rewrite: bool) -> Iterator[Pointer]:
                 is_asked = any(is_tested(code, each, f".{member.name}") for each in device if not each.macro)
                 if own is None and is_asked:
                     raise StaysError(f"its kernel tests `{member.name}` for null, and the target has no such field")
-                if own and (is_asked or (is_rewrite and not own.shape)):
-                    yield Pointer(argument.name, span, f"{path}.{member.name}", is_null=not own.shape)
+                if own and (is_asked or (is_rewrite and not own.is_address)):
+                    yield Pointer(argument.name, span, f"{path}.{member.name}", is_null=not own.is_address)
 
     for parameter, span, name in zip(kernel.parameters, match.site.arguments, match.call.arguments, strict=False):
         argument = listed[name]
         if argument.fields:
             yield from in_struct(span, argument, parameter.base, "")
-        elif argument.shape or parameter.pointers:
-            is_doubtful = is_rewrite and (span.text in NULL or not argument.shape)
+        elif argument.is_address or parameter.pointers:
+            is_doubtful = is_rewrite and (span.text in NULL or not argument.is_address)
             if is_doubtful or is_tested(code, kernel, parameter.name):
-                yield Pointer(name, span, "", is_null=not argument.shape)
+                yield Pointer(name, span, "", is_null=not argument.is_address)
 
 
 def loads_wide(declarations: Collection[Declaration]) -> bool:

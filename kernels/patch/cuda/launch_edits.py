@@ -165,7 +165,7 @@ class LaunchEdit:
 
     def _buffers(self) -> dict[str, Span]:
         passed, arguments = self.match.passed, self.match.shipped.target.file.args or ()
-        return {each.name: passed[each.name] for each in arguments if each.shape and each.name in passed}
+        return {each.name: passed[each.name] for each in arguments if each.is_address and each.name in passed}
 
     def _null_pointers(self, match: Match) -> Iterator[str]:
         """A champion was checked only with the target's buffers present, and with its null pointers null."""
@@ -213,9 +213,10 @@ class LaunchEdit:
         for call in self._steps:
             for name, value in call.packed:
                 if champion.target.space.tuned_in([value]) and not self._is_as_before(value.text):
-                    raise StaysError(f"`{name}` has to change, and is passed inside a vector or a struct")
+                    raise StaysError(f"`{name}` has to change, and is passed inside a vector, a struct or a tensor map")
         outputs = {each.name for each in champion.target.file.args or () if each.role != "in"}
-        given = {name: self._written(span) for name, span in self._buffers().items()}
+        views = {each.name for each in champion.target.file.args or () if each.view}
+        given = {name: self._written(span) for name, span in self._buffers().items() if name not in views}
         for name in outputs & given.keys() if champion.is_rewrite else ():
             if list(given.values()).count(given[name]) > 1:
                 raise StaysError(f"it passes `{given[name]}` twice, and the rewrite was checked on separate buffers")

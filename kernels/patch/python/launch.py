@@ -198,7 +198,8 @@ class Launch:
 
     def size(self, name: str) -> str:
         if name == "sm_count":
-            device = f"{self.buffers[0][0]}.device" if self.buffers else '"cuda"'
+            tensors = [text for text, each in self.arguments if each.is_address]
+            device = f"{tensors[0]}.device" if tensors else '"cuda"'
             torch = self.edits.library(self.module, "torch")
             return f"{torch}.cuda.get_device_properties({device}).multi_processor_count"
         if text := self._size(name, ()):
@@ -265,7 +266,9 @@ class Launch:
             condition = [*condition, " or ".join(tests)] if all(tests) else condition
         guards += map(formulas.test, condition)
         if checks_types and self.kernel.is_triton:
-            guards += (f"{text}.dtype == {torch_type(self.edits, self.module, each)}" for text, each in self.buffers)
+            typed = ((text, each) for text, each in self.arguments if each.is_address)
+            guards += (f"{text}.dtype == {torch_type(self.edits, self.module, each)}" for text, each in typed)
+            guards[:0] = (f"{text} is None" for text, each in self.arguments if each.null and text != "None")
         return list(dict.fromkeys(guards))
 
     def moved(self, expressions: Sequence[Expression], new: Configuration) -> list[str]:

@@ -132,7 +132,9 @@ class _Patcher:
             return False
         # With a second configuration Triton starts to run the kernel many times over, on the program's own tensors.
         reruns = kernel.is_triton and (lists is None or any(len(each) < 2 for each in lists))
-        accumulates = any(each.role == "inout" or (each.role != "in" and each.init) for _, each in kernel.wiring.passed)
+        reached = {each.view or each.name for _, each in kernel.wiring.passed}
+        buffers = (each for each in self.target.file.args or () if each.name in reached)
+        accumulates = any(each.role == "inout" or (each.role != "in" and each.init) for each in buffers)
         if reruns and accumulates and not is_alone:
             return False
         if is_alone and any(self._guards(each, ()) != [] or not each.settings for each in tuned):

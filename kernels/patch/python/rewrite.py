@@ -106,6 +106,8 @@ class _Launcher:
         """The buffers, and the scalars that no formula gives."""
 
     def _is_passed(self, argument: Argument) -> bool:
+        if argument.is_pointer:
+            return not argument.null
         if argument.shape is not None:
             return argument.role != "scratch" or not self.base.space.tuned_in(argument.shape)
         return isinstance(argument.value, Expression) and not argument.value.names
@@ -134,7 +136,7 @@ class _Launcher:
 
     def _allocations(self) -> Iterator[str]:
         used = {each.name for step in self.target.program.steps for each in step.arguments}
-        device = next(each.name for each in self._passed if each.shape is not None)
+        device = next(each.name for each in self._passed if each.is_address)
         for each in self.target.file.args or ():
             if each.shape is None or each.name not in used:
                 continue
@@ -150,6 +152,8 @@ class _Launcher:
                 yield f"{each.name} = {make}({shape}, dtype={dtype}, device={device}.device)"
 
     def _argument(self, argument: Argument) -> str:
+        if argument.null:
+            return "None"
         if not isinstance(argument.value, Expression) or argument.name in {each.name for each in self._passed}:
             return argument.name
         return self._formulas(argument.value.text)
