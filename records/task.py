@@ -19,7 +19,7 @@ Kind = Literal["kernel", "command", "recording"]
 Evidence = Literal["measured", "replayed", "compile_only"]
 Verdict = Literal["improved", "regressed", "same", "inconclusive"]
 Bound = Literal["code", "infrastructure", "mixed", "unknown"]
-Binding = Literal["template", "macro", "constant", "override", "launch", "option", "argument"]
+Binding = Literal["template", "macro", "constant", "override", "launch", "option", "argument", "hint"]
 StrategyName = Literal["auto", "exhaustive", "random", "model"]
 TrialStatus = Literal[
     "running", "ok", "pruned", "compile_failed", "launch_failed", "wrong", "crashed", "timeout", "interrupted"

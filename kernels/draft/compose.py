@@ -242,11 +242,11 @@ class _Composer:
 
     def space(self) -> DraftSpace:
         asserted = asserted_at(self.site, self.caller) if self.site and self.caller else []
-        scope = self.kernel_scope()
-        return DraftSpace(self.reach, self.usage, self.compiled, self.knobs, self.block.axes, scope, asserted)
+        known = self.reach, self.usage, self.compiled, self.knobs, self.block.axes, self.kernel_scope()
+        return DraftSpace(*known, asserted, self.grid.axes if self.site else (), frozenset(self.sizes.values))
 
     def launch(self) -> list[d.Line]:
-        sizes = {"grid": self.grid, "block": self.block}
+        sizes = {"grid": replace(self.grid, axes=self.space().tuned_grid() or self.grid.axes), "block": self.block}
         rows = [d.Line(key, [*map(d.as_data, size.axes)], size.comment) for key, size in sizes.items()]
         if cluster := parts(attribute(self.kernel.head, "__cluster_dims__")):
             rows.append(d.Line("cluster", [d.as_data(self.kernel_scope().expression(each)) for each in cluster]))

@@ -30,12 +30,12 @@ def restrictions_for(
     block: Sequence[str | None],
     values: Mapping[str, Sequence[Value]],
     baseline: Mapping[str, Value],
-    asserted: Sequence[str],
+    others: Sequence[tuple[str, str]],
 ) -> dict[str, str]:
     """Each with its reason. Only those that the baseline passes, that rule something out, and always have a value."""
     allowed = [dict(zip(values, row, strict=True)) for row in _tried(values)]
     kept: dict[str, str] = {}
-    for rule, why in (*_candidates(kernel, scope, block), *((each, "asserted at the launch") for each in asserted)):
+    for rule, why in (*_candidates(kernel, scope, block), *others):
         if names_in(rule) <= set(values) and value_of(rule, baseline):
             try:
                 passing = list(filter(Expression(rule), allowed))

@@ -322,6 +322,16 @@ class BudgetTable(Table):
     tokens: Count | None = None
 
 
+_BINDING = r"^(template|macro|constant|override|launch|max_registers|min_blocks|unroll( [1-9][0-9]{0,3})+)$"
+
+
+def _binding(raw: str) -> str:
+    if not re.fullmatch(_BINDING, raw):
+        kinds = "template, macro, constant, override, launch, max_registers or min_blocks"
+        raise ValueError(f"cannot be {raw!r}", f'use {kinds}, or "unroll 1 3" for the first and the third loop')
+    return raw
+
+
 def _listed(raw: object) -> object:
     return [raw] if isinstance(raw, dict) else raw
 
@@ -367,7 +377,7 @@ class TargetFile(LimitedFile):
     derived: dict[Name, Expr] = {}
     baseline: dict[str, object] = {}
     options: dict[Name, Annotated[list[Flags], Field(min_length=1)]] = {}
-    bind: dict[Name, Literal["template", "macro", "constant", "override", "launch"]] = {}
+    bind: dict[Name, Annotated[str, AfterValidator(_binding), Field(json_schema_extra={"pattern": _BINDING})]] = {}
     launch: Annotated[
         list[LaunchTable], BeforeValidator(_listed, json_schema_input_type=LaunchTable | list[LaunchTable])
     ] = []

@@ -11,9 +11,10 @@ from ....records.build import Binary, CompileJob, CompilerInfo, Sources
 from ...compile.flags import split_flags
 from ...cpp.binding import EXPANDING_PRAGMA, Usage, expand_in_pragmas, stand_in
 from ...cpp.literals import with_suffix
-from ...cpp.names import IDENTIFIER
+from ...cpp.names import IDENTIFIER, kernel_parts
 from ...cpp.source import SourceTree
 from ...target.model import Target, whole_if_exact
+from .hints import Hint, switchable
 from .signature import disagreement
 
 
@@ -26,10 +27,17 @@ class CudaTarget(Target):
     suffixes: Mapping[str, str] = field(default_factory=dict)
     """Of the source's own literals, such as the `f` of `0.5f`. A value without it would have another type."""
 
+    @property
+    def hints(self) -> list[Hint]:
+        return list(filter(None, (Hint.of(*each) for each in self.file.bind.items())))
+
     def snapshot(self, root: Path) -> Sources:
         tree = self.tree
         edited = Usage(tree).overridden(self.bound("override"))
         lines = [f"constexpr auto {name} = {stand_in(name)};" for name in self.bound("constant")]
+        if hints := self.hints:
+            macros, hinted = switchable(hints, {**tree.texts, **edited}, kernel_parts(self.program.kernels[0])[1])
+            lines, edited = [*lines, *macros], edited | hinted
         if late := self._late_macros:
             lines += [*(f"#define {name} {stand_in(name)}" for name in late), EXPANDING_PRAGMA]
             edited = {path: expand_in_pragmas(text, late) for path, text in {**tree.texts, **edited}.items()}
@@ -123,6 +131,6 @@ class CudaTarget(Target):
         text |= {name: with_suffix(text[name], suffix) for name, suffix in self.suffixes.items() if name in text}
         options = [*self.flags]
         options += (f"-D{name}={text[name]}" for name in self.bound("macro") if name not in late)
-        options += (f"-D{stand_in(name)}={text[name]}" for name in (*late, *self.bound("constant", "override")))
+        options += (f"-D{stand_in(name)}={text[name]}" for name in (*late, *self.bound("constant", "override", "hint")))
         options += (flag for name in self.bound("option") for flag in split_flags(text[name]))
         return kernels, tuple(options)

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import cast
 
 from ....records.base import Configuration, describe, parse_value
 from ....records.errors import suggest
@@ -11,15 +12,16 @@ from ....records.task import Binding
 from ....system.jsonfile import is_json
 from ...compile.flags import macros_of
 from ...cpp.binding import Usage
-from ...cpp.names import IDENTIFIER, demangle, split_overload
+from ...cpp.names import IDENTIFIER, demangle, kernel_parts, split_overload
 from ...expr import Expression, ExpressionError, parse
 from ...target.model import PLACE, Target
 from ...target.reader import Reader
 from ...target.recipe import Recipe
 from ...target.schema import parameter_value
+from .hints import Hint, definitions
 from .model import CudaTarget
 from .recipe import read_recipe
-from .shipped import MAX_SHIPPED, ShippedQuery, shipped, written
+from .shipped import MAX_SHIPPED, Held, ShippedQuery, shipped, written
 
 _KERNEL = re.compile(r"(?:::)?(?:\w+::)*(\w+)\s*(?:<[^;{}#\n\"]*>)?")
 _TYPES = re.compile(r"[\w\s:<>,*&\[\]()]*")
@@ -39,7 +41,7 @@ class CudaReader(Reader[CudaTarget]):
     def read(self) -> CudaTarget:
         target = replace(super().read(), suffixes=self.suffixes)
         self.check_compiled_once(target)
-        return self.with_shipped(target)
+        return self.with_shipped(replace(target, notes=(*target.notes, *self.idle_hints(target))))
 
     def read_source(self) -> tuple[Recipe, dict[str, Binding], Configuration]:
         recipe = read_recipe(self.path, self.file)
@@ -49,8 +51,11 @@ class CudaReader(Reader[CudaTarget]):
         self.suffixes = {n: s for n, how in bindings.items() if how in ("macro", "override") and (s := usage.suffix(n))}
         stated = self.stated(recipe)
         chosen = frozenset(PLACE.findall(" ".join(self.file.end_to_end.run if self.file.end_to_end else ())))
-        query = ShippedQuery(recipe, self.program, self.space, tuple(self.file.params), stated, chosen)
-        self.held = [written(query, usage, recipe.defined)] if self.is_rewrite else shipped(query, usage)
+        as_written = Held(values={name: 0 for name, how in bindings.items() if how == "hint"})
+        in_source = tuple(name for name in self.file.params if name not in as_written.values)
+        query = ShippedQuery(recipe, self.program, self.space, in_source, stated, chosen)
+        held = [written(query, usage, recipe.defined)] if self.is_rewrite else shipped(query, usage)
+        self.held = [each | as_written for each in held]
         return recipe, bindings, self.first_allowed(self.unstated(stated) | stated)
 
     def unstated(self, stated: Configuration) -> Configuration:
@@ -93,6 +98,10 @@ class CudaReader(Reader[CudaTarget]):
             if name in defined and not is_ptx and not usage.uses(name):
                 bindings[name] = "macro"  # Its -D may be for another flag, a pasted name or a machine's header.
         for name, binding in file.bind.items():
+            if hint := Hint.of(name, binding):
+                self.check_hint(hint, in_kernel)
+                bindings[name] = "hint"
+                continue
             unguarded = any(setting.kind in ("define", "constant") for setting in usage.settings(name))
             if (binding == "template" and name not in in_kernel) or (binding == "launch" and name in in_kernel):
                 self.fail(f"bind.{name}", f"`{binding}` disagrees with kernel = {file.kernel!r}", "change one of them")
@@ -100,7 +109,7 @@ class CudaReader(Reader[CudaTarget]):
                 self.fail(f"bind.{name}", f"the source has no unguarded value for `{name}`", 'use "macro"')
             if binding == "macro" and unguarded:
                 self.fail(f"bind.{name}", f"the source sets `{name}` itself, and its value would win", 'use "override"')
-            bindings[name] = binding
+            bindings[name] = cast(Binding, binding)
         # Other tuners define every parameter too, so a T1 file means just that.
         for name in () if is_json(self.path) else file.params:
             if bindings[name] == "macro" and 0 in file.params[name] and usage.only_asks_if_defined(name):
@@ -116,6 +125,24 @@ class CudaReader(Reader[CudaTarget]):
         for name in file.options:
             bindings[name] = "option"
         return bindings
+
+    def check_hint(self, hint: Hint, in_kernel: list[str]) -> None:
+        name, file = hint.name, self.file
+        if name not in file.params or name in in_kernel:
+            self.fail(f"bind.{name}", "a hint must be a parameter of its own", "list a new name under [params]")
+        for value in (*file.params[name], file.baseline.get(name, 0)):
+            if type(value) is not int or value < 0:
+                self.fail(f"params.{name}", f"a hint cannot be {value!r}", "use whole numbers, and 0 for no change")
+        for other in filter(None, (Hint.of(*each) for each in file.bind.items() if each[0] != name)):
+            if other.kind == hint.kind and (not hint.loops or set(hint.loops) & set(other.loops)):
+                self.fail(f"bind.{name}", f"`{other.name}` is bound to the same place", "keep one of them")
+
+    def idle_hints(self, target: CudaTarget) -> list[str]:
+        """A rewrite inherits its parent's hints, and need not have a place for each. So this is no error."""
+        name = kernel_parts(self.program.kernels[0])[1]
+        kernels = definitions(target.tree.texts, name) if target.hints else []
+        idle = (hint for hint in target.hints if not any(map(hint.places, kernels)))
+        return [f"`{hint.name}` has no effect, since `{name}` would need {hint.needs}" for hint in idle]
 
     def check_compiled_once(self, target: Target) -> None:
         for name in target.compiled_in:

@@ -16,6 +16,8 @@ _FIXED = re.compile(r"w?mma|banks?|radius|filter|bins?|heads?|log2?|max|mask|see
 _SWITCH = re.compile(r"k?use(shared|smem|shmem|shuffle|shfl|padding|ldg|async|vec|prefetch)\w*")
 _THREADS = re.compile(r"n?threads|tpb|threadblock")
 THREAD_COUNTS = (64, 128, 256, 512, 1024)
+_WARP = 32
+_FEW_OTHERS = 2  # With more parameters, values in between would thin out the search more than they could gain.
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,19 @@ def usual_value(name: str, is_flat: bool) -> int:
     return 16 if not per_thread and words[0].startswith(("block", "tile")) else 1
 
 
-def values_for(knob: Knob, block: Sequence[str | None], others: int) -> list[Value]:
+def values_for(knob: Knob, block: Sequence[str | None], others: int, only_doublings: bool = False) -> list[Value]:
+    """Between two doublings lies a value with a factor of 3, where the space is small and the code allows it."""
+    values = _doublings(knob, block, others)
+    if only_doublings or others > _FEW_OTHERS or words_of(knob.name)[:1] in (["vec"], ["vector"], ["vw"]):
+        return values
+    # A count of threads, or the length of a block's rows from a warp upwards, keeps its warps whole.
+    is_a_row = list(block[:1]) == [knob.name] and list(block[1:2]) != [knob.name]
+    step = _WARP if is_a_row or (knob.name not in block and counts_threads(knob.name) and max(values) > _WARP) else 4
+    between = (each * 3 // 2 for each in values if isinstance(each, int) and each * 2 in values)
+    return sorted({*values, *(each for each in between if each > step and each % step == 0)})
+
+
+def _doublings(knob: Knob, block: Sequence[str | None], others: int) -> list[Value]:
     """Doublings and halvings of the baseline keep whatever it divides by. The more knobs, the fewer of them."""
     base = knob.baseline
     if isinstance(base, bool) or not isinstance(base, int):
