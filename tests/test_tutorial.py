@@ -39,5 +39,5 @@ def test_the_tutorial_leads_from_a_plain_source_to_a_patch(tmp_path, monkeypatch
             assert not ending.value.code, f"{line}\n{capsys.readouterr()}"
     changed = set(source.read_text().splitlines()) - set(original.splitlines())
     assert changed
-    assert all(re.fullmatch(r"#define (ITEMS_PER_THREAD|BLOCK_SIZE) \d+", line) for line in changed)
+    assert all(re.match(r"#define (ITEMS_PER_THREAD|BLOCK_SIZE) \d+$|__global__ void __maxnreg__", x) for x in changed)
     assert "Improved" in Path("pr.md").read_text()

@@ -82,7 +82,9 @@ class DraftSpace:
 
     def _values(self, knob: Knob) -> list[Value]:
         is_in_block = any(knob.name in names_in(each or "") for each in self.block)
-        return values_for(knob, self.block, len(self.knobs) - 1, needs_powers_of_two(self.reach, knob.name, is_in_block))
+        return values_for(
+            knob, self.block, len(self.knobs) - 1, needs_powers_of_two(self.reach, knob.name, is_in_block)
+        )
 
     @cached_property
     def _threads(self) -> str | None:

@@ -40,7 +40,7 @@ def test_the_manuals_source_gives_the_manuals_draft_and_then_a_plan(mctl, tmp_pa
     mctl("plan", path, status=2)
     assert "shapes[0].n" in mctl.errors
     path.write_text(text.replace('n = "?"', "n = 4096"))
-    assert mctl("plan", path, "--json")["valid"] == 5
+    assert mctl("plan", path, "--json")["valid"] == 43
 
 
 def test_without_an_approval_the_draft_is_unchecked_and_says_so(mctl, source, tmp_path):

@@ -11,6 +11,7 @@
 #define __device__
 #define __constant__
 #define __launch_bounds__(...)
+#define __maxnreg__(...)
 #define __forceinline__ inline
 #define __shared__ static
 

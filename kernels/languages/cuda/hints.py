@@ -16,6 +16,7 @@ from ...cpp.declarations import Declaration
 from ...cpp.source_file import SourceFile
 from ...cpp.spans import Span
 from ...cpp.syntax import LOOPS, walk
+from ...target.model import Target
 
 MAX_REGISTERS, MIN_BLOCKS, UNROLL = "max_registers", "min_blocks", "unroll"
 ANY_BLOCK_REGISTERS = 64  # With no more than these, a block of any size fits an SM's register file.
@@ -89,6 +90,10 @@ class Hint:
         return own or [Place(source.between(start, start), f"{_CAP}({{}}) ")]
 
 
+def hints_of(target: Target) -> list[Hint]:
+    return list(filter(None, (Hint.of(*each) for each in target.file.bind.items())))
+
+
 def loops_of(kernel: Declaration) -> list[Node]:
     return list(walk(kernel.body, *LOOPS))
 
@@ -137,15 +142,21 @@ def _placed(hints: Iterable[Hint], kernels: Sequence[Declaration]) -> Iterator[t
     return ((hint, place) for hint in hints for kernel in kernels if kernel.body for place in hint.places(kernel))
 
 
-def hint_edits(hints: Iterable[Hint], kernels: Sequence[Declaration], params: Configuration) -> dict[Span, str]:
+def hint_edits(target: Target, kernels: Sequence[Declaration], params: Configuration) -> dict[Span, str]:
     """Those that make these kernels hold a configuration's hints. There are none if they already do."""
-    edits = {place.span: place.written(params[hint.name]) for hint, place in _placed(hints, kernels) if params[hint.name]}
+    given = (hint for hint in hints_of(target) if params.get(hint.name))
+    edits = {place.span: place.written(params[hint.name]) for hint, place in _placed(given, kernels)}
     return {span: new for span, new in edits.items() if new != span.text}
 
 
-def fits_any_block(hints: Iterable[Hint], kernel: Declaration, params: Configuration) -> bool:
+def once_written(target: Target, params: Configuration) -> Configuration:
+    """The configuration that gives the same code when the source holds these hints."""
+    return params | dict.fromkeys(target.bound("hint"), 0)
+
+
+def fits_any_block(target: Target, kernel: Declaration, params: Configuration) -> bool:
     """Whether no launch that worked without these hints can run out of registers with them."""
-    caps = (int(params[hint.name]) for hint in hints if hint.kind == MAX_REGISTERS)
+    caps = (int(params[hint.name]) for hint in hints_of(target) if hint.kind == MAX_REGISTERS)
     return has_bounds(kernel) or any(0 < cap <= ANY_BLOCK_REGISTERS for cap in caps)
 
 

@@ -14,7 +14,7 @@ from ...cpp.literals import with_suffix
 from ...cpp.names import IDENTIFIER, kernel_parts
 from ...cpp.source import SourceTree
 from ...target.model import Target, whole_if_exact
-from .hints import Hint, switchable
+from .hints import hints_of, switchable
 from .signature import disagreement
 
 
@@ -27,15 +27,11 @@ class CudaTarget(Target):
     suffixes: Mapping[str, str] = field(default_factory=dict)
     """Of the source's own literals, such as the `f` of `0.5f`. A value without it would have another type."""
 
-    @property
-    def hints(self) -> list[Hint]:
-        return list(filter(None, (Hint.of(*each) for each in self.file.bind.items())))
-
     def snapshot(self, root: Path) -> Sources:
         tree = self.tree
         edited = Usage(tree).overridden(self.bound("override"))
         lines = [f"constexpr auto {name} = {stand_in(name)};" for name in self.bound("constant")]
-        if hints := self.hints:
+        if hints := hints_of(self):
             macros, hinted = switchable(hints, {**tree.texts, **edited}, kernel_parts(self.program.kernels[0])[1])
             lines, edited = [*lines, *macros], edited | hinted
         if late := self._late_macros:

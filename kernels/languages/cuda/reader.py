@@ -18,7 +18,7 @@ from ...target.model import PLACE, Target
 from ...target.reader import Reader
 from ...target.recipe import Recipe
 from ...target.schema import parameter_value
-from .hints import Hint, definitions
+from .hints import Hint, definitions, hints_of
 from .model import CudaTarget
 from .recipe import read_recipe
 from .shipped import MAX_SHIPPED, Held, ShippedQuery, shipped, written
@@ -140,8 +140,8 @@ class CudaReader(Reader[CudaTarget]):
     def idle_hints(self, target: CudaTarget) -> list[str]:
         """A rewrite inherits its parent's hints, and need not have a place for each. So this is no error."""
         name = kernel_parts(self.program.kernels[0])[1]
-        kernels = definitions(target.tree.texts, name) if target.hints else []
-        idle = (hint for hint in target.hints if not any(map(hint.places, kernels)))
+        kernels = definitions(target.tree.texts, name) if target.bound("hint") else []
+        idle = (hint for hint in hints_of(target) if not any(map(hint.places, kernels)))
         return [f"`{hint.name}` has no effect, since `{name}` would need {hint.needs}" for hint in idle]
 
     def check_compiled_once(self, target: Target) -> None:

@@ -28,6 +28,7 @@ def own_name(code: Codebase, name: str, kernel: str, taken: Collection[str] = ()
 def edit_device_code(
     patch: PendingPatch,
     constants: Sequence[Constant],
+    hints: Mapping[Span, str],
     affected: Sequence[Declaration],
     kept: Collection[Declaration],
     names: Mapping[str, str],
@@ -40,7 +41,7 @@ def edit_device_code(
         for each in constants
         for span in each.spans
         if not holds_value(span.text, each.value)
-    }
+    } | dict(hints)
     defined: list[Declaration] = []
     for each in constants:
         own = [one for one in each.declarations if one in kept and one.names == (each.name,) and _stands_alone(one)]

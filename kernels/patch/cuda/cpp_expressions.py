@@ -55,6 +55,14 @@ def in_terms(text: str, derived: tuple[tuple[str, str], ...], terms: tuple[str, 
     return Expression(cast(ast.expr, _Replaced().visit(_WrittenOut().visit(parse(text)))))
 
 
+def decided(expression: Expression, values: Configuration) -> Expression:
+    """Of `a if test else b`, the branch that these values choose. The other's names then need no meaning."""
+    node = parse(expression.text)
+    if isinstance(node, ast.IfExp) and (test := Expression(node.test)).names <= values.keys():
+        return decided(Expression(node.body if test(values) else node.orelse), values)
+    return expression
+
+
 def as_cpp(expression: Expression, values: Configuration, names: Mapping[str, str], level: int = 0) -> str:
     """`names` holds the C++ for each name that is not to be filled in from `values`."""
     return _Speller(values, names).operand(parse(expression.text), level)

@@ -33,7 +33,8 @@ class ProgramEdits:
         patch, code, changed, launches = program.patch, program.code, program.changed, self.selection.launches
         self._pinned = {leaf for each in launches for term in each.match.terms.values() for leaf in term.formula.leaves}
         """What the sizes of the problem are worked out from."""
-        affected = program.new_code.depending_on([one for each in changed for one in each.declarations])
+        declared = (one for each in changed for one in each.declarations)
+        affected = program.new_code.depending_on([*program.hinted, *declared])
         followed = [span for launch in launches for span in launch.followed]
         sizes = {variable for launch in launches for variable in launch.match.reader.opaque}
         broken: set[Span] = set()
@@ -51,7 +52,7 @@ class ProgramEdits:
         for name in dict.fromkeys(name for each in affected if each in kept for name in each.names):
             if name != "operator":
                 self.names[name] = own_name(code, name, kernel_names(program.base)[0], self.names.values())
-        edit_device_code(patch, changed, affected, kept, self.names, self.selection.build)
+        edit_device_code(patch, changed, program.hints, affected, kept, self.names, self.selection.build)
         for constant in changed:
             if constant.is_default and constant.name not in self.names:
                 program.build.set(constant.name, constant.value)

@@ -21,7 +21,7 @@ from ...limits import OPT_IN_BYTES
 from ..expected_launch import Call, filled
 from .buffers import NULL, Length, is_offset, null_tests
 from .champion import Champion
-from .cpp_expressions import StaysError, as_cpp, conjunction, term_name
+from .cpp_expressions import StaysError, as_cpp, conjunction, decided, term_name
 from .launch_matching import Changes, Match, Part, as_integer, axis_of, constants_of, is_number
 from .launch_sites import WrittenLaunch
 from .other_builds import CheckedBuild
@@ -134,6 +134,7 @@ class LaunchEdit:
 
     def _cpp(self, written: str, constants: Mapping[str, str], level: int = 0, old: bool = False) -> str:
         expression = self.match.expression(written, None if old else self._champion.target)
+        expression = decided(expression, self.match.values if old else self._values)
         names = {name: own for name, own in constants.items() if name in self._values}
         for position, (key, term) in enumerate(self.match.terms.items()):
             if term_name(position) in expression.names:

@@ -24,11 +24,12 @@ from ...dtypes import DTYPES
 from ...expr import Expression, ExpressionError, parse
 from ...target.model import Target
 from ..expected_launch import Call, filled
-from .cpp_expressions import StaysError, in_terms, term_name
+from .cpp_expressions import StaysError, decided, in_terms, term_name
 from .launch_sites import WrittenLaunch
 
 # An unknown value is a multiple of each step, plus its offset: roundings part at and just past a multiple.
 _PROBES = ((1, 0), (2**12, 1), (3 * 2**12, 0), (7, 0), (97, 3), (2**5, 0), (2**7, 1), (2**16, -1), (2**22, 0), (0, 1))
+_FEWEST_SMS = 72
 _ONE = Expression(1)
 _KNOWN_TYPES = {name: dtype.name for dtype in DTYPES.values() for name in dtype.c_types} | {"half": "float16"}
 
@@ -112,6 +113,8 @@ class Match:
                 return changes[key]
             if (known := self.shipped.known(key)) is not None:
                 return known
+            if (card := self.terms.get("sm_count")) and key in card.formula.symbols:
+                return _FEWEST_SMS + 7 * probe  # Were it as large as the sizes, a grid's cap would never show.
             return (zlib.crc32(f"{key}{probe}".encode()) % 61 + 1) * step + offset
 
         return formula.value(leaf)
@@ -327,7 +330,7 @@ class _Matcher:
         """Each is the value of the site's with which the launch comes out as the target's."""
         match = self.match
         for part in match.parts:
-            names = sorted(match.expression(part.wanted).names & {*self.sizes, "sm_count"})
+            names = sorted(decided(match.expression(part.wanted), match.values).names & {*self.sizes, "sm_count"})
             known = {each for term in match.terms.values() for each in term.formula.symbols}
             free = sorted((part.formula.symbols - known) & self.reader.spellings.keys())
             before = dict(match.terms)

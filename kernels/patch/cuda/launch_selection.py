@@ -37,7 +37,7 @@ class LaunchSelection:
         self.absorbed: dict[Match, list[Match]] = {}
         """For the last launch of a sequence that a rewrite replaces, those before it."""
         self.keeps_old_kernel = False
-        self._is_edited = bool(program.changed) or program.champion.is_rewrite
+        self._is_edited = bool(program.changed or program.hints) or program.champion.is_rewrite
         self._is_template = any(call.template for call in program.old_calls)
         self._sites = [(name, site) for name, kernel in program.kernels.items() for site in kernel.sites]
         self.build = checked_build(program)
@@ -48,7 +48,8 @@ class LaunchSelection:
         self._plan_launches()
         others = [self._patch.place(use) for kernel in program.kernels.values() for use in kernel.others]
         others += self._foreign_callers()
-        if not self.launches and (program.moves or (self._sites and self._is_edited)):
+        may_fail = bool(others) and program.hints_limit_the_block
+        if not self.launches and (program.moves or may_fail or (self._sites and self._is_edited)):
             self._no_launch(others)
         else:
             unseen = others if program.moves or self._is_template or self.launches else []

@@ -7,6 +7,7 @@ from ....records.base import Configuration, changes
 from ....system.text import decode, read_bytes
 from ...cpp.names import IDENTIFIER
 from ...cpp.project_files import read_project
+from ...languages.cuda.hints import once_written
 from ...target.model import Target
 from ..changes import Patch, text_change
 from ..expected_launch import calls, filled, kernel_names, launch_text
@@ -95,4 +96,4 @@ def set_options(program: UserProgram, file: TargetText, target: Target, new: Con
         file.add_flags(added)
         if added != dropped and (missing := program.build.replace_flags(dropped, added, kernel_names(target))):
             program.patch.to_do.append(missing)
-    return new | dict.fromkeys(target.file.options, "")
+    return once_written(target, new) | dict.fromkeys(target.file.options, "")

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from ....records.base import STATE_FOLDER, spell
 from ...languages import language_named
+from ...languages.cuda.hints import definitions, hint_edits, once_written
 from ...target.model import Target
 from ..changes import Patch
+from ..expected_launch import kernel_names
 from ..patcher import Patcher
 from .champion import Champion
 from .parameters import held_patch, kernel_patch
@@ -30,7 +32,9 @@ class CudaPatcher(Patcher[Target]):
         return rewrite_patch(folder, target, self.old, rewrite, self._champion(rewrite_target(target, rewrite)))
 
     def held(self) -> Patch | None:
-        target, rewrite, new = self.target, self.rewrite, self.new
+        target, rewrite, new = self.target, self.rewrite, once_written(self.target, self.new)
+        if hint_edits(target, definitions(target.tree.texts, kernel_names(target)[0]), self.new):
+            return None
         # A name may have changed, where the tuned kernel got its own.
         wanted = [value for name, value in new.items() if name not in target.file.options]
         values = [target.baseline[name] for name in target.file.params]

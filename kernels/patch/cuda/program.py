@@ -8,6 +8,7 @@ from ....records.base import Configuration
 from ...cpp.declarations import Declaration
 from ...cpp.literals import holds_value
 from ...cpp.project_files import ProjectFiles
+from ...languages.cuda.hints import fits_any_block, hint_edits
 from ...target.model import Target
 from ..expected_launch import Call, calls, kernel_names, launch_text, values_of
 from .build import BuildFiles
@@ -50,6 +51,11 @@ class UserProgram:
         self.shipped = self._read_shipped()
         self.constants = list(self._constants(self.new_code, champion.target, champion.params, champion.names))
         self.changed = list(filter(self._is_changed, self.constants))
+        first = kernel_names(champion.target)[0]
+        tuned = [each for each in self.roots if each.names[0] == champion.names.get(first, first)]
+        self.hints = hint_edits(champion.target, tuned, champion.params)
+        self.hinted = [each for each in tuned if any(map(each.span.holds, self.hints))]
+        """The definitions that get the champion's hints."""
 
     def _hidden_constants(self) -> Iterator[Declaration]:
         """Of the parameters that no kernel or launch is seen to use, as when a macro pastes the name."""
@@ -122,6 +128,11 @@ class UserProgram:
         old = described(self.base, self.old_calls, self.shipped.values)
         new = described(self.champion.target, self.new_calls, self.champion.params)
         return bool(self.champion.condition) or old != new
+
+    @property
+    def hints_limit_the_block(self) -> bool:
+        """Whether the hints may leave too few registers for a launch with a larger block."""
+        return not all(fits_any_block(self.champion.target, each, self.champion.params) for each in self.hinted)
 
     def is_the_reference(self) -> bool:
         step = self.base.program.reference

@@ -168,7 +168,7 @@ def test_branches_that_the_benchmarks_command_line_chooses_are_not_all_shipped(t
 
 def test_a_templates_switch_that_no_launch_gives_is_a_blank(draft):
     tables = draft("template <bool NEGATE> __global__ void k(float* v) { v[0] = NEGATE ? -v[1] : v[1]; }")
-    assert (tables["kernel"], tables["params"]) == ("k<NEGATE>", {"NEGATE": ["?"]})
+    assert (tables["kernel"], tables["params"]["NEGATE"]) == ("k<NEGATE>", ["?"])
 
 
 def test_a_launch_through_a_pointer_is_drafted_as_it_is_written(draft):

@@ -96,8 +96,9 @@ def test_a_draft_needs_only_shapes_and_the_launch_size(tmp_path, project, name):
         text = text.replace('"?"', f'"{value}"' if isinstance(value, str) else str(value), 1)
     draft.path.write_text(text)
     target = read_target(draft.path)
+    hints = dict.fromkeys(target.bound("hint"), 0)
     described = (f"{each.dtype or 'struct'}:{each.role}".removesuffix(":in") for each in target.file.args)
-    assert (" ".join(described), target.baseline) == (style.arguments, style.baseline)
+    assert (" ".join(described), target.baseline) == (style.arguments, style.baseline | hints)
     if style.trials:
         trials = run_task(EmulatedBackend(), draft.path, trials=style.trials).trials
         assert [each.status for each in trials] == ["ok"] * style.trials

@@ -36,7 +36,7 @@ using pack = Pack<short>;
 def test_a_launch_is_translated_and_follows_the_blocks_size(draft, host, grid, block):
     tables = draft(f"{FLAT}void run(float* y, int count, int rows, cudaStream_t s) {{ {host} }}")
     assert tables["launch"] == {"grid": grid, "block": block}
-    assert list(tables["params"]) == block
+    assert list(tables["params"]) == [*block, "MAX_REGISTERS"]
 
 
 def test_a_launchers_own_block_size_is_the_parameter(draft):
@@ -58,7 +58,7 @@ def test_a_block_that_the_kernel_is_written_for_stays(draft):
         __global__ void __cluster_dims__(2, 1, 1) k(float* y) { __shared__ float s[128]; y[blockDim.x] = s[0]; }
         void run(float* y) { k<<<4, 128>>>(y); }""")
     assert tables["launch"] == {"grid": [4], "block": [128], "cluster": [2, 1, 1]}
-    assert ("params" in tables, list(tables["options"])) == (False, ["registers"])
+    assert (list(tables["params"]), "options" in tables) == (["MAX_REGISTERS"], False)
 
 
 def test_a_template_in_a_header_takes_its_baseline_from_the_file_that_launches_it(draft, tmp_path):
@@ -78,8 +78,8 @@ def test_a_template_in_a_header_takes_its_baseline_from_the_file_that_launches_i
     tables = draft(code, name="k.cuh")
     assert (tables["kernel"], tables["baseline"]) == ("k<double, BM, TM, 5>", {"BM": 32, "TM": 4})
     assert tables["launch"] == {"grid": ["ceil_div(m, BM)"], "block": ["BM * BM // TM"]}
-    assert tables["restrictions"] == ["BM * BM // TM <= 1024", "BM >= 32"]
-    assert (tables["shapes"], tables["bind"]) == ([{"LANES": 32, "m": "?"}], {"LANES": "constant"})
+    assert tables["restrictions"][:3] == ["BM * BM // TM <= 1024", "BM % TM == 0", "BM >= 32"]
+    assert (tables["shapes"], tables["bind"]["LANES"]) == ([{"LANES": 32, "m": "?"}], "constant")
 
 
 def test_numbers_that_repeat_a_template_argument_follow_it(draft):
@@ -87,7 +87,7 @@ def test_numbers_that_repeat_a_template_argument_follow_it(draft):
         template <int BLOCKSIZE> __global__ void k(float* y, int n) { int row = blockIdx.x; y[row * BLOCKSIZE] = 1; }
         void run(float* y, int n) { k<32><<<(n + 31) / 32, 32 * 32>>>(y, n); }""")
     assert tables["launch"] == {"grid": ["ceil_div(n, BLOCKSIZE)"], "block": ["BLOCKSIZE * BLOCKSIZE"]}
-    assert tables["params"] == {"BLOCKSIZE": [8, 16, 32]}
+    assert tables["params"]["BLOCKSIZE"] == [8, 12, 16, 24, 32]
 
 
 def test_restrictions_keep_divisions_whole_and_shared_memory_small(draft):
@@ -143,7 +143,7 @@ def test_no_parameter_changes_the_problems_size(draft, host, params, launch):
         __global__ void k(float* y, int n) {{ int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n) y[i] = LIMIT; }}
         void run(float* y) {{ {host} }}""")
     assert (tables["shapes"], tables["args"][1]["value"]) == ([{"n": 512}], "n")
-    assert (list(tables.get("params", ())), tables["launch"]) == (params, launch)
+    assert (list(tables["params"]), tables["launch"]) == ([*params, "MAX_REGISTERS"], launch)
 
 
 def test_a_launcher_that_picks_the_template_by_its_block_size_has_one_parameter(draft):
