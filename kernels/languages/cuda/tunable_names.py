@@ -82,7 +82,7 @@ def values_for(knob: Knob, block: Sequence[str | None], others: int, only_doubli
         return values
     # A count of threads, or the length of a block's rows from a warp upwards, keeps its warps whole.
     is_a_row = list(block[:1]) == [knob.name] and list(block[1:2]) != [knob.name]
-    step = _WARP if is_a_row or (knob.name not in block and counts_threads(knob.name) and max(values) > _WARP) else 4
+    step = _WARP if is_a_row or (knob.name not in block and counts_threads(knob.name) and 2 * _WARP in values) else 4
     between = (each * 3 // 2 for each in values if isinstance(each, int) and each * 2 in values)
     return sorted({*values, *(each for each in between if each > step and each % step == 0)})
 
