@@ -15,7 +15,8 @@ from .launch import Launch, is_repeatable
 def flag_guards(launch: Launch, new: Configuration) -> list[str]:
     """The champion may run where each such value would come out the same with its own sizes.
 
-    A value for which the target has a formula is not among them, since it is given anew.
+    A value for which the target has a formula is not among them, since it is given anew. Nor is a size of the
+    problem, since the probes vary those.
     """
     tiles, kernel = _Tiles(launch, new), launch.kernel
     guards: list[str] = []
@@ -24,7 +25,13 @@ def flag_guards(launch: Launch, new: Configuration) -> list[str]:
         is_buffer = name in dict(kernel.wiring.passed) and expression is None
         is_set = expression is not None and bool(launch.moved([expression], new))
         is_a_choice = expression is not None and isinstance(new.get(expression.text), bool)
-        if name not in SPEED_ONLY and not is_buffer and (is_a_choice or not is_set) and tiles.reach(node):
+        is_a_size = expression is not None and expression.text in launch.target.space.shapes[0].sizes
+        if (
+            name not in SPEED_ONLY
+            and not (is_buffer or is_a_size)
+            and (is_a_choice or not is_set)
+            and tiles.reach(node)
+        ):
             given = ast.Constant(new[expression.text]) if expression and is_set else node
             guards.append(tiles.guard(ast.Compare(tiles.put_in(node), [ast.Eq()], [given]), f"its `{name}`"))
     for inner, outer in itertools.pairwise((launch.site.call, *launch.module.around(launch.site.call))):

@@ -371,6 +371,11 @@ def test_a_flag_for_which_the_target_has_a_formula_follows(program, launches):
     assert launches(192) == [("inc", (1,), {"BLOCK": 256, "EVEN": False})]
 
 
+def test_a_size_that_is_padded_to_the_old_tile_is_a_size_like_any_other(program, launches):
+    apply(program(f"{RUN}    n = triton.cdiv(n, B) * B\n    inc[{BY_META}](x, y, n, B)\n", "B = 1024"), BLOCK=256)
+    assert launches(4000) == [("inc", (16,), {"BLOCK": 256})]
+
+
 def test_a_count_from_the_old_size_is_refused(program, tmp_path):
     path = program(f"{RUN}    b = 64\n    inc[{BY_META}](x, y, n, b, n // b)\n", more=", TILES: tl.constexpr")
     assert "its `TILES` depends on" in python_patch(tmp_path, read_target(path), {"BLOCK": 256}, (), {}).to_do[0]
