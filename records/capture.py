@@ -18,6 +18,8 @@ class Memory(Record):
     """A file of its bytes just before the launch. None in a survey, which copies nothing."""
     after: Path | None = None
     """Likewise just after the launch, and None if the launch changed nothing."""
+    is_partial: bool = False
+    """It runs from a pointer into a pool, as far as the size limit allowed. Only a replay shows that this is enough."""
 
 
 class Descriptor(Record):
@@ -73,7 +75,7 @@ class SeenLaunch(Record):
     cluster: Dim3 | None = None
     parameters: tuple[bytes, ...] = ()
     memory: tuple[Memory, ...] = ()
-    """What the parameters, the descriptors and the variables point into."""
+    """What the parameters and the descriptors point into. In a survey of PyTorch, these are its allocator's blocks."""
     descriptors: tuple[Descriptor, ...] = ()
     variables: dict[str, Memory] = {}
     """The `__constant__` and `__device__` variables of its module, by their symbols."""
@@ -82,6 +84,10 @@ class SeenLaunch(Record):
     call: TritonCall | None = None
     obstacle: Obstacle | None = None
     """Why it was not copied, or cannot be replayed."""
+    position: int = 0
+    """How many launches of the symbol came before the described one in its process. A capture takes the same one."""
+    beside_graphs: bool = False
+    """Its process also records CUDA graphs."""
 
 
 class Observation(Record):

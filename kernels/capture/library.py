@@ -14,7 +14,7 @@ from ...system.cuda_tools import find_cuda_tool, in_toolkits, on_path
 from ...system.run import run
 from ...system.scratch import write_atomically
 
-SOURCE = Path(__file__).with_name("injection.cpp")
+SOURCE = Path(__file__).with_name("injected") / "injection.cpp"
 _FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-fno-exceptions", "-pthread", "-Wl,--as-needed,-z,nodelete")
 _WHEELS = ("nvidia-cuda-cupti", "nvidia-cuda-runtime", "nvidia-cuda-crt")
 _BUILD_SECONDS = 120.0
@@ -55,9 +55,8 @@ def _cuda_homes() -> list[Path]:
 def built_library(toolchain: Toolchain, scratch: Path) -> Path:
     """From the cache, or else built in `scratch` and kept."""
     version = (toolchain.include[0] / "cupti_version.h").read_bytes()
-    digest = hashlib.sha256(
-        repr((SOURCE.read_bytes(), version, _FLAGS, platform.machine(), platform.libc_ver())).encode()
-    )
+    sources = [path.read_bytes() for path in (SOURCE, *sorted(SOURCE.parent.glob("*.h")))]
+    digest = hashlib.sha256(repr((sources, version, _FLAGS, platform.machine(), platform.libc_ver())).encode())
     kept = platformdirs.user_cache_path("mctl").absolute() / "capture" / f"injection-{digest.hexdigest()[:16]}.so"
     if kept.is_file():
         return kept

@@ -2,12 +2,13 @@
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...records.capture import Observation, SeenLaunch
 from ...records.errors import InfrastructureError
 from ...records.program import ProgramProfile
+from .launches import ask_for, captured, survey_variables, surveyed
 from .library import built_library, find_toolchain
 from .running import INJECTION, Program, run_watched, watching_variables
 from .summary import summarize
@@ -41,25 +42,32 @@ class Observer:
         return self._observe(program, project, None, 0)
 
     def capture(self, program: Program, project: Path, wanted: Sequence[SeenLaunch], most_bytes: int) -> Observation:
-        """The wanted launches of a survey, in their order, each with its files or an obstacle."""
+        """The wanted launches of a survey, in their order, each with its files or an obstacle.
+
+        `most_bytes` limits the memory that one launch can reach.
+        """
         return self._observe(program, project, wanted, most_bytes)
 
     def _observe(
         self, program: Program, project: Path, wanted: Sequence[SeenLaunch] | None, most_bytes: int
     ) -> Observation:
         folder = self._new_folder()
-        variables = dict(self._variables(folder))
+        variables = self._variables(folder)
+        variables |= survey_variables() if wanted is None else ask_for(wanted, most_bytes, folder)
         # A hook in the program's Python adds its variables here.
         ended = run_watched(program, variables, folder, keeps_output=True)
-        profile = summarize(program.command, ended, Trace(sorted(folder.glob("trace-*"))), project)
-        launches: tuple[SeenLaunch, ...] = ()
+        trace = Trace(sorted(folder.glob("trace-*")))
+        profile = summarize(program.command, ended, trace, project)
+        launches = surveyed(trace) if wanted is None else captured(trace, wanted, most_bytes, profile)
         # A hook in the program's Python merges its launches here.
-        return Observation(profile=profile, launches=launches, output=ended.output)
+        if wanted is None:
+            launches.sort(key=lambda launch: -launch.time_ms)
+        return Observation(profile=profile, launches=tuple(launches), output=ended.output)
 
     def _new_folder(self) -> Path:
         """Only its owner can read it."""
         self._scratch.mkdir(parents=True, exist_ok=True)
         return Path(tempfile.mkdtemp(prefix="run-", dir=self._scratch))
 
-    def _variables(self, folder: Path) -> Mapping[str, str]:
+    def _variables(self, folder: Path) -> dict[str, str]:
         return watching_variables(built_library(self._toolchain, self._scratch), self._toolchain.cupti, folder)

@@ -32,6 +32,11 @@ _LIBRARIES = {
     "CUB or Thrust": r"(cub|thrust)::",
     "CuPy": r"cupy_",
 }
+# How the symbols of the largest libraries begin. A survey spends less on these, and keeps none of their large cubins.
+LIBRARY_PREFIXES = (
+    *("_ZN2at6native", "_ZN14at_cuda_detail", "_ZN13pytorch_flash", "_ZN5cudnn", "_ZN8cublasLt", "_ZN7cutlass7Kernel2"),
+    *("nvjet_", "sm80_xmma_", "sm90_xmma_", "ampere_", "cudnn", "nccl"),
+)
 
 
 def readable(symbol: str) -> str:

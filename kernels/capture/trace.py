@@ -1,4 +1,4 @@
-"""Reading the files that injection.cpp writes, in memory that does not grow with each launch."""
+"""Reading the files that the injected library writes, in memory that does not grow with each launch."""
 
 import struct
 from collections import Counter, defaultdict
@@ -26,6 +26,7 @@ class Tag(IntEnum):
     REFUSED = 4
     BEGAN = 5
     ENDED = 6
+    LAUNCH = 7
 
 
 @dataclass
@@ -36,6 +37,8 @@ class Totals:
     graph_launches: int = 0
     time_ns: int = 0
     sizes: set[int] = field(default_factory=set)
+    graph_launches_by_size: Counter[int] = field(default_factory=Counter)
+    graph_ns_by_size: Counter[int] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class Trace:
         """The processes that gave the GPU work, and ended without writing their last records."""
         self.refusals = Counter[str]()
         """How many processes could not be watched, by the reason."""
+        self.descriptions: dict[Path, list[bytes]] = defaultdict(list)
+        """Of the launches of a survey or a capture, by their processes' files."""
         self._blocks: list[_Block] = []
         for path in paths:
             self._read(path)
@@ -74,6 +79,8 @@ class Trace:
                     _Block(int(spans["start"].min()), int(spans["end"].max()), path, offset, len(spans))
                 )
                 self._add(spans, names)
+            elif tag == Tag.LAUNCH:
+                self.descriptions[path].append(data)
             elif tag == Tag.LOST:
                 self.lost += struct.unpack("=Q", data)[0]
             elif tag == Tag.REFUSED:
@@ -94,6 +101,8 @@ class Trace:
             totals.time_ns += int((own["end"] - own["start"]).sum())
             if len(totals.sizes) < MOST_SIZES:
                 totals.sizes.update(own["size"].tolist())
+            if totals.graph_launches and len(totals.graph_ns_by_size) < MOST_SIZES:
+                _add_graph_launches(totals, own[own["in_graph"] != 0])
 
     @property
     def active_ns(self) -> int:
@@ -121,6 +130,13 @@ class Trace:
                 start, count = block.first_ns, 0
             count += block.count
         yield start, self._blocks[0].first_ns + self.active_ns
+
+
+def _add_graph_launches(totals: Totals, spans: np.ndarray) -> None:
+    sizes, which, counts = np.unique(spans["size"], return_inverse=True, return_counts=True)
+    times_ns = np.bincount(which, spans["end"] - spans["start"]).astype(int)
+    totals.graph_launches_by_size.update(dict(zip(sizes.tolist(), counts.tolist(), strict=True)))
+    totals.graph_ns_by_size.update(dict(zip(sizes.tolist(), times_ns.tolist(), strict=True)))
 
 
 def _blocks_of(path: Path) -> Iterator[tuple[int, int, bytes]]:

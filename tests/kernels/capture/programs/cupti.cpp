@@ -15,13 +15,14 @@ using Kernel = CUpti_ActivityKernel10;
 
 static auto& guard = *new std::recursive_mutex;
 static auto& enabled = *new std::set<int>;
+static bool callbacks[CUPTI_CB_DOMAIN_SIZE][2048];
 static auto& names = *new std::set<std::string>;
 static CUpti_CallbackFunc subscriber;
 static CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
 static uint8_t* buffer;
 static size_t capacity, used, dropped;
-static bool incomplete, tells_of_reset;
+static bool incomplete;
 
 static void deliver() {
   if (buffer) complete(nullptr, 0, buffer, capacity, used);
@@ -43,6 +44,15 @@ static void add(Record record, CUpti_ActivityKind kind, uint64_t start, uint64_t
 
 extern "C" {
 
+void fake_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
+  if (callbacks[domain][id]) subscriber(nullptr, domain, id, data);
+}
+void fake_launch(const char* name, uint64_t start, uint64_t end, const unsigned* sizes, uint32_t correlation, int graph) {
+  Kernel k = {};
+  k.name = name, k.correlationId = correlation, k.graphNodeId = graph, k.dynamicSharedMemory = sizes[6];
+  k.gridX = sizes[0], k.gridY = sizes[1], k.gridZ = sizes[2], k.blockX = sizes[3], k.blockY = sizes[4], k.blockZ = sizes[5];
+  add(k, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, start, end);
+}
 void fake_kernel(const char* name, uint64_t start, uint64_t end, int grid, int graph) {
   Kernel k = {};
   k.name = names.insert(name).first->c_str();
@@ -55,8 +65,7 @@ void fake_drop(size_t count) { dropped += count; }
 void fake_reset() {
   CUpti_CallbackData data = {};
   data.callbackSite = CUPTI_API_ENTER;
-  if (tells_of_reset)
-    subscriber(nullptr, CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020, &data);
+  fake_callback(CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020, &data);
   std::lock_guard lock(guard);
   used = 0;
 }
@@ -74,8 +83,8 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc callback,
   subscriber = callback;
   return CUPTI_SUCCESS;
 }
-CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain, CUpti_CallbackId id) {
-  tells_of_reset |= on && id == CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020;
+CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+  callbacks[domain][id] = on;
   return CUPTI_SUCCESS;
 }
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc a, CUpti_BuffersCallbackCompleteFunc b) {
