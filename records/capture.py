@@ -121,3 +121,5 @@ class CapturedDraft(Record):
     text: str
     shapes: tuple[CapturedShape, ...]
     notes: tuple[str, ...] = ()
+    alternatives: tuple[str, ...] = ()
+    """Other texts, with another source or other flags, of which one may give the machine code that the program ran."""

@@ -32,7 +32,7 @@ class Buffers:
         inner = ctype.extents if ctype.pointers else ctype.extents[1:]
         known = self.extents.shape(access.indices)
         shape = [as_data(each) for each in (*(known or [None]), *map(self.extents.scope.expression, inner))]
-        dtype, lanes, about = _elements(ctype)
+        dtype, lanes, about = elements_of(ctype)
         keys: dict[str, Data] = {"name": name, "dtype": dtype, "shape": [*shape, *lanes]}
         notes = [about]
         writes = access.writes or bool(access.unknown)
@@ -67,14 +67,14 @@ class Buffers:
         uses = [access_to(variable.name, each, unit, bool(ctype.extents)) for each in self.reach.functions]
         if any(each.writes for each in uses) or not any(each.reads or each.unknown for each in uses):
             return None
-        dtype, lanes, about = _elements(ctype)
+        dtype, lanes, about = elements_of(ctype)
         shape = [*(as_data(self.extents.scope.expression(each)) for each in ctype.extents), *lanes]
         keys: dict[str, Data] = {"name": qualified(variable.name, variable.node), "dtype": dtype, "shape": shape or [1]}
         ranged = _add_range(keys, dtype, Access(as_index=not ctype.extents or any(each.as_index for each in uses)))
         return Entry(keys, "; ".join(filter(None, (about, ranged))))
 
 
-def _elements(ctype: CType) -> tuple[str, list[int], str]:
+def elements_of(ctype: CType) -> tuple[str, list[int], str]:
     """The dtype, the last size that a vector or a struct adds to the shape, and a comment."""
     if ctype.pointers > 1:
         return BLANK, [], "a pointer to pointers, which a target cannot fill"

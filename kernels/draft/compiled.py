@@ -1,5 +1,6 @@
 """The values that are compiled into a kernel: its template's arguments, its macros and its constants."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tree_sitter import Node
@@ -38,15 +39,29 @@ class CompiledIn:
     """What the kernel's and the caller's code mean by these, for a Scope."""
 
 
-def compiled_values(reach: Reach, site: LaunchSite | None, usage: Usage) -> CompiledIn:
+def compiled_values(reach: Reach, site: LaunchSite | None, usage: Usage, ran: Sequence[str] = ()) -> CompiledIn:
+    """`ran` holds the template's arguments as a symbol of the program spells them, and overrules the source."""
     reader = _ValueReader(reach, site, usage)
     reader.macros_and_constants()
     reader.undefined()
     given = site.template_arguments if site else []
     for index, parameter in enumerate(reach.kernel.template):
         argument = given[index] if index < len(given) else None
-        (reader.type_argument if parameter.type_name == "typename" else reader.value_argument)(parameter, argument)
+        actual = ran[index] if index < len(ran) else None
+        if actual and (parameter.type_name == "typename" or template_value(actual) is None):
+            reader.found.types[parameter.name] = spelled(actual, reach.unit)
+            reader.found.template.append(actual)
+        elif parameter.type_name == "typename":
+            reader.type_argument(parameter, argument)
+        else:
+            reader.value_argument(parameter, argument, template_value(actual) if actual else None)
+    reader.found.template += ran[len(reach.kernel.template) :]  # The rest of a parameter pack.
     return reader.found
+
+
+def template_value(spelling: str) -> Value | None:
+    """Of `128`, `4u`, `true` or `(Mode)1`."""
+    return value_of_text(spelling.rpartition(")")[2])
 
 
 class _ValueReader:
@@ -132,7 +147,7 @@ class _ValueReader:
         passed = (declared.get(text(argument)) for parameter, argument in pairs if text(parameter.base) == name)
         return [spelled(type_of(each, self.site.unit, {}).spelling, self.unit) for each in passed if each]
 
-    def value_argument(self, parameter: TemplateParameter, argument: Node | None) -> None:
+    def value_argument(self, parameter: TemplateParameter, argument: Node | None, ran: Value | None) -> None:
         name, found = parameter.name, self.found
         if argument and found.in_caller.get(key_of(argument)) in found.knobs:
             # The caller passes a value that the kernel's code also names, so the two must stay one.
@@ -143,6 +158,7 @@ class _ValueReader:
         if argument is None:
             earlier = FunctionScope(self.unit, None, found.in_kernel, found.types)
             value = value_of(earlier.expression(parameter.default), {n: k.baseline for n, k in found.knobs.items()})
+        value = value if ran is None else ran
         is_bool, is_enum = parameter.type_name == "bool", parameter.type_name in self.unit.enums
         is_tunable = not is_enum and (self.is_tunable(name) or bool(argument and key_of(argument) in self.in_block))
         is_shipped = value is not None
