@@ -56,6 +56,8 @@ class InheritedFlags:
     """The macros that it may define, with a value or under a condition that cannot be read."""
     unread: str | None = None
     """Why `flags` may not be all."""
+    doubtful: tuple[str, ...] = ()
+    """The flags that it passes under a condition that cannot be read."""
 
 
 def find(source: Path) -> Iterator[Path]:

@@ -70,6 +70,7 @@ def inherited(source: Path, parameters: Collection[str], builds: BuildFileCache)
         variants=[each.flags for each in sure[1:]],
         open_values=frozenset(macros_of(flag for flag in possible if flag not in certain)),
         unread=unread if doubtful else None,
+        doubtful=tuple(flag for flag in doubtful if flag.startswith("-") and UNKNOWN_MARK not in flag),
     )
 
 

@@ -52,7 +52,7 @@ def _digest(elf: ELFFile, sections: Mapping[str, Section], entry: str) -> str:
                 where = symbol.name if not symbol["st_size"] else (symbol["st_value"], symbol["st_size"])
                 parts.append((each["r_offset"], each["r_info_type"], each.entry.get("r_addend"), where))
         elif name.startswith(_INFO):
-            parts += (each for each in _attributes(section.data()) if each[0] not in _BY_SYMBOL_NUMBER)
+            parts += (each for each in attributes(section.data()) if each[0] not in _BY_SYMBOL_NUMBER)
         else:
             parts.append((section["sh_size"], b"" if section["sh_type"] == "SHT_NOBITS" else section.data().hex()))
     return hashlib.sha256(repr(parts).encode()).hexdigest()
@@ -64,7 +64,7 @@ def _binary(entry: Entry, info: bytes, log: str, symbols: dict[str, str], digest
         return None
     sizes: dict[int, int] = {}
     max_threads = None
-    for attribute, payload in _attributes(info):
+    for attribute, payload in attributes(info):
         if attribute == _PARAMETER:
             _, ordinal, _, flags = struct.unpack("<IHHI", payload)
             sizes[ordinal] = flags >> 18
@@ -125,7 +125,7 @@ def blames_the_code(error: str) -> bool:
     return bool(re.search(diagnosed, error)) and not re.search(accident, error, re.IGNORECASE)
 
 
-def _attributes(info: bytes) -> Iterator[tuple[int, bytes]]:
+def attributes(info: bytes) -> Iterator[tuple[int, bytes]]:
     offset = 0
     while offset + 4 <= len(info):
         form, attribute, size = struct.unpack_from("<BBH", info, offset)

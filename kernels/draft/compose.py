@@ -17,7 +17,6 @@ from ..cpp.declarations import Function
 from ..cpp.names import AXES, IDENTIFIER
 from ..cpp.project_files import Neighbours
 from ..cpp.source import absolute
-from ..cpp.syntax import attribute, parts
 from ..cpp.translation_unit import TranslationUnit
 from ..cpp.types import CType, spelled, type_of
 from ..languages.cuda.launch_sites import LaunchSite
@@ -36,7 +35,7 @@ from .space import DraftSpace
 
 _MAX_LISTED = 64  # Elements of an array that is passed by value.
 _MAX_SITES = 8
-_MAX_ENTRIES = 20_000
+MAX_ENTRIES = 20_000
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def survey(source: Path, wanted: str | None, project: Path) -> Subject:
         raise InputError(f"{source} is not a file", suggest(source.name, near) if near else "name a .cu or .cuh file")
     if source.suffix not in (".cu", *HEADERS):
         raise InputError(f"{source} is not CUDA C++", "name a .cu or .cuh file")
-    repository = Repository(Neighbours([project], _MAX_ENTRIES))
+    repository = Repository(Neighbours([project], MAX_ENTRIES))
     unit, recipe, include = repository.read(absolute(source))
     kernel = unit.choose(wanted, str(source))
     sites = repository.sites(kernel, unit)
@@ -248,8 +247,8 @@ class _Composer:
     def launch(self) -> list[d.Line]:
         sizes = {"grid": replace(self.grid, axes=self.space().tuned_grid() or self.grid.axes), "block": self.block}
         rows = [d.Line(key, [*map(d.as_data, size.axes)], size.comment) for key, size in sizes.items()]
-        if cluster := parts(attribute(self.kernel.head, "__cluster_dims__")):
-            rows.append(d.Line("cluster", [d.as_data(self.kernel_scope().expression(each)) for each in cluster]))
+        if cluster := launch.cluster_of(self.reach, self.kernel_scope()):
+            rows.append(d.Line("cluster", [*map(d.as_data, cluster)]))
         if self.shared:
             rows.append(d.Line("shared_bytes", d.as_data(self.shared.axes[0]), self.shared.comment))
         return rows

@@ -10,7 +10,7 @@ from ...records.base import Value
 from ..cpp.arithmetic import names_in, tidy, value_of
 from ..cpp.declarations import declared_in
 from ..cpp.names import AXES, IDENTIFIER
-from ..cpp.syntax import text, walk
+from ..cpp.syntax import attribute, parts, text, walk
 from ..languages.cuda.launch_sites import LaunchSite
 from ..languages.cuda.reachable import Reach
 from ..languages.cuda.scope import FunctionScope, key_of
@@ -133,6 +133,11 @@ def launched_shared(site: LaunchSite | None, caller: FunctionScope | None, reach
     if dynamic is None or site:
         return None
     return Size((None,), f"for extern __shared__ {text(dynamic.base)} {dynamic.name}[]")
+
+
+def cluster_of(reach: Reach, scope: FunctionScope) -> tuple[str | None, ...]:
+    """Empty for a kernel that states none."""
+    return tuple(map(scope.expression, parts(attribute(reach.kernel.head, "__cluster_dims__"))))
 
 
 def inferred_block(reach: Reach, compiled: CompiledIn, sizes: Sizes) -> tuple[list[Knob], Size]:

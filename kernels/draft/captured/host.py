@@ -52,6 +52,7 @@ class HostCode:
         self.sizes: dict[str, Slot] = {}
         """The arguments that are sizes of their own, by those sizes' names."""
         self._meanings: dict[str, str] = {}
+        self._defined: dict[Slot, str] = {}
 
     def scope(self, without: str = "", is_open: bool = False) -> Route:
         """An open one gives a name to each variable that it does not know. It is not told of the size `without`."""
@@ -66,11 +67,13 @@ class HostCode:
         for node in self.site.template_arguments:
             if knob := self.known.get(key_of(node)):
                 route = route.naming(parts(node)[0] if node.type == "type_descriptor" else node, knob)
-        for name, slot in self.sizes.items():
-            if name != without and (node := self.passed(slot)) and key_of(node) not in self.known:
-                route = route.naming(node, name)
-            if name != without and slot.is_field and (whole := self._argument(slot)):
-                route = route.knowing({f"{key_of(whole)}.{slot.path.partition('.')[2]}": name})
+        for slot, meaning in (*self._defined.items(), *((slot, name) for name, slot in self.sizes.items())):
+            if without in names_in(meaning):
+                continue
+            if (node := self.passed(slot)) and key_of(node) not in self.known:
+                route = route.naming(node, meaning)
+            if slot.is_field and (whole := self._argument(slot)):
+                route = route.knowing({f"{key_of(whole)}.{slot.path.partition('.')[2]}": meaning})
         return route
 
     def _opened(self, route: Route, free: Callable[[str], str | None]) -> Route:
@@ -122,6 +125,13 @@ class HostCode:
             for unknown in wanted.intersection(unknowns_in(expression)) - self._meanings.keys():
                 if inverse := _inverse(expression, _UNKNOWN + unknown, size):
                     self._meanings[unknown] = inverse
+
+    def define(self, size: str, expression: str) -> None:
+        """The argument is no size of its own, and its code stands for this expression."""
+        self._defined = {slot: substituted(each, {size: expression}) for slot, each in self._defined.items()}
+        self._meanings = {name: substituted(each, {size: expression}) for name, each in self._meanings.items()}
+        if slot := self.sizes.pop(size, None):
+            self._defined[slot] = expression
 
     def dependent(self, size: str) -> str | None:
         """What this argument is, if the host computes it from the others or from a parameter."""

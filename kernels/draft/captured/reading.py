@@ -8,7 +8,7 @@ from functools import partial
 
 from ....records.base import Value, spell
 from ....records.capture import SeenLaunch
-from ...cpp.arithmetic import names_in
+from ...cpp.arithmetic import names_in, value_of
 from ...cpp.binding import Usage
 from ...cpp.names import AXES
 from ...dtypes import DTYPES
@@ -115,7 +115,7 @@ class Reading:
         axes = {index: each for index, each in enumerate(block) if each and knob.name in names_in(each)}
         found: dict[tuple[int, ...], Value] = {}
         for value in (knob.baseline, *range(1, MAX_THREADS + 1)) if axes else ():
-            own = {index: launch.value_of(each, facts.baseline | {knob.name: value}) for index, each in axes.items()}
+            own = {index: value_of(each, facts.baseline | {knob.name: value}) for index, each in axes.items()}
             found = {size: value for size in sizes if all(size[at] == own[at] for at in axes)} | found
             if len(found) == len(sizes):
                 break

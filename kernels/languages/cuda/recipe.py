@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ....records.errors import InputError
-from ...buildfiles import compile_commands, inherited_flags
+from ...buildfiles import compile_commands, inherited_flags, pytorch
 from ...buildfiles.compile_commands import InheritedFlags
 from ...buildfiles.inherited_flags import BuildFileCache
 from ...compile.flags import NVCC_ONLY, split_flags
@@ -17,9 +17,16 @@ from ...user_config import machine_include
 def read_recipe(path: Path, file: TargetFile, builds: BuildFileCache | None = None) -> Recipe:
     source = source_of(path, file, "*.cu*")
     built = _inherited(path, file, absolute(source), builds or BuildFileCache())
+    recipe = _recipe(path, file, source, built)
+    if file.compile_commands is not False and pytorch.lacks_headers(recipe.tree.foreign, recipe.tree.system):
+        recipe = _recipe(path, file, source, built := pytorch.completed(built, absolute(source)))
     if built.unread and "flags" not in file.model_fields_set:
         fix = "list the further flags that your build compiles it with, or write `flags = []` if there are none"
         raise InputError.at(path, "flags", f"missing, and {built.unread} ({built.file})", fix)
+    return recipe
+
+
+def _recipe(path: Path, file: TargetFile, source: Path, built: InheritedFlags) -> Recipe:
     folders = {f"include[{index}]": folder for index, folder in enumerate(file.include)}
     flags: list[str] = []
     defined: dict[str, str] = {}
