@@ -2,8 +2,9 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 
 from tree_sitter import Node
 
@@ -26,6 +27,11 @@ _UNKNOWN = "_unknown_"  # Begins the name of a variable whose value only the run
 @dataclass(frozen=True)
 class _OpenRoute(Route):
     """This route asks `free` for the meaning of any variable that it cannot follow."""
+
+    def launch_size(self, node: Node) -> list[str | None]:
+        """A name that has a meaning here is not looked for in the callers."""
+        meaning = self.known.get(node.id) or self.known.get(key_of(node))
+        return [meaning, "1", "1"] if meaning else super().launch_size(node)
 
     def _named(self, name: str, node: Node) -> str | None:
         return super()._named(name, node) or self.free(name)
@@ -54,12 +60,12 @@ class HostCode:
         self._meanings: dict[str, str] = {}
         self._defined: dict[Slot, str] = {}
 
-    def scope(self, without: str = "", is_open: bool = False) -> Route:
-        """An open one gives a name to each variable that it does not know. It is not told of the size `without`."""
+    def scope(self, without: Collection[str] = (), is_open: bool = False) -> Route:
+        """An open one gives a name to each variable that it does not know. It is not told of the sizes `without`."""
 
         def free(name: str) -> str | None:
             meaning = self._meanings.get(name)
-            if meaning and without not in names_in(meaning):
+            if meaning and names_in(meaning).isdisjoint(without):
                 return meaning
             return _UNKNOWN + name if is_open else None
 
@@ -68,7 +74,7 @@ class HostCode:
             if knob := self.known.get(key_of(node)):
                 route = route.naming(parts(node)[0] if node.type == "type_descriptor" else node, knob)
         for slot, meaning in (*self._defined.items(), *((slot, name) for name, slot in self.sizes.items())):
-            if without in names_in(meaning):
+            if not names_in(meaning).isdisjoint(without):
                 continue
             if (node := self.passed(slot)) and key_of(node) not in self.known:
                 route = route.naming(node, meaning)
@@ -120,8 +126,9 @@ class HostCode:
     def identify_unknowns(self, needed: Callable[[Route], Sequence[str | None]]) -> None:
         """A variable that the launch is computed from is known, if an argument is computed from it alone."""
         wanted = {name for each in needed(self.scope(is_open=True)) for name in unknowns_in(each)}
+        unnamed = self.scope([*self.sizes], is_open=True)
         for size, slot in self.sizes.items() if wanted else ():
-            expression = self.scope(size, is_open=True).expression(self.passed(slot)) or ""
+            expression = unnamed.expression(self.passed(slot)) or ""
             for unknown in wanted.intersection(unknowns_in(expression)) - self._meanings.keys():
                 if inverse := _inverse(expression, _UNKNOWN + unknown, size):
                     self._meanings[unknown] = inverse
@@ -136,7 +143,7 @@ class HostCode:
     def dependent(self, size: str) -> str | None:
         """What this argument is, if the host computes it from the others or from a parameter."""
         node, facts, knobs = self.passed(self.sizes[size]), self.facts, self.facts.baseline.keys()
-        whole = self.scope(size)
+        whole = self.scope([size])
         tied = {name for each in self._meanings.values() for name in names_in(each)}
         # A caller may pass one number for two sizes, which the function that launches still takes apart.
         for scope, needs in ((replace(whole, outer=None), {*facts.columns, *knobs}), (whole, {*knobs, *tied})):
@@ -150,7 +157,7 @@ class HostCode:
 
     def bounded(self, size: str) -> str:
         """With the bound of `min(step, what_is_left)`, so that a probe cannot set the two at odds."""
-        expression = self.scope(size, is_open=True).expression(self.passed(self.sizes[size]))
+        expression = self.scope([size], is_open=True).expression(self.passed(self.sizes[size]))
         match ast.parse(expression or "0", mode="eval").body:
             case ast.Call(func=ast.Name(id="min"), args=sides):
                 pass
@@ -166,7 +173,8 @@ class HostCode:
     def completions(self, expression: str | None) -> Iterator[str]:
         """With each size, or product of two, in the place of its one unknown variable."""
         if expression and len(unknown := unknowns_in(expression)) == 1:
-            for product in sorted(self.facts.products(self.facts.sized(self.facts.countable), 2), key=len):
+            sizes = sorted(self.facts.sized(self.facts.countable), key=lambda each: -_likeness(each, unknown[0]))
+            for product in sorted(self.facts.products(sizes, 2), key=len):
                 yield substituted(expression, {_UNKNOWN + unknown[0]: " * ".join(product)})
 
     def uses(self, knob: str) -> bool:
@@ -185,6 +193,10 @@ class HostCode:
         """The names under which the source may give the parameter its value."""
         keys = (key for key, meaning in self.known.items() if meaning == knob and isinstance(key, str))
         return [each for each in dict.fromkeys((*keys, knob)) if re.fullmatch(r"\w+", each)]
+
+
+def _likeness(one: str, other: str) -> float:
+    return SequenceMatcher(None, one.lower(), other.lower()).ratio()
 
 
 def _inverse(expression: str, unknown: str, size: str) -> str | None:

@@ -145,7 +145,7 @@ class Reading:
     def _completed(self, size: str) -> str | None:
         """A scalar that the host computes from a parameter, and from a variable that is another scalar's value."""
         assert self.host
-        expression = self.host.scope(size, is_open=True).expression(self.host.passed(self.sizes[size]))
+        expression = self.host.scope([size], is_open=True).expression(self.host.passed(self.sizes[size]))
         tried = self.host.completions(expression) if names_in(expression or "") & self.knobs.keys() else ()
         column = self.facts.columns[size]
         return next((each for each in tried if size not in names_in(each) and self.facts.holds(each, column)), None)
@@ -224,7 +224,7 @@ class Reading:
         """The source, the scalar's name or its value suggests that it counts tiles."""
         host, facts = self.host, self.facts
         node = host and slot.is_declared and host.passed(slot)
-        expression = host.scope(size, is_open=True).expression(node) if host and node else None
+        expression = host.scope([size], is_open=True).expression(node) if host and node else None
         named, column = names_in(expression or ""), facts.columns[size]
         if expression and not (named - self.knobs.keys()):
             return
@@ -253,7 +253,10 @@ class Reading:
                 factors = (1, 2, 4, 8) if part == "strides" else (1,)
                 parted = (f"{name} // {by}" for name in counts for by in (16, 32, 64, 128))
                 found = facts.multiple(column, counts, factors) if column[0] != 1 else None
-                found = found or next((each for each in parted if part == "sizes" and facts.holds(each, column)), None)
+                if part == "sizes" and not found and column[0] != descriptor.layout.box[index]:
+                    found = next((each for each in parted if facts.holds(each, column)), None)
+                if part == "sizes":  # Where sizes are equal, each axis is likely to have its own.
+                    counts.sort(key=lambda name: (name not in near, name in names_in(found or "")))
                 self.numbers[key] = found or facts.stated(key.replace(".", "_"), column)
 
     def settle(self, ask: Rebuild | None) -> None:
