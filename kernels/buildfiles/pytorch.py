@@ -1,4 +1,4 @@
-"""The header folders and flags with which PyTorch builds an extension: from its build.ninja, or from its installation."""
+"""The header folders and flags with which PyTorch builds an extension: by its build.ninja or its installation."""
 
 import os
 import re
@@ -46,7 +46,9 @@ def completed(built: InheritedFlags, source: Path) -> InheritedFlags:
             system = [headers, headers / "torch/csrc/api/include", *_python_headers(prefix, headers.parents[2].name)]
             standard = [] if any(re.match("--?std", each) for each in built.flags) else [_standard(headers.parent)]
             own = [each for each in built.flags if each not in _FLAGS]
-            return replace(built, flags=[*_FLAGS, *standard, *own], system=[*built.system, *filter(Path.is_dir, system)])
+            return replace(
+                built, flags=[*_FLAGS, *standard, *own], system=[*built.system, *filter(Path.is_dir, system)]
+            )
     return built
 
 
@@ -54,7 +56,9 @@ def _ninja_files(source: Path) -> Iterator[Path]:
     """Those of setup.py, and then those of `load`, the newest first."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "torch_extensions")
     loaded = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or cache)
-    places = [(folder, "build/**/build.ninja") for folder in source.parents[:_MOST_PARENTS] if (folder / "setup.py").is_file()]
+    places = [
+        (folder, "build/**/build.ninja") for folder in source.parents[:_MOST_PARENTS] if (folder / "setup.py").is_file()
+    ]
     for folder, pattern in (*places, (loaded, "*/build.ninja"), (loaded, "*/*/build.ninja")):
         with suppress(OSError):
             yield from sorted(folder.glob(pattern), key=lambda each: -each.stat().st_mtime)

@@ -1,4 +1,4 @@
-"""How a number of the launch follows a parameter, learned by building the program with another value and watching it."""
+"""How a number of the launch follows a parameter, learned from a build of the program with another value."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -61,7 +61,9 @@ class Inquiry:
             if suspected := [each for each in quantities if knob in each.suspects]:
                 formulas = self._formulas(knob, suspected)
                 if isinstance(formulas, str):
-                    found.untuned[knob] = f"the source does not show whether {suspected[0].key} follows it, and {formulas}"
+                    found.untuned[knob] = (
+                        f"the source does not show whether {suspected[0].key} follows it, and {formulas}"
+                    )
                 elif shared := formulas.keys() & found.formulas.keys():
                     found.untuned[knob] = f"{min(shared)} follows both it and another parameter"
                 else:
@@ -80,7 +82,9 @@ class Inquiry:
             moved = {each.key for each in quantities if any(each.read(new) != each.read(old) for old, new in answer)}
             earlier, fits = fits or {}, {}
             for each in (each for each in quantities if each.key in moved | earlier.keys()):
-                tried = earlier.get(each.key) or _forms(knob, self.facts.sized(self.problem.keys() - moved), self.facts, each)
+                tried = earlier.get(each.key) or _forms(
+                    knob, self.facts.sized(self.problem.keys() - moved), self.facts, each
+                )
                 fits[each.key] = [form for form in tried if self._explains(form, each, {knob: value}, answer)]
                 if not fits[each.key]:
                     return f"no formula fits what the program did with {knob} = {value}"

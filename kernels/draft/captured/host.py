@@ -50,7 +50,9 @@ def unknowns_in(expression: str | None) -> list[str]:
 class HostCode:
     """This is one launch site on one chain of calls, with what the facts tell of its variables."""
 
-    def __init__(self, site: LaunchSite, route: Route, compiled: CompiledIn, types: Sequence[CType], facts: Facts) -> None:
+    def __init__(
+        self, site: LaunchSite, route: Route, compiled: CompiledIn, types: Sequence[CType], facts: Facts
+    ) -> None:
         self.site, self.compiled, self.facts = site, compiled, facts
         self._route, self._types = route, types
         self.known: dict[str | int, str] = dict(compiled.in_caller)
@@ -84,7 +86,7 @@ class HostCode:
 
     def _opened(self, route: Route, free: Callable[[str], str | None]) -> Route:
         outer = route.outer and self._opened(route.outer, free)
-        shared = {name: name for name in self.compiled.in_caller if name in self.compiled.in_kernel}
+        shared = {key: meaning for key, meaning in self.compiled.in_caller.items() if key in self.compiled.in_kernel}
         return _OpenRoute(route.unit, route.function, shared, route.bound, free, outer=outer, call=route.call)
 
     def _argument(self, slot: Slot) -> Node | None:

@@ -40,7 +40,9 @@ class Instance:
         given = [spelled(each, unit) for each in self.types or ()]
         bound = {each.name: spelled(kind, unit) for each, kind in zip(kernel.template, self.template, strict=False)}
         declared = [type_of(each, unit, bound) for each in kernel.parameters]
-        return len(given) == len(declared), sum(_outline(a) == _outline(b) for a, b in zip(given, declared, strict=False))
+        return len(given) == len(declared), sum(
+            _outline(a) == _outline(b) for a, b in zip(given, declared, strict=False)
+        )
 
     def parameter_types(self, kernel: Function, unit: TranslationUnit, bound: Bound) -> list[CType]:
         """The symbol knows what every alias stands for, and the source knows a struct's fields."""

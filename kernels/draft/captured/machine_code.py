@@ -120,7 +120,9 @@ def _effects(ours: _Code, theirs: _Code) -> Iterator[str]:
     if theirs.registers and ours.registers and theirs.registers != ours.registers:
         yield f"it has {theirs.registers} registers, and ours {ours.registers}"
     own, other = (len(each.instructions) // _INSTRUCTION_BYTES for each in (ours, theirs))
-    yield f"it has {other} instructions, and ours {own}" if own != other else f"both have {own} instructions, but others"
+    yield (
+        f"it has {other} instructions, and ours {own}" if own != other else f"both have {own} instructions, but others"
+    )
 
 
 def _code(cubin: bytes, entry: str) -> _Code | None:

@@ -116,7 +116,9 @@ class MemoryReader:
         is_followed = slot.is_declared and slot.kind == "pointer" and "[" not in slot.path
         access = access_to(slot.path, reach.kernel, reach.unit) if is_followed else Access()
         addresses = [slot.address(each) for each in self.facts.launches]
-        held = [at if memory_at(launch, at) else None for at, launch in zip(addresses, self.facts.launches, strict=True)]
+        held = [
+            at if memory_at(launch, at) else None for at, launch in zip(addresses, self.facts.launches, strict=True)
+        ]
         is_used = access.reads or access.writes or access.unknown or not is_followed
         if slot.kind == "tensor_map" and not (slot.descriptor(first) and held[0]):
             raise InputError(f"the program was not seen to encode the tensor map `{slot.path}`", BY_HAND)
@@ -166,7 +168,8 @@ class MemoryReader:
         lanes, indexed = self._elements(slot, pointer.access)[1], self.extents.shape(pointer.access.indices)
         read = (*indexed, *map(str, lanes)) if indexed and lanes is not None else None
         if span := self.spans.get(slot.name):
-            read = (tidy(f"ceil_div({span}, {pointer.size})"),)
+            count = tidy(f"ceil_div({span}, {pointer.size})")
+            read = (facts.multiple(facts.values(count), sorted(names_in(count))) or count,)
         if read and fits(read, whole, facts):
             pointer.shape, pointer.is_read_from_source = read, True
         elif any(near.most):
@@ -180,7 +183,9 @@ class MemoryReader:
 
         def overlap(one: _Pointer, other: _Pointer) -> bool:
             starts = zip(one.addresses, other.addresses, ends[id(one)], strict=True)
-            return any(a and b and a <= b < a + (count or 0) * one.size for a, b, count in list(starts)[: self.facts.captured])
+            return any(
+                a and b and a <= b < a + (count or 0) * one.size for a, b, count in list(starts)[: self.facts.captured]
+            )
 
         parts: list[list[_Pointer]] = []
         for pointer in group:
@@ -193,7 +198,9 @@ class MemoryReader:
         """One buffer, and a view of it for each other pointer."""
         facts, rows = self.facts, range(self.facts.captured)
         memories = [self._memory(part[0], index) for index in rows]
-        if any(memory is None or self._memory(each, at) != memory for each in part for at, memory in enumerate(memories)):
+        if any(
+            memory is None or self._memory(each, at) != memory for each in part for at, memory in enumerate(memories)
+        ):
             raise InputError(f"`{part[0].slot.path}` overlaps another buffer in only some launches", BY_HAND)
         held = [each for each in memories if each]
         starts = [min(each.addresses[index] or 0 for each in part) for index in rows]
@@ -201,7 +208,9 @@ class MemoryReader:
         if not is_measured:  # The kernel may reach back from a pointer.
             starts = [each.address for each in held]
         elif any(each % _VECTOR_BYTES for each in starts):
-            starts = [max(memory.address, at - at % _ALLOCATION_ALIGNMENT) for memory, at in zip(held, starts, strict=True)]
+            starts = [
+                max(memory.address, at - at % _ALLOCATION_ALIGNMENT) for memory, at in zip(held, starts, strict=True)
+            ]
         first = next((each for each in part if each.addresses[: len(starts)] == starts), None)
         dtypes = {each.dtype for each in part}
         owner = first if first and first.slot.kind == "pointer" and len(dtypes) == 1 else None
@@ -227,7 +236,12 @@ class MemoryReader:
             shape = first.shape if first and first.shape and first.size == size else (ends[0],)
         sizes = [facts.values(each) for each in shape]
         regions = [
-            Region(memory=memory, offset_bytes=at - memory.address, dtype=dtype, shape=tuple(int(e[index] or 0) for e in sizes))
+            Region(
+                memory=memory,
+                offset_bytes=at - memory.address,
+                dtype=dtype,
+                shape=tuple(int(e[index] or 0) for e in sizes),
+            )
             for index, (memory, at) in enumerate(zip(held, starts, strict=True))
         ]
         self.layout.regions[name] = regions

@@ -78,7 +78,9 @@ class Reading:
     def kernel_scope(self, known: Mapping[str, str], is_for_data: bool = False) -> FunctionScope:
         """In one for data, a name that depends on a parameter has no meaning."""
         reach, barred = self.reach, frozenset(self.knobs if is_for_data else ())
-        return FunctionScope(reach.unit, reach.kernel, {**self.compiled.in_kernel, **known}, self.compiled.types, barred=barred)
+        return FunctionScope(
+            reach.unit, reach.kernel, {**self.compiled.in_kernel, **known}, self.compiled.types, barred=barred
+        )
 
     def data_scope(self) -> FunctionScope:
         numbers = (each for each in self.slots if each.name in self.scalars and each.is_declared)
@@ -164,7 +166,7 @@ class Reading:
 
     def _launched(self, scope: Route) -> dict[str, str | None]:
         assert self.site
-        sizes = self.site.sizes
+        sizes = list(self.site.sizes)
         found = {SHARED: scope.expression(sizes[2]) if len(sizes) > 2 else "0"}
         for kind, node in (("block", sizes[1]), ("grid", sizes[0])):
             found |= {f"{kind}.{axis}": each for axis, each in zip(AXES, scope.launch_size(node), strict=True)}
@@ -242,7 +244,9 @@ class Reading:
         counts = sorted(facts.sized(facts.countable), key=lambda name: name not in near)
         knobs = frozenset(name for name in self.knobs if self.host is None or self.host.uses(name))
         for part in _MAP_NUMBERS:
-            self.numbers[f"{slot.name}.{part}"] = facts.stated(f"{slot.name}_{part}", self._column(partial(_of_map, slot, part, None)))
+            self.numbers[f"{slot.name}.{part}"] = facts.stated(
+                f"{slot.name}_{part}", self._column(partial(_of_map, slot, part, None))
+            )
         for part in _MAP_LISTS:
             for index in range(len(getattr(descriptor.layout, part))):
                 key, read = f"{slot.name}.{part}.{index}", partial(_of_map, slot, part, index)
@@ -250,6 +254,9 @@ class Reading:
                 if part == "box":
                     self.open.append(Quantity(key, read, frozenset(near & knobs or knobs)))
                     continue
+                if part == "strides":  # A stride is the length of the axes inside its own.
+                    own = names_in(self.numbers[f"{slot.name}.sizes.{index + 1}"])
+                    counts.sort(key=lambda name: (name not in near, name in own))
                 factors = (1, 2, 4, 8) if part == "strides" else (1,)
                 parted = (f"{name} // {by}" for name in counts for by in (16, 32, 64, 128))
                 found = facts.multiple(column, counts, factors) if column[0] != 1 else None

@@ -13,7 +13,7 @@ from ...target.captured import region_bytes
 from ...target.model import Target, scalar
 from ...target.schema import Argument
 from ...target.space import Scope
-from ...target.steps import leaves
+from ...target.steps import leaves, members
 from .instance import plain_name
 from .slots import Slot, address_at, memory_at
 
@@ -27,7 +27,7 @@ def regions_of(target: Target, launch: SeenLaunch, params: Configuration | None 
     """
     step, params = target.program.steps[0], target.baseline | (params or {})
     places = {each.name: (index, each.offset) for index, one in enumerate(step.passed) for each in one.members}
-    arguments = [each for _, each in leaves("", step.arguments)]
+    arguments = [each for _, each in members("", step.arguments)]
     declared = {each.name: each for _, each in leaves("", target.file.args or ())}
     lengths = target.space.inputs_of(*(size for each in declared.values() for size in each.shape or ()))
     found: list[tuple[int, CapturedShape]] = []
@@ -48,7 +48,9 @@ def regions_of(target: Target, launch: SeenLaunch, params: Configuration | None 
         }
         for symbol in (each for each in case.symbols if isinstance(each, Buffer)):
             memory = variable_named(launch, symbol.name)
-            regions[symbol.name] = memory and Region(memory=memory, offset_bytes=0, dtype=symbol.dtype, shape=symbol.shape)
+            regions[symbol.name] = memory and Region(
+                memory=memory, offset_bytes=0, dtype=symbol.dtype, shape=symbol.shape
+            )
         if None not in regions.values():
             grid = tuple(each.whole(scope) for each in step.table.grid)
             misses = len(wrong) + (grid != launch.grid[: len(grid)])
@@ -69,7 +71,11 @@ def _is_passed(argument: Argument, scope: Scope, launch: SeenLaunch, places: Map
 
 
 def _starts(
-    arguments: list[Argument], declared: Mapping[str, Argument], scope: Scope, launch: SeenLaunch, places: Mapping[str, tuple[int, int]]
+    arguments: list[Argument],
+    declared: Mapping[str, Argument],
+    scope: Scope,
+    launch: SeenLaunch,
+    places: Mapping[str, tuple[int, int]],
 ) -> Iterator[tuple[str, int]]:
     """The address of each buffer. One that is passed itself comes after its views."""
     for argument in sorted(arguments, key=lambda each: each.shape is not None):

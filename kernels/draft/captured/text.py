@@ -141,11 +141,15 @@ class DraftText:
         reading, site = self.reading, self.reading.site
         arguments = [self._argument(index, name) for index, name in enumerate(reading.names)]
         arguments += (d.Entry({"name": name, **keys}) for name, keys in self.layout.stores.items())
-        weighted = [sizes | {"weight": float(f"{max(share, 1e-6):.3g}")} for sizes, share in zip(shapes, shares, strict=True)]
+        weighted = [
+            sizes | {"weight": float(f"{max(share, 1e-6):.3g}")} for sizes, share in zip(shapes, shares, strict=True)
+        ]
         listed = d.entries("shapes", [*map(d.Entry, weighted if len(shapes) > 1 else shapes)]) if shapes[0] else ""
         space = self._space()
-        launch = [d.Line("grid", [*map(d.as_data, reading.axes("grid"))])]
-        launch += (d.Line(key, [*map(d.as_data, reading.axes(key))]) for key in ("block", "cluster") if reading.axes(key))
+        launch = [d.Line("grid", [*map(d.as_data, space.tuned_grid() or reading.axes("grid"))])]
+        launch += (
+            d.Line(key, [*map(d.as_data, reading.axes(key))]) for key in ("block", "cluster") if reading.axes(key)
+        )
         launch += [d.Line(SHARED, d.as_data(reading.numbers[SHARED]))] if reading.numbers[SHARED] != "0" else []
         sections = (
             d.entries("args", arguments) + (d.entries("symbols", self.symbols) if self.symbols else "") + listed,
@@ -161,7 +165,7 @@ class DraftText:
         asserted = asserted_at(host.site, host.scope()) if host else []
         sizes = {name: value for name, value in reading.compiled.sizes.items() if value is not None}
         known = reading.reach, reading.usage, replace(reading.compiled, sizes=sizes), reading.knobs, block, scope
-        return DraftSpace(*known, asserted)
+        return DraftSpace(*known, asserted, reading.axes("grid") if host else (), frozenset(self.facts.columns))
 
     def _argument(self, parameter: int, name: str) -> d.Entry:
         slots = [each for each in self.reading.slots if each.parameter == parameter]

@@ -58,7 +58,7 @@ def draft_captured(
 
 
 def _subjects(instance: Instance, source: Path, project: Path) -> tuple[Subject, Subject | None]:
-    """A header that stands by itself compiles faster than the file that includes it, which is then the second choice."""
+    """A header that stands by itself compiles faster than the file that includes it, the second choice."""
     neighbours = Neighbours([project], MAX_ENTRIES)
     repository = Repository(neighbours)
 
@@ -96,7 +96,9 @@ class _Chooser:
         place, slots = places[best], alone[best].slots
 
         def is_alike(seen: SeenLaunch) -> bool:
-            same_nulls = [each is None for each in sharing(slots, seen)] == [e is None for e in sharing(slots, captured[0])]
+            same_nulls = [each is None for each in sharing(slots, seen)] == [
+                e is None for e in sharing(slots, captured[0])
+            ]
             return same_nulls and [*map(len, seen.parameters)] == [*map(len, captured[0].parameters)]
 
         captured, witnesses = list(filter(is_alike, captured)), list(filter(is_alike, witnesses))
