@@ -6,7 +6,7 @@
 constexpr int BATCHES = 9, LAUNCHES = 1000;
 int total = 0;
 
-__global__ void spin(long long cycles) {
+__global__ void spin(long long cycles, const float* from, float* to, int n) {
   for (long long start = clock64(); clock64() - start < cycles;) {}
 }
 
@@ -27,9 +27,11 @@ void measure(const char* name, Batch batch) {
 int main() {
   cudaStream_t stream;
   cudaStreamCreate(&stream);
+  float *from, *to;
+  cudaMalloc(&from, 4), cudaMalloc(&to, 4);
   auto launch = [&](long long cycles, bool waits) {
     for (int i = 0; i < LAUNCHES; i++) {
-      spin<<<1, 32, 0, stream>>>(cycles);
+      spin<<<1, 32, 0, stream>>>(cycles, from, to, 1);
       if (waits) cudaStreamSynchronize(stream);
     }
   };

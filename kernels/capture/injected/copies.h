@@ -20,7 +20,8 @@ Reach windows_of(const Reach& reach, uint64_t width, Stretch* room) {
   for (Stretch& whole : reach) {
     auto is_inside = [&](const uint64_t* pointer) { return *pointer - whole.start < whole.bytes; };
     bool is_pool = false;
-    for (auto pointer = reach.pointers; pointer < last; pointer++) is_pool |= is_inside(pointer) && *pointer > whole.start;
+    for (auto pointer = reach.pointers; pointer < last; pointer++)
+      is_pool |= is_inside(pointer) && *pointer > whole.start;
     if (!is_pool || whole.variable || whole.bytes <= width) {
       room[cut.count++] = whole;
       continue;
@@ -64,7 +65,8 @@ struct PointerSearch {
       if (word - near + NEAR_BYTES > 2 * NEAR_BYTES || word >> 32 == 0) continue;
       if (uint32_t(word) && uint32_t(word) < SMALL_NUMBER) continue;
       questions--;
-      if (mapped_range(word).bytes) return {i + MAP_WORDS <= count && find_map(words + i) ? "stored_map" : "pointers", ""};
+      if (mapped_range(word).bytes)
+        return {i + MAP_WORDS <= count && find_map(words + i) ? "stored_map" : "pointers", ""};
     }
     return {};
   }

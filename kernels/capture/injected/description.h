@@ -78,8 +78,8 @@ void describe_parameters(Text& text, const Kernel& kernel) {
     const Layout& layout = map.layout;
     text.add("%s{\"parameter\":%zu,\"offset\":%zu,\"address\":%lu,\"layout\":{\"buffer\":\"\"", comma, parameter,
              8 * (word - kernel.parameters[parameter].first_word), map.address);
-    text.add(",\"data_type\":%lu,\"interleave\":%lu,\"swizzle\":%lu,\"l2_promotion\":%lu,\"fill\":%lu", layout.data_type,
-             layout.interleave, layout.swizzle, layout.l2_promotion, layout.fill);
+    text.add(",\"data_type\":%lu,\"interleave\":%lu,\"swizzle\":%lu,\"l2_promotion\":%lu,\"fill\":%lu",
+             layout.data_type, layout.interleave, layout.swizzle, layout.l2_promotion, layout.fill);
     text.add_numbers("sizes", layout.sizes, layout.rank);
     text.add_numbers("strides", layout.strides, layout.rank ? layout.rank - 1 : 0);
     text.add_numbers("box", layout.box, layout.rank);
@@ -100,8 +100,8 @@ void describe(const Launch& launch, const Reach& reach, size_t number, const cha
   text.add_string(detail);
   text.add(",\"symbol\":");
   text.add_string(kernel.name);
-  text.add(",\"key\":\"%016lx-%016lx\",\"position\":%lu,\"size_hash\":%lu,\"cooperative\":%d,\"code\":%zu", launch.family,
-           launch.key, launch.position, hash_sizes(launch.call.sizes), launch.call.cooperative,
+  text.add(",\"key\":\"%016lx-%016lx\",\"position\":%lu,\"size_hash\":%lu,\"cooperative\":%d,\"code\":%zu",
+           launch.family, launch.key, launch.position, hash_sizes(launch.call.sizes), launch.call.cooperative,
            kernel.module ? kernel.module->code : 0);
   text.add_numbers("sizes", launch.call.sizes, 7);
   text.add_numbers("cluster", launch.call.cluster, 3);

@@ -13,7 +13,7 @@ namespace {
   X(cuFuncGetParamInfo) X(cuKernelGetParamInfo) X(cuFuncGetName) X(cuKernelGetName) X(cuFuncGetModule)          \
   X(cuKernelGetFunction) X(cuModuleGetGlobal_v2) X(cuMemGetAddressRange_v2) X(cuPointerGetAttributes)           \
   X(cuStreamIsCapturing) X(cuThreadExchangeStreamCaptureMode) X(cuCtxSynchronize) X(cuMemcpyDtoH_v2) X(cuMemcpy) \
-  X(cuGetErrorName)
+  X(cuMemRetainAllocationHandle) X(cuMemRelease) X(cuGetErrorName)
 
 struct {
 #define DECLARE_DRIVER(name) decltype(&::name) name;
@@ -49,14 +49,15 @@ struct Range {
   uint64_t end() const { return start + bytes; }
 };
 
-// What the driver has reserved around an address. Nothing, if it is no address of CUDA's.
+// What the driver has reserved around an address that is mapped, and nothing for any other.
 Range reserved_range(uint64_t address) {
   CUdeviceptr start = 0;
-  size_t bytes = 0;
-  CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-  void* values[] = {&start, &bytes};
-  bool known = driver.cuPointerGetAttributes(2, names, values, address) == CUDA_SUCCESS;
-  return known && start && address - start < bytes ? Range{start, bytes} : Range{};
+  size_t bytes = 0, is_mapped = 0;
+  CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                                 CU_POINTER_ATTRIBUTE_MAPPED};
+  void* values[] = {&start, &bytes, &is_mapped};
+  bool known = driver.cuPointerGetAttributes(3, names, values, address) == CUDA_SUCCESS;
+  return known && is_mapped && address - start < bytes ? Range{start, bytes} : Range{};
 }
 
 Range mapped_range(uint64_t address) {
@@ -74,6 +75,9 @@ Range allocation_at(uint64_t address) {
   if (!range.bytes) range = mapped_range(address - 1);
   if (!range.bytes) return reserved_range(address);
   if (range.start % PIECE_BYTES || range.bytes % PIECE_BYTES) return range;
+  CUmemGenericAllocationHandle handle;
+  if (driver.cuMemRetainAllocationHandle(&handle, (void*)range.start) != CUDA_SUCCESS) return range;
+  driver.cuMemRelease(handle);
   Range whole = reserved_range(range.start), piece;
   while (range.end() < whole.end() && (piece = mapped_range(range.end())).start == range.end())
     range.bytes += piece.bytes;

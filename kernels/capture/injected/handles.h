@@ -43,7 +43,8 @@ void remember_map(const void* encoded, const TensorMap& map) {
 void on_tiled_map(const CUpti_CallbackData& data) {
   auto& given = *(const TiledMapArguments*)data.functionParams;
   if (!has_succeeded(data) || given.map.rank > MOST_RANK) return;
-  Layout layout = {given.map.rank, given.map.data_type, given.interleave, given.swizzle, given.l2_promotion, given.fill};
+  Layout layout = {given.map.rank, given.map.data_type, given.interleave, given.swizzle,
+                   given.l2_promotion, given.fill};
   for (size_t axis = 0; axis < layout.rank; axis++) {
     layout.sizes[axis] = given.sizes[axis], layout.box[axis] = given.box[axis];
     layout.steps[axis] = given.steps[axis];

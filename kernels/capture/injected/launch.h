@@ -20,7 +20,8 @@ Call read_call(const CooperativeArguments& given) { return {given.launch, nullpt
 Call read_call(const ExtendedArguments& given) {
   if (!given.config) return {};
   const CUlaunchConfig& c = *given.config;
-  Call call = {{given.handle, {c.gridDimX, c.gridDimY, c.gridDimZ, c.blockDimX, c.blockDimY, c.blockDimZ, c.sharedMemBytes},
+  Call call = {{given.handle,
+                {c.gridDimX, c.gridDimY, c.gridDimZ, c.blockDimX, c.blockDimY, c.blockDimZ, c.sharedMemBytes},
                 c.hStream, given.parameters}, given.extra};
   for (auto attribute = c.attrs; attribute && attribute < c.attrs + c.numAttrs; attribute++) {
     if (attribute->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) call.cooperative = attribute->value.cooperative;
@@ -121,7 +122,8 @@ void each_word(const Kernel& kernel, OnMap on_map, OnWord on_word) {
     size_t first = kernel.parameters[i].first_word, end = first + (kernel.parameters[i].bytes + 7) / 8;
     for (size_t word = first; word < end;) {
       bool fits = (word - first) % MAP_ALIGNMENT_WORDS == 0 && word + MAP_WORDS <= end;
-      if (const TensorMap* map = fits ? find_map(kernel.words + word) : nullptr) on_map(i, word, *map), word += MAP_WORDS;
+      const TensorMap* map = fits ? find_map(kernel.words + word) : nullptr;
+      if (map) on_map(i, word, *map), word += MAP_WORDS;
       else on_word(i, word++);
     }
   }
@@ -137,7 +139,9 @@ void remove_addresses(Kernel& kernel) {
     for (uint64_t number : numbers) *plain = mix(*plain, number);
   };
   each_word(kernel, on_map, [&](size_t, size_t word) {
-    uint64_t value = kernel.plain_words[word] = kernel.words[word], first = 0;
+    uint64_t value = kernel.words[word], first = 0;
+    if (kernel.plain_words[word] == value) return;  // It was no pointer in the last launch.
+    kernel.plain_words[word] = value;
     if (!is_pointer(value)) return;
     while (kernel.words[first] != value) first++;
     kernel.plain_words[word] = POINTER + first;
@@ -148,7 +152,7 @@ void remove_addresses(Kernel& kernel) {
 bool read_launch(Launch& launch) {
   Kernel& kernel = launch.kernel;
   if (!copy_parameters(kernel, launch.call)) return false;
-  remove_addresses(kernel);
+  if (!kernel.is_library) remove_addresses(kernel);  // A library's large structs are not worth the time.
   launch.family = mix(mix(kernel.name_hash, hash_sizes(launch.call.sizes)), kernel.word_count);
   for (uint32_t size : launch.call.cluster) launch.family = mix(launch.family, size);
   launch.key = launch.family = mix(launch.family, launch.call.cooperative);

@@ -88,7 +88,10 @@ void on_module_loaded(const CUpti_ResourceData& data) {
   auto loaded = (const CUpti_ModuleResourceData*)data.resourceDescriptor;
   if (!loaded || !loaded->pCubin || !is_worth_keeping(loaded->pCubin, loaded->cubinSize)) return;
   uint64_t hash = loaded->cubinSize, word;
-  for (size_t at = 0; at + 8 <= loaded->cubinSize; at += 8) memcpy(&word, loaded->pCubin + at, 8), hash = mix(hash, word);
+  for (size_t at = 0; at + 8 <= loaded->cubinSize; at += 8) {
+    memcpy(&word, loaded->pCubin + at, 8);
+    hash = mix(hash, word);
+  }
   Lock lock(loading);
   Module& module = modules[hash];
   if (!module.variables) keep(module, loaded->pCubin, loaded->cubinSize);

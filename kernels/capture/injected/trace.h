@@ -32,7 +32,9 @@ void append(Tag tag, const void* data = nullptr, size_t bytes = 0) {
 // The path of a file in the run's folder, which is the same for every process.
 struct SharedPath {
   char text[PATH_MAX];
-  SharedPath(const char* kind, size_t number = 0) { snprintf(text, sizeof text, "%s/%s-%zu", run_folder, kind, number); }
+  SharedPath(const char* kind, size_t number = 0) {
+    snprintf(text, sizeof text, "%s/%s-%zu", run_folder, kind, number);
+  }
 };
 
 // The path of a file of this process, which ends as its trace's does.

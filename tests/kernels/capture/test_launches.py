@@ -1,5 +1,6 @@
 """Surveys and captures of one program that has every difficulty: on the host's stand-ins, and on a GPU."""
 
+import ctypes
 import importlib.util
 import shutil
 import struct
@@ -22,7 +23,7 @@ from support.waiting import is_gone, until
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reason="the library is built by g++")]
 
 PROGRAMS = Path(__file__).with_name("programs")
-N, MOST_BYTES = 256, 2**20
+N, MOST_BYTES = 256, 5 * 2**20
 COUNTING = np.arange(N, dtype=np.float32)
 on_the_host = pytest.mark.parametrize("app", ["host"], indirect=True)
 
@@ -31,12 +32,18 @@ class App:
     def __init__(self, folder):
         self.folder, self.observer = folder, Observer(folder / "scratch")
 
-    def survey(self, *command, limit_s=60):
+    def survey(self, *command, limit_s=30):
         return self.observer.survey(Program(command, self.folder, limit_s, quiet=True), self.folder)
 
-    def capture(self, wanted, *command, limit_s=60):
-        program = Program(command, self.folder, limit_s, quiet=True)
+    def capture(self, wanted, *command):
+        program = Program(command, self.folder, 30, quiet=True)
         return self.observer.capture(program, self.folder, wanted, MOST_BYTES)
+
+
+def driver_library():
+    """A toolkit may lack the stub that `-lcuda` needs."""
+    ctypes.CDLL("libcuda.so.1")
+    return next(word for word in Path("/proc/self/maps").read_text().split() if "/libcuda.so" in word)
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +62,7 @@ def app(request, tmp_path_factory, cache):
         require_gpu()
         if not shutil.which("nvcc"):
             pytest.skip("the program is built by nvcc")
-        compiler = ["nvcc", "-arch=native", "-Xlinker", "-l:libcuda.so.1"]
+        compiler = ["nvcc", "-arch=native", "-Xlinker", f"--no-as-needed,{driver_library()}"]
     subprocess.run([*compiler, "difficult.cu", "-o", "app"], cwd=folder, check=True)
     app = App(folder)
     app.surveyed = app.survey("./app")
@@ -100,7 +107,7 @@ def test_a_survey_copies_nothing_and_groups_by_scalars(app):
     whole, half = of(app.surveyed, "add_one")
     assert (whole.count, whole.grid, whole.block, whole.parameters[1]) == (3, (2, 1, 1), (32, 1, 1), b"\0\1\0\0")
     assert (half.count, half.parameters[1]) == (1, struct.pack("i", N // 2))
-    assert half.time_ms != pytest.approx(whole.time_ms / 3, rel=1e-9)  # Each has its own time, and no share.
+    assert len({each.time_ms for each in of(app.surveyed, "counted") if each.count == 1}) > 1  # Times of their own.
     assert [(each.address, each.size_bytes, each.before) for each in whole.memory] == [(pointer(whole, 0), 4 * N, None)]
     with whole.code.open("rb") as file:
         assert ELFFile(file).get_section_by_name(".text.add_one")
@@ -155,6 +162,12 @@ def test_managed_pinned_and_pooled_memory(app):
     (launch,) = of(app.captured, "memories")
     assert [data(launch, pointer(launch, i)) for i in range(2)] == [[list(COUNTING), None], [[100] * N, None]]
     assert data(launch, pointer(launch, 2))[1] == list(COUNTING + 100)
+
+
+def test_memory_that_is_mapped_in_pieces_and_a_pointer_to_its_end(app):
+    (launch,) = of(app.captured, "in_pieces")
+    assert [(each.address, each.size_bytes) for each in launch.memory] == [(pointer(launch, 0), 2**22)]
+    assert data(launch, pointer(launch, 1) - 4 * N)[1][-1] == 14
 
 
 def test_of_a_pool_only_what_follows_each_pointer_is_copied(app):

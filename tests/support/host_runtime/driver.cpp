@@ -30,6 +30,7 @@ using Graph = std::vector<Node>;
 
 auto& guard = *new std::recursive_mutex;
 auto& allocations = *new std::map<CUdeviceptr, size_t>;
+auto& reservations = *new std::map<CUdeviceptr, size_t>;
 auto& cubins = *new std::vector<CUpti_ModuleResourceData>;
 auto& recording = *new std::map<CUstream, Graph*>;
 std::atomic<uint32_t> correlations;
@@ -184,9 +185,31 @@ CUresult cuMemGetAddressRange(CUdeviceptr* start, size_t* bytes, CUdeviceptr add
 }
 
 CUresult cuPointerGetAttributes(unsigned, CUpointer_attribute*, void** values, CUdeviceptr address) {
-  cuMemGetAddressRange((CUdeviceptr*)values[0], (size_t*)values[1], address);
+  auto reserved = reservations.upper_bound(address);
+  *(bool*)values[2] = !cuMemGetAddressRange((CUdeviceptr*)values[0], (size_t*)values[1], address);
+  if (reserved != reservations.begin() && (--reserved, address - reserved->first < reserved->second))
+    *(CUdeviceptr*)values[0] = reserved->first, *(size_t*)values[1] = reserved->second;
   return CUDA_SUCCESS;
 }
+
+CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t alignment, CUdeviceptr, unsigned long long) {
+  auto start = (CUdeviceptr)mmap(nullptr, bytes + alignment, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return reservations[*address = (start / alignment + 1) * alignment] = bytes, CUDA_SUCCESS;
+}
+
+CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t, CUmemGenericAllocationHandle, unsigned long long) {
+  return allocations[address] = bytes, CUDA_SUCCESS;
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle*, void* address) {
+  for (auto [start, bytes] : reservations)
+    if ((CUdeviceptr)address - start < bytes) return CUDA_SUCCESS;
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle*, size_t, const CUmemAllocationProp*, unsigned long long) { return CUDA_SUCCESS; }
+CUresult cuMemSetAccess(CUdeviceptr, size_t, const CUmemAccessDesc*, size_t) { return CUDA_SUCCESS; }
+CUresult cuMemRelease(CUmemGenericAllocationHandle) { return CUDA_SUCCESS; }
 
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
   CUresult result = cuCtxSynchronize();

@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <initializer_list>
 
 constexpr int N = 256;
 __constant__ float factors[2];
@@ -35,6 +36,7 @@ __global__ void extended(float* x) { EACH(i, 1) x[0] = 10; }
 __global__ void cooperative(float* x) { EACH(i, 1) x[0] = 11; }
 __global__ void memories(const float* managed, const float* pinned, float* pooled) { EACH(i, N) pooled[i] = managed[i] + pinned[i]; }
 __global__ void in_pool(const float* from, float* to) { EACH(i, N) to[i] = from[i] + 12; }
+__global__ void in_pieces(float* x, const float* end) { EACH(i, 1) x[end - x - 1] = 14; }
 __global__ void too_large(float* x) { EACH(i, 1) x[0] = 13; }
 __global__ void counted(float* x, int n, int step) { EACH(i, n) x[i] = step; }
 __global__ void seeded(float* x, int seed) { EACH(i, 1) x[0] = seed; }
@@ -150,6 +152,23 @@ void kinds_of_memory(cudaStream_t stream) {
   too_large<<<1, 32>>>(pool);
 }
 
+void mapped_by_hand() {
+  constexpr size_t PIECE = 2 << 20;
+  CUdeviceptr start;
+  CUmemAllocationProp kind = {CU_MEM_ALLOCATION_TYPE_PINNED};
+  kind.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  CUmemAccessDesc access = {kind.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CHECK(cuMemAddressReserve(&start, 64 * PIECE, PIECE, 0, 0));
+  for (size_t at : {size_t(0), PIECE}) {
+    CUmemGenericAllocationHandle piece;
+    CHECK(cuMemCreate(&piece, PIECE, &kind, 0));
+    CHECK(cuMemMap(start + at, PIECE, 0, piece, 0));
+  }
+  CHECK(cuMemSetAccess(start, 2 * PIECE, &access, 1));
+  cudaMemset((void*)start, 0, 2 * PIECE);
+  in_pieces<<<1, 32>>>((float*)start, (float*)(start + 2 * PIECE));
+}
+
 void* in_thread(void* x) {
   for (int i = 0; i < 200; i++) threaded<<<1, 32>>>((float*)x);
   return nullptr;
@@ -171,6 +190,7 @@ int main(int count, char** words) {
     cudaStream_t blocking;
     cudaStreamCreate(&blocking);
     arguments(blocking), handles(), graphs(streams[0], streams[1]), driver_launches(), kinds_of_memory(streams[1]);
+    mapped_by_hand();
     pthread_t threads[4];
     float* x = counting();
     for (auto& thread : threads) pthread_create(&thread, nullptr, in_thread, x);
