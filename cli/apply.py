@@ -2,16 +2,19 @@
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from ..control.project.file_writes import PendingAction
+from ..control.reports.proof import proof_headline, proof_lines
 from ..control.task.formatting import score_text
 from ..control.task.markdown import printable
 from ..records.approval import Answer
 from ..records.delivery import Application, Recheck
 from ..records.errors import InfrastructureError, KernelError, MctlError
+from ..records.proof import Proof
 from . import options as o
 from .output import print_json, raise_reported
 from .tasks import error_of, run_here
@@ -26,27 +29,34 @@ _FOUND = {
 
 
 def apply(
-    task: o.TaskId = None,
+    tasks: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[TASK]...", help="Tasks' ids. Several make one patch. Default: the latest task."),
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the patch, for `git apply`. Write nothing.")
     ] = False,
+    build: Annotated[
+        str | None, typer.Option(help="The shell's line that builds the target's program, such as 'make app'.")
+    ] = None,
     approve: o.Approve = None,
     as_json: o.Json = False,
     folder: o.Folder = None,
 ) -> None:
     """Put a task's champion into your source and target file, then check and time it again."""
-    from ..control.apply.flow import ApplyFlow, IncompleteError, notes_of
+    from ..control.apply.flow import ApplyFlow, DisprovedError, IncompleteError, notes_of
 
     project = open_project(folder)
-    flow = ApplyFlow(project, task)
+    flow = ApplyFlow(project, *(tasks or ()), build=build)
     proposal = flow.outcome
-    already = [f"Your files already hold the champion of task {proposal.task_id} ({flow.summary})."]
+    already = [f"Your files already hold the champion of task {', '.join(flow.task_ids)} ({flow.summary})."]
     already = [] if proposal.files else already
 
     def ask(write: PendingAction) -> Answer:
         answer, was_shown = require_here(project, write, approve)
         if not was_shown:
             _tell(proposal.diff, aside=as_json)
+        _tell(*_proven(flow.outcome.proof), aside=as_json)
         _tell(f"Wrote {', '.join(proposal.files)}: {flow.summary}.", aside=as_json)
         return answer
 
@@ -57,9 +67,15 @@ def apply(
             _tell(*already, *_listed(notes_of(proposal)), aside=True)
             return
         _tell(*already, aside=as_json)
-        flow.run(ask, lambda task_id, lock: run_here(project, task_id, lock, approve))
+        flow.run(ask, lambda task_id, lock: run_here(project, task_id, lock, approve), partial(_tell, aside=True))
         flow.conclude()
-        error = error_of(project.handoff(flow.recheck_id))
+        error = next(filter(None, (error_of(project.handoff(each)) for each in flow.recheck_ids)), None)
+    except DisprovedError as disproved:
+        if as_json:
+            print_json(disproved.application)
+            disproved.reported = True
+        _tell(*_proven(disproved.application.proof)[1:], aside=True)
+        raise
     except IncompleteError as incomplete:
         if as_json:
             print_json(incomplete.application)
@@ -74,7 +90,10 @@ def apply(
     finally:
         if flow.files_hold_champion:  # The files have changed, so this is said however the check ends.
             notes = [] if flow.outcome.taken_back else notes_of(flow.outcome)
-            _tell(*_findings(flow.outcome.recheck), *_listed(notes), *_undo(flow.outcome), aside=as_json)
+            rechecks = (
+                line for each in (flow.outcome.recheck, *flow.outcome.other_rechecks) for line in _findings(each)
+            )
+            _tell(*rechecks, *_listed(notes), *_undo(flow.outcome), aside=as_json)
     if as_json:
         print_json(flow.outcome)
     raise_reported(_error(flow.outcome, error))
@@ -92,6 +111,10 @@ def _print_patch(proposal: Application, exact: bytes, as_json: bool) -> None:
 def _tell(*lines: str, aside: bool) -> None:
     for line in lines:
         print(printable(line), file=sys.stderr if aside else sys.stdout, flush=True)
+
+
+def _proven(proof: Proof | None) -> list[str]:
+    return [proof_headline(proof), *(f"  {line}" for line in proof_lines(proof))] if proof else []
 
 
 def _findings(recheck: Recheck | None) -> Iterator[str]:

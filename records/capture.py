@@ -113,6 +113,8 @@ class CapturedShape(Record):
 
     sizes: Configuration
     regions: dict[str, Region]
+    scalars: Configuration = {}
+    """The launch's own values of scalars, where a seed or a step may have made them other than the target's."""
 
 
 class CapturedDraft(Record):

@@ -4,6 +4,7 @@ from typing import Literal
 
 from .base import Configuration, Record
 from .objectives import Metric, Objective
+from .proof import Proof
 from .task import Obstacle
 
 
@@ -43,3 +44,9 @@ class Application(Record):
     undo: str | None = None
     """A command."""
     recheck: Recheck | None = None
+    """Of several champions: the first that is not `same`, or else the first."""
+    other_task_ids: tuple[str, ...] = ()
+    """Of the further champions that the patch holds."""
+    other_rechecks: tuple[Recheck, ...] = ()
+    proof: Proof | None = None
+    """What the user's own program did with the patch, where the target names one."""

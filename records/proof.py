@@ -58,7 +58,7 @@ class Proof(Record):
     pairs: int = 0
     runs: int = 0
     seconds: float = 0.0
-    """Of the program's own builds and runs."""
+    """Of its builds and runs."""
 
     @property
     def failure(self) -> Obstacle | None:

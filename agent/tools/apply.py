@@ -4,14 +4,16 @@ from typing import Literal
 
 from ...control.project.answers import BackgroundWork
 from ...records.delivery import Application, Recheck
+from ...records.proof import Proof
 from ...records.task import TaskRequest
 from .base import OneTask, Result, tool
 from .context import ASK_AGAIN, AWAITING_ANSWER, Call, OpenQuestion, ToolContext, denial_text
 
 _INCOMPLETE = "Refused: nothing was written. Show the user `diff_so_far`, and what `to_do` says is missing."
+_DISPROVED = "Refused: nothing was written, since the patch failed in the user's program. Tell them what `proof` says."
 _TAKEN_BACK = "The files failed their check, and are as they were before. Tell the user why."
 _FOUND = {
-    "same": "The files hold the champion, and it passed its check. Pass on `notes` and `undo`.",
+    "same": "The files hold the champion, and it passed its check. Pass on `notes`, `undo` and any `proof`.",
     "differs": "The files were written, but do NOT hold the champion. Tell the user why, and give them `undo`.",
     "failed": "The files were written, but FAIL their check. Tell the user why, and give them `undo`.",
     "not_run": "The files were written, but not checked again. `mctl apply` does that.",
@@ -22,7 +24,7 @@ class ApplyResult(Result):
     """An apply result says how far a champion has come, and what the caller should do next."""
 
     task_id: str
-    state: Literal["written", "awaiting_approval", "denied", "incomplete", "taken_back"]
+    state: Literal["written", "awaiting_approval", "denied", "incomplete", "disproved", "taken_back"]
     files: tuple[str, ...]
     to_do: tuple[str, ...]
     notes: tuple[str, ...]
@@ -31,6 +33,7 @@ class ApplyResult(Result):
     undo: str | None
     check_task_id: str | None = None
     recheck: Recheck | None
+    proof: Proof | None = None
     approval: OpenQuestion | None = None
     next: str
 
@@ -40,7 +43,7 @@ def apply_champion(context: ToolContext, arguments: OneTask, call: Call) -> Appl
     """Show the user the patch for a confirmed champion. If they approve, it is written and checked again."""
     # The patchers are slow to import, and most chats never need them.
     from ...control.apply.champion import delivered_task
-    from ...control.apply.flow import ApplyFlow, IncompleteError
+    from ...control.apply.flow import ApplyFlow, DisprovedError, IncompleteError
 
     project = context.project
 
@@ -60,6 +63,9 @@ def apply_champion(context: ToolContext, arguments: OneTask, call: Call) -> Appl
     if isinstance(error := work.future.exception(), IncompleteError):
         del context.applies[key]
         return _result(error.application, "incomplete", _INCOMPLETE).replace(diff_so_far=error.application.diff)
+    if isinstance(error, DisprovedError):
+        del context.applies[key]
+        return _result(error.application, "disproved", _DISPROVED)
     if flow.recheck_id is None:
         del context.applies[key]
         refusal = work.future.result()  # Raises whatever else ended it.

@@ -1,31 +1,35 @@
-"""Applying a champion, for the command, the app and the tool alike.
+"""Applying champions, for the command, the app and the tool alike.
 
-Making an ApplyFlow builds the patch. `run` asks, writes, and starts the task that checks the files again. Once that
-task has ended, `conclude` reads its result, and takes back a patch that failed.
+Making an ApplyFlow builds the patch. `run` asks, proves the patch on the user's program if the target names one,
+writes, and starts the tasks that check the files again. Once those have ended, `conclude` reads their results, and
+takes back a patch that failed. A campaign calls `prove` alone, and a later `run` finds that proof.
 """
 
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import cached_property, reduce
 from pathlib import Path
-from typing import Any, cast
 
-from ...kernels.command.target import CommandTarget
-from ...kernels.patch.patcher import Patcher, patcher_for
-from ...records.approval import Action, Answer
-from ...records.base import STATE_FOLDER, changes, describe
+from ...kernels.patch.changes import Patch
+from ...kernels.patch.merging import ClashError, merged
+from ...kernels.target.model import Target
+from ...records.approval import Answer
+from ...records.base import STATE_FOLDER
 from ...records.delivery import Application
-from ...records.errors import InputError
-from ...records.rewrite import without_mark
-from ...records.task import TaskRequest
+from ...records.errors import InputError, KernelError
+from ...records.proof import Proof, UserProgram
 from ...system.text import read_bytes
 from ..project.file_writes import Ask, JointWrite
 from ..project.journal import Entry, Journal
 from ..project.project import Project
-from ..project.reread import changed_files, hashes_of, hashes_then, read_again
-from .champion import confirmed_champion, own_arch, recheck_mark, rewrite_behind
-from .command_patch import CommandPatcher
-from .compile_check import problems
+from ..proof.build_line import with_build
+from ..proof.kept import KeptProof
+from ..proof.prove import PAIR_SECONDS, Say, proof_actions, prove
+from ..proof.scratch import ScratchProgram
+from .champion import recheck_mark
+from .champion_patch import ChampionPatch
 from .recheck import recheck_of
 
 
@@ -41,123 +45,204 @@ class IncompleteError(InputError):
         self.application = application
 
 
+class DisprovedError(KernelError):
+    """The user's program does not do with the patch what it must, so nothing is written."""
+
+    def __init__(self, application: Application) -> None:
+        failure = application.proof and application.proof.failure
+        assert failure is not None
+        super().__init__(f"the patch failed its proof, so nothing was written: {failure.problem}", failure.fix)
+        self.application = application
+
+
+class _ProvenWrite(JointWrite):
+    """The proof comes first, since it is long, and the files are compared again only as they are written."""
+
+    first: Callable[[], object]
+
+    def carry_out(self) -> None:
+        self.first()
+        super().carry_out()
+
+
 class ApplyFlow:
-    """An apply flow takes one champion into the user's files. Making it reads them, and writes nothing."""
+    """An apply flow takes champions into the user's files, all or none. Making it reads them, and writes nothing.
 
-    def __init__(self, project: Project, task_id: str | None) -> None:
-        self._project = project
-        self._champion = confirmed_champion(project, task_id)
-        self._task = task = self._champion.task
-        self._undo = project.folder / STATE_FOLDER / "applied" / f"{task.id}.patch"
-        self._rewrite = rewrite_behind(project, task, self._champion.trial.params)
-        self._arch = own_arch(task, self._rewrite)
-        self._target = read_again(task)
-        self._hashes = hashes_of(self._target)
-        changed = changed_files(project.folder, hashes_then(task), self._hashes)
-        self._patcher = self._make_patcher()
-        patch = self._patcher.held() if changed else self._patcher.edits()
-        # Files that differ only by this patch have nothing left to change, and the recheck shows if that is all.
-        if patch is None or (changed and patch.changes):
-            fix = f"undo the change, or tune again: `{shlex.join(['mctl', 'tune', task.plan.target])}`"
-            raise InputError(f"{changed} changed since task {task.id}, so its result may no longer hold", fix)
-        self.patch = patch
-        self.outcome = self._proposal()
-        """How things stand, from the proposal to the result of the recheck."""
+    Of several tasks, one whose patch is incomplete, or clashes with an earlier one's, is left out with a note.
+    """
+
+    def __init__(self, project: Project, *task_ids: str | None, build: str | None = None) -> None:
+        """`build` stands in for the build line of the targets' program."""
+        self._project, self._build = project, build
+        named = [ChampionPatch(project, task_id) for task_id in task_ids or [None]]
+        self._parts: list[ChampionPatch] = []
+        self.left_out: dict[str, str] = {}
+        """Why, by the task's id."""
+        self._take(list({each.task.id: each for each in named}.values()), compiling=False)
+        if build is not None and self._parts[0].program is None:
+            raise InputError(f"--build: {self._parts[0].task.plan.target} has no [program] to build", "leave it out")
         self.files_hold_champion = False
-        self.recheck_id: str | None = None
+        self.recheck_ids: list[str] = []
 
-    def _make_patcher(self) -> Patcher[Any]:
-        task, trial, target = self._task, self._champion.trial, self._target
-        device = task.environment and task.environment.device
-        patcher = CommandPatcher if isinstance(target, CommandTarget) else patcher_for(target)
-        return patcher(
-            folder=self._project.folder,
-            target=cast(Any, target),  # Each patcher takes its own kind.
-            tuned={each.name: each.values for each in task.plan.parameters},
-            old=task.plan.baseline,
-            new=without_mark(trial.params),
-            condition=self._champion.condition,
-            rewrite=self._rewrite,
-            arch=self._arch,
-            static_shared_bytes=trial.resources.shared_bytes if trial.resources else 0,
-            limits=device.limits if device else None,
-        )
-
-    @property
-    def summary(self) -> str:
-        if rewrite := self._rewrite:
-            return f"rewrite #{rewrite.id}, {rewrite.name}, at {describe(without_mark(self._champion.trial.params))}"
-        return describe(changes(self._champion.trial.params, self._task.plan.baseline))
-
-    def _proposal(self) -> Application:
-        notes = list(self.patch.notes)
-        if self._champion.has_controls:
-            export = f"`mctl export acf FOLDER {self._task.id}`"
-            notes.append(f"The rest of the gain is from compiler controls, which no source can hold: use {export}.")
-        return Application(
-            task_id=self._task.id,
-            params=self._champion.trial.params,
+    def _take(self, offered: Sequence[ChampionPatch], compiling: bool) -> None:
+        taken: list[ChampionPatch] = []
+        for part in offered:
+            if len(offered) > 1 and (why := self._objection(taken, part, compiling)):
+                self.left_out[part.task.id] = why
+            else:
+                taken.append(part)
+        self._parts = taken or [offered[0]]
+        first, *others = self._parts
+        self.left_out.pop(first.task.id, None)
+        self.patch = _together(self._parts)
+        self._undo = self._project.folder / STATE_FOLDER / "applied" / f"{first.task.id}.patch"
+        notes = dict.fromkeys(note for part in self._parts for note in part.notes)
+        left_out = (f"Task {task_id} is left out: {why.removesuffix('.')}." for task_id, why in self.left_out.items())
+        self.outcome = Application(
+            task_id=first.task.id,
+            other_task_ids=tuple(part.task.id for part in others),
+            params=first.champion.trial.params,
             files=self.patch.names,
             diff=self.patch.readable,
             to_do=self.patch.to_do,
             launches=self.patch.launches,
-            notes=tuple(notes),
+            notes=(*notes, *left_out),
         )
+        """How things stand, from the proposal to the results of the rechecks."""
+
+    def _objection(self, taken: Sequence[ChampionPatch], part: ChampionPatch, compiling: bool) -> str | None:
+        if part.patch.to_do:
+            return f"its patch cannot be completed. {' '.join(part.patch.to_do)}"
+        if taken and part.program != taken[0].program:
+            return f"its target names another program than that of task {taken[0].task.id}, so apply it by itself"
+        again = "Once the others are applied, tune it again"
+        if same := [each for each in taken if each.task.plan.file == part.task.plan.file]:
+            return f"task {same[0].task.id} has a champion for the same target"
+        try:
+            whole = _together([*taken, part])
+        except ClashError as clash:
+            name = os.path.relpath(clash.args[0], self._project.folder)
+            return f"its patch and an earlier task's change the same text of {name}. {again}"
+        if compiling and (found := next(filter(None, (each.problems_in(whole) for each in (part, *taken))), None)):
+            return f"with its patch, {found[0].removesuffix('.')}" + (f". {again}" if taken else "")
+        return None
+
+    @property
+    def task_ids(self) -> tuple[str, ...]:
+        """Of the champions that the patch holds."""
+        return tuple(part.task.id for part in self._parts)
+
+    @property
+    def recheck_id(self) -> str | None:
+        """The first of the rechecks that has not ended, or else the last."""
+        live = (each for each in self.recheck_ids[:-1] if self._project.status(each).live)
+        return next(live, self.recheck_ids[-1]) if self.recheck_ids else None
+
+    @property
+    def summary(self) -> str:
+        return "; ".join(part.summary for part in self._parts)
+
+    @cached_property
+    def program(self) -> UserProgram | None:
+        """What the patch is proven on. Raises InputError if it needs a build line, and none can be told."""
+        if (program := self._parts[0].program) is None:
+            return None
+        sources = [part.target.tree.main for part in self._parts if isinstance(part.target, Target)]
+        return with_build(self._project.folder, program.replace(build=self._build or program.build), sources)
 
     def require_complete(self) -> None:
         if self.patch.to_do:
             raise IncompleteError(self.outcome)
 
-    def run(self, ask: Ask, launch: Callable[[str, int], object]) -> Answer | None:
-        """Returns the user's no, if that ends it. `launch` gives the new task, and its lock, to a runner.
+    def prove(self, say: Say = lambda _: None, pair_seconds: float = PAIR_SECONDS) -> Proof:
+        """For a caller who holds the approval to compile, build and run. A proof that holds is kept for `run`.
 
-        Raises IncompleteError if the patch has gaps, or does not compile to the champion.
+        A task with whose patch the files do not compile to the champions is left out. Raises IncompleteError if that
+        leaves none.
         """
         self.require_complete()
-        if self.patch.changes and not (answer := ask(self._write())).approved:
+        self._take(self._parts, compiling=True)
+        self._require_champions()
+        return self._prove(self._kept(), say, pair_seconds)
+
+    def run(self, ask: Ask, launch: Callable[[str, int], object], say: Say = lambda _: None) -> Answer | None:
+        """Returns the user's no, if that ends it. `launch` gives each new task, and its lock, to a runner.
+
+        Raises IncompleteError if the patch has gaps or does not compile to the champions, and DisprovedError.
+        """
+        self.require_complete()
+        if self.patch.changes and not (answer := ask(self._write(say))).approved:
             return answer
         self.files_hold_champion = True
         self.outcome = self.outcome.replace(written=bool(self.patch.changes), undo=self._undo_command())
-        task_id, lock = self._project.create(self._recheck_request(), recheck_mark(self._task))
-        launch(task_id, lock)
-        self.recheck_id = task_id
+        for part in self._parts:
+            task_id, lock = self._project.create(part.recheck_request(), recheck_mark(part.task))
+            launch(task_id, lock)
+            self.recheck_ids.append(task_id)
         return None
 
     def conclude(self) -> Application:
-        """The outcome, with a `recheck` if that task has ended. Files that fail it get their old contents back."""
-        if self.recheck_id and not self.outcome.recheck and not self._project.status(self.recheck_id).live:
-            recheck = recheck_of(self._project, self._champion, self.patch, self._project.task(self.recheck_id))
-            if recheck.outcome in ("differs", "failed") and self._take_back():
+        """The outcome, with a `recheck` if those tasks have ended. Files that fail one get their old contents back."""
+        project, is_started = self._project, len(self.recheck_ids) == len(self._parts)
+        if is_started and not self.outcome.recheck and not any(project.status(each).live for each in self.recheck_ids):
+            pairs = zip(self._parts, self.recheck_ids, strict=True)
+            rechecks = [recheck_of(project, part.champion, part.patch, project.task(each)) for part, each in pairs]
+            worst, *others = sorted(rechecks, key=lambda each: (each.outcome == "same", each.outcome == "not_run"))
+            if worst.outcome in ("differs", "failed") and self._take_back():
                 self.outcome = self.outcome.replace(written=False, undo=None, taken_back=True)
-            self.outcome = self.outcome.replace(recheck=recheck)
+            self.outcome = self.outcome.replace(recheck=worst, other_rechecks=tuple(others))
         return self.outcome
 
-    def _write(self) -> JointWrite:
-        why = f"make the champion of task {self._task.id} ({self.summary}) the one that you ship"
+    def _write(self, say: Say) -> JointWrite:
+        why = f"make the champion of task {', '.join(self.task_ids)} ({self.summary}) the one that you ship"
         notes = [each.removesuffix(".") for each in self.outcome.notes]
-        return JointWrite(self._project.folder, self.patch.changes, why, notes, self._before_writing, self._compiles())
+        actions = [action for part in self._parts for action in part.compiles()]
+        kept = self._kept() if self.program else None
+        if kept and (proof := kept.read()):
+            self.outcome = self.outcome.replace(proof=proof)
+        elif self.program:
+            actions += proof_actions(self.program, self._limit_s)
 
-    def _compiles(self) -> list[Action]:
-        if not self._patcher.checks_by_compiling or not self._task.environment:
-            return []
-        target = self._patcher.target
-        others = len({*self.patch.units} - {target.tree.main})
-        action = Action(
-            kind="compile",
-            command=target.command(self._arch or self._task.environment.arch or ""),
-            why="build the patched files first, and write them only if they give the champion",
-            risk="writes only to the cubin cache",
-            bound=f"up to {2 + 2 * others} compiles, {self._task.plan.budget.compile_seconds:g} s each",
-        )
-        return [action]
+        def first() -> None:
+            self._require_champions()
+            if kept and not (self.outcome.proof or self._prove(kept, say, PAIR_SECONDS)).holds:
+                raise DisprovedError(self.outcome)
 
-    def _before_writing(self) -> None:
-        if self._patcher.checks_by_compiling and (
-            found := tuple(problems(self._project, self._champion, self._patcher.target, self.patch))
-        ):
+        write = _ProvenWrite(self._project.folder, self.patch.changes, why, notes, lambda: self._guard(kept), actions)
+        write.first = first
+        return write
+
+    @property
+    def _limit_s(self) -> float:
+        return 60 * self._project.settings.budget.minutes
+
+    def _kept(self) -> KeptProof:
+        if self.program is None:
+            raise InputError(f"{self._parts[0].task.plan.target} names no program", "add a [program] table")
+        hashes = {part.task.id: part.hashes for part in self._parts}
+        return KeptProof(self._project.folder, self.program, self.patch.changes, hashes)
+
+    def _prove(self, kept: KeptProof, say: Say, pair_seconds: float) -> Proof:
+        assert self.program is not None
+        self._require_unchanged(kept)
+        texts = {change.path: change.after for change in self.patch.changes}
+        with closing(ScratchProgram(self._project.folder, self.program, self._limit_s)) as scratch:
+            proof = prove(self._project, scratch, texts, [part.as_kernel() for part in self._parts], pair_seconds, say)
+        self.outcome = self.outcome.replace(proof=proof)
+        kept.write(proof)
+        return proof
+
+    def _require_champions(self) -> None:
+        if found := tuple(problem for part in self._parts for problem in part.problems_in(self.patch)):
             raise IncompleteError(self.outcome.replace(to_do=found))
-        if changed := changed_files(self._project.folder, self._hashes, hashes_of(read_again(self._task))):
+
+    def _require_unchanged(self, kept: KeptProof | None) -> None:
+        changed = next(filter(None, (part.changed_files() for part in self._parts)), None)
+        if changed := changed or (kept and kept.changed_files()):
             raise InputError(f"{changed} changed after the question was asked, so nothing was written", "ask again")
+
+    def _guard(self, kept: KeptProof | None) -> None:
+        self._require_unchanged(kept)
         try:
             self._undo.parent.mkdir(exist_ok=True)
             self._undo.write_bytes(self.patch.exact)
@@ -171,12 +256,6 @@ class ApplyFlow:
         elsewhere = [] if Path.cwd() == self._project.folder else ["-C", str(self._project.folder)]
         patch = str(self._undo.relative_to(self._project.folder))
         return shlex.join(["git", *elsewhere, "apply", "-R", "--whitespace=nowarn", patch])
-
-    def _recheck_request(self) -> TaskRequest:
-        """The baseline against itself: checked on every shape, and timed as the champion was, in blocks."""
-        tuned = self._task.request
-        request = TaskRequest(target=self._task.plan.file, compare={}, arch=self._arch or tuned.arch)
-        return request.replace(seed=tuned.seed, l2=tuned.l2, placement=tuned.placement)
 
     def _take_back(self) -> bool:
         """Unless somebody has edited one of them since."""
@@ -193,6 +272,10 @@ class ApplyFlow:
             journal.write(entries)
         self._undo.unlink(missing_ok=True)
         return True
+
+
+def _together(parts: Sequence[ChampionPatch]) -> Patch:
+    return reduce(merged, (part.patch for part in parts))
 
 
 def notes_of(outcome: Application) -> list[str]:

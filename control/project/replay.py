@@ -124,7 +124,7 @@ def _on_shape(target: Target, shape: CapturedShape) -> Target:
     listed = target.space.shapes[0].sizes
     for name in listed.keys() - shape.sizes.keys():
         raise ExpressionError(f"the program's launch has no size `{name}`", "")
-    own = Shape({name: shape.sizes[name] for name in listed}, timed=True)
+    own = Shape({name: shape.sizes[name] for name in listed}, timed=True, scalars=shape.scalars)
     return replace(target, space=replace(target.space, shapes=[own], restrictions=[]), cases=(case_on(target, own),))
 
 

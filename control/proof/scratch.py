@@ -49,6 +49,10 @@ class BuiltProgram:
     seconds: float
     """Of its build."""
 
+    def tidy(self, text: str) -> str:
+        """With the user's own paths in place of the copy's, so that two copies print the same."""
+        return text.replace(str(self.copy.top), "").replace(str(self.copy.top.parent), "")
+
 
 class ScratchProgram:
     """A scratch program builds and runs the user's program with other contents in some files, and only reads theirs.
@@ -111,11 +115,7 @@ class ScratchProgram:
         with self._guard:
             if self._snapshot is None:
                 program, root = self.program, self.project
-                try:
-                    repository = read_repository(root, (), program.exclude, bool(program.build), of_program=True)
-                except ValueError as error:
-                    fix = "list what the program only reads under `exclude` in the target file's [program] table"
-                    raise InputError(error.args[0], fix) from None
+                repository = files_of(root, program)
                 relocation = Relocation(repository, {root, *_as_typed(root)})
                 self._named_above = _named_above(root, program, repository)
                 self._snapshot = Snapshot(_Folder(root, repository, relocation), self.folder / "snapshot")
@@ -199,6 +199,15 @@ class ScratchProgram:
         is_own = Path(real) == compiled_program(self.project, self.program)
         is_relative = "/" in first and not os.path.isabs(first)  # noqa: PTH117
         return copy.arguments([real if is_own and not is_relative else first, *rest])
+
+
+def files_of(project: Path, program: UserProgram) -> RepositoryFiles:
+    """What a scratch copy starts with. Raises InputError if that is too much."""
+    try:
+        return read_repository(project, (), program.exclude, bool(program.build), of_program=True)
+    except ValueError as error:
+        fix = "list what the program only reads under `exclude` in the target file's [program] table"
+        raise InputError(error.args[0], fix) from None
 
 
 def _as_typed(root: Path) -> list[Path]:

@@ -10,7 +10,8 @@ from ...records.task import Block, Bound, Interval, Obstacle, Task, TrialStatus,
 BLOCKS = 12
 FRESH_SEEDS = 2
 END_TO_END_PAIRS = 6  # Each may cost a build and a long run.
-_T_95 = {BLOCKS: 2.201, END_TO_END_PAIRS: 2.571}  # Student's t for a two-sided 95% interval, by the number of pairs.
+# Student's t for a two-sided 95% interval, by the number of pairs.
+_T_95 = dict(enumerate((4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201), start=3))
 _OVERHEAD_TICKS_95 = 1 / 32  # Twice the standard error of 1,024 readings, each up to half a tick off.
 BAND = 0.01  # A smaller difference does not last from one day, or one card, to the next.
 BUSY_PERCENT = 10

@@ -51,7 +51,7 @@ def definitions(folder: Path, symbols: Collection[str]) -> dict[str, list[str]]:
     """Each symbol's `file:line`. There are several where a name alone does not tell which one ran."""
     wanted: dict[str, list[tuple[str, tuple[str, ...]]]] = defaultdict(list)
     for symbol in symbols:
-        *scope, name = _qualified_name(readable(symbol)).split("::")
+        *scope, name = qualified_name(readable(symbol)).split("::")
         wanted[name].append((symbol, tuple(scope)))
     found: dict[str, list[str]] = {symbol: [] for symbol in symbols}
     for path in Neighbours([folder], _MOST_ENTRIES, (*SOURCE_SUFFIXES, ".py")).files if symbols else ():
@@ -63,7 +63,7 @@ def definitions(folder: Path, symbols: Collection[str]) -> dict[str, list[str]]:
     return found
 
 
-def _qualified_name(name: str) -> str:
+def qualified_name(name: str) -> str:
     """Without a return type, template arguments and parameters."""
     while (shorter := _INNERMOST_BRACKETS.sub("", name)) != name:
         name = shorter

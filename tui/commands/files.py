@@ -12,6 +12,7 @@ from ...control.apply.flow import ApplyFlow, IncompleteError, notes_of
 from ...control.approaches.rewrites.intake import read_submission
 from ...control.project.answers import BackgroundWork
 from ...control.project.init import Draft, TargetDrafter
+from ...control.reports.proof import proof_headline, proof_lines
 from ...control.task import markdown as md
 from ...control.task.formatting import score_text
 from ...records.delivery import Application
@@ -33,7 +34,9 @@ _RECHECKS = {
 
 def _applied(result: Application, recheck_id: str) -> str:
     wrote = f"Wrote {codes(result.files)}." if result.written else "Your files already hold the champion."
-    return f"{wrote} Task {code(recheck_id)} checks and times the result again."
+    proven = [proof_headline(result.proof), *proof_lines(result.proof)] if result.proof else []
+    listed = "".join(f"\n- {md.text(each)}" for each in proven)
+    return f"{wrote} Task {code(recheck_id)} checks and times the result again.\n{listed}".rstrip()
 
 
 def _incomplete(result: Application) -> str:

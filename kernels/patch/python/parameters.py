@@ -32,7 +32,12 @@ def python_patch(
 ) -> Patch:
     """Reads, and writes nothing. `old` is what the champion was compared with."""
     edits = PythonEdits(folder)
-    _Patcher(edits, target, target.baseline | old, target.baseline | new, condition).run()
+    # A program gains nothing from a longer list, which it would try at each start. That is the last resort.
+    for pins in (True, False) if target.file.program else (False,):
+        edits = PythonEdits(folder)
+        _Patcher(edits, target, target.baseline | old, target.baseline | new, condition, pins).run()
+        if not edits.to_do:
+            break
     file = TargetText(before := decode(read_bytes(target.path)))
     file.set_baseline(new, new.keys())
     return edits.patch(target.path, before, file.text)
@@ -57,6 +62,8 @@ class _Patcher:
     old: Configuration
     new: Configuration
     condition: Sequence[str]
+    pins: bool
+    """Whether the champion must run with no autotuning."""
     replaced: dict[ast.AST, Object] = field(default_factory=dict)
     """The values of the variables that are edited."""
 
@@ -121,9 +128,13 @@ class _Patcher:
             return False
         old, new = ({name: self._value(kernel, name, each) for name in settable} for each in (self.old, self.new))
         held = [{**kernel.defaults, **{n: as_value(v) for n, v in each.items()}} for each in kernel.configs]
-        if any(new.items() <= each.items() for each in held):
-            return True
         is_alone = lists is not None and all(len(each) == 1 for each in lists)
+        if any(new.items() <= each.items() for each in held) and (is_alone or not self.pins):
+            return True
+        if self.pins and not is_alone:
+            if kernel.other_uses:  # A launch that cannot be seen may need another configuration.
+                return False
+            is_alone = True
         proven = {name: value for name, value in old.items() if name not in _CONFIG_OPTIONS}
         # A launch that cannot be seen may take for granted a value that every configuration has.
         if kernel.other_uses and any(new[n] != old[n] and len({each.get(n) for each in held}) < 2 for n in proven):

@@ -581,3 +581,22 @@ def test_an_ordinary_program_is_right_before_and_after(ordinary):
     subprocess.run(check, cwd=source.parent, check=True)
     patch()
     subprocess.run(check, cwd=source.parent, check=True)
+
+
+@pytest.mark.parametrize(
+    ("more", "bypasses"),
+    [("", False), ("    hand_over(inc)\n", True)],
+)
+def test_a_programs_patch_leaves_nothing_to_tune_at_run_time(program, tmp_path, more, bypasses):
+    target = TARGET + 'program = { run = ["python", "k.py"] }\n'
+    apply(program(f"{RUN}    inc[{BY_META}](x, y, n)\n{more}", autotune(1024, 64), target=target), BLOCK=256)
+    text = (tmp_path / "k.py").read_text()
+    assert ("inc.fn[" in text, text.count("Config(")) == (bypasses, 2 if bypasses else 1)
+    assert ("BLOCK=256" if bypasses else '{"BLOCK": 256}') in text
+
+
+def test_a_programs_champion_joins_the_list_where_it_can_neither_replace_nor_bypass_it(program, tmp_path):
+    target = TARGET + 'program = { run = ["python", "k.py"] }\n'
+    host = f"{RUN}    inc[{BY_META}](x, y, n)\n    hand_over(inc)\n    return inc.best_config\n"
+    apply(program(host, autotune(1024, 64), target=target), BLOCK=256)
+    assert (tmp_path / "k.py").read_text().count("Config(") == 3
