@@ -20,7 +20,7 @@ _FIX = "correct the draft. A header's folder goes in its `include`, or in `compi
 
 
 def init(
-    source: Annotated[Path, typer.Argument(metavar="FILE", help="A .cu or .cuh file, as it stands.")],
+    source: Annotated[Path, typer.Argument(metavar="FILE", help="A .cu, .cuh or Triton .py file, as it stands.")],
     kernel: Annotated[str | None, typer.Option(metavar="NAME", help="Which one, if the file has several.")] = None,
     output: Annotated[
         Path | None, typer.Option(metavar="PATH", help="A new file. Default: KERNEL.toml in the project folder.")

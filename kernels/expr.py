@@ -67,9 +67,10 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.GtE: operator.ge,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "ceil_div": lambda a, b: -(-a // b)}
+_FUNCTIONS["next_power_of_2"] = lambda size: 1 << max(0, operator.index(size) - 1).bit_length()
 _TRUTH = {"true": True, "false": False}
 RESERVED = frozenset({*_FUNCTIONS, *_TRUTH, "sm_count"})
-_GRAMMAR = "use + - * / // % **, comparisons, `and or not`, `x if c else y`, min, max and ceil_div"
+_GRAMMAR = "use + - * / // % **, comparisons, `and or not`, `x if c else y`, min, max, ceil_div and next_power_of_2"
 _SPLIT = "move parts of it to [derived]"
 
 
@@ -195,8 +196,10 @@ class Expression:
             case ast.Call(func=ast.Name(id=name), keywords=[]):
                 if name not in _FUNCTIONS:
                     raise ExpressionError(f"unknown function `{name}`", suggest(name, _FUNCTIONS))
-                if len(node.args) < 2 or (name == "ceil_div" and len(node.args) > 2):
-                    raise ExpressionError(f"`{ast.unparse(node)}` has the wrong number of arguments", "give it two")
+                wanted = 1 if name == "next_power_of_2" else 2
+                if len(node.args) < wanted or (name not in ("min", "max") and len(node.args) > wanted):
+                    fix = "give it one" if wanted == 1 else "give it two"
+                    raise ExpressionError(f"`{ast.unparse(node)}` has the wrong number of arguments", fix)
                 apply, terms = _FUNCTIONS[name], [self._build(argument) for argument in node.args]
                 return lambda names: apply(*[term(names) for term in terms])
         raise ExpressionError(f"`{ast.unparse(node)[:200]}` is not allowed", _GRAMMAR)

@@ -20,6 +20,8 @@ class Memory(Record):
     """Likewise just after the launch, and None if the launch changed nothing."""
     is_partial: bool = False
     """It runs from a pointer into a pool, as far as the size limit allowed. Only a replay shows that this is enough."""
+    untuned: Path | None = None
+    """Likewise before `@triton.autotune` tried its configurations on it, if it did."""
 
 
 class Descriptor(Record):
@@ -58,6 +60,12 @@ class TritonCall(Record):
     """Such as `num_warps`."""
     configurations: tuple[Configuration, ...] = ()
     """Those of `@triton.autotune`."""
+    computed: tuple[str, ...] = ()
+    """The names that `@triton.heuristics` set."""
+    variables: dict[str, int] = {}
+    """The whole numbers that the calling function held, by the Python that reads them: `n`, `x.shape[0]`."""
+    grids: tuple[tuple[Configuration, Dim3], ...] = ()
+    """What a grid that is a function gives when some constants are changed."""
 
 
 class SeenLaunch(Record):

@@ -11,6 +11,8 @@ from ...kernels.compile.cubin import first_error
 from ...kernels.cpp.source import absolute
 from ...kernels.draft.blanks import blanks, with_stand_ins
 from ...kernels.draft.compose import compose, survey
+from ...kernels.draft.triton import unseen
+from ...kernels.draft.triton.subject import Subject as TritonSubject
 from ...kernels.languages.cuda.signature import disagreement
 from ...kernels.limits import DEFAULT_ARCH
 from ...kernels.load.target import read_target
@@ -46,8 +48,13 @@ class TargetDrafter:
 
     def __init__(self, project: Project, source: Path, kernel: str | None, output: Path | None) -> None:
         self._project = project
-        self._subject = survey(source, kernel, project.folder)
-        named = absolute(output or project.folder / f"{self._subject.kernel.short_name}.toml")
+        if source.suffix == ".py":
+            self._subject = unseen.choose(absolute(source), kernel, project.folder)
+            name = self._subject.function.name
+        else:
+            self._subject = survey(source, kernel, project.folder)
+            name = self._subject.kernel.short_name
+        named = absolute(output or project.folder / f"{name}.toml")
         self.path = Path(os.path.realpath(named.parent), named.name)
 
     def _require_new_file(self) -> None:
@@ -74,7 +81,10 @@ class TargetDrafter:
 
     def draft(self, asked: Callable[[Approval], None], approved: Iterable[ApprovalClass] = ()) -> Draft:
         """Compiles the baseline if that is approved. Whatever becomes of it, there is a draft."""
-        text = compose(self._subject, self.path)
+        subject = self._subject
+        if isinstance(subject, TritonSubject):
+            return self._of_triton(subject)
+        text = compose(subject, self.path)
         try:
             target = self._read(text)
             answer = self._project.ask(PendingAction(self._question(target)), asked, approved=approved)
@@ -83,10 +93,10 @@ class TargetDrafter:
             build = self._compile(target)
             if build.binary is None:
                 return self._result(text, "failed", f"the baseline does not compile: {first_error(build.log)}")
-            text = compose(self._subject, self.path, build.binary.signature)
+            text = compose(subject, self.path, build.binary.signature)
             if unknown := [key for key in blanks(tomllib.loads(text)) if key.endswith(".dtype")]:
                 return self._result(text, "not_run", f"the baseline compiles, but {unknown[0]} is not known")
-            if self._subject.built.unread:
+            if subject.built.unread:
                 return self._result(text, "not_run", "the baseline compiles, but the build's flags are not all known")
             wrong = disagreement(self._read(text).program.steps[0], build.binary.signature)
         except InfrastructureError as error:
@@ -94,6 +104,11 @@ class TargetDrafter:
         except InputError as error:
             return self._result(text, "failed", error.within(self.path))
         return self._result(text, "failed", ": ".join(wrong)) if wrong else self._result(text, "passed")
+
+    def _of_triton(self, subject: TritonSubject) -> Draft:
+        """Compiling Triton runs the user's Python, and needs the types and sizes that are still blank."""
+        detail = "none of its Python was run. `mctl init -- COMMAND` runs your program, and leaves no blanks"
+        return self._result(unseen.compose(subject, self.path), "not_run", detail)
 
     def _read(self, text: str) -> Target:
         return read_target(self.path, tables=with_stand_ins(tomllib.loads(text)))

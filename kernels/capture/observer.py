@@ -13,6 +13,8 @@ from .library import built_library, find_toolchain
 from .running import INJECTION, Program, run_watched, watching_variables
 from .summary import summarize
 from .trace import Trace
+from .triton.times import timed
+from .triton.watcher import as_called, captured_call, hook_variables, surveyed_calls
 
 __all__ = ["Observer", "Program"]
 
@@ -54,14 +56,18 @@ class Observer:
         folder = self._new_folder()
         variables = self._variables(folder)
         variables |= survey_variables() if wanted is None else ask_for(wanted, most_bytes, folder)
-        # A hook in the program's Python adds its variables here.
+        variables |= hook_variables(folder, program.environment, wanted or (), most_bytes)
         ended = run_watched(program, variables, folder, keeps_output=True)
         trace = Trace(sorted(folder.glob("trace-*")))
         profile = summarize(program.command, ended, trace, project)
-        launches = surveyed(trace) if wanted is None else captured(trace, wanted, most_bytes, profile)
-        # A hook in the program's Python merges its launches here.
         if wanted is None:
-            launches.sort(key=lambda launch: -launch.time_ms)
+            launches = timed(surveyed_calls(folder, project), surveyed(trace))
+            profile = as_called(profile, launches, project)
+        else:
+            launches = [
+                captured_call(folder, project, asked, most_bytes, profile) if asked.call else found
+                for asked, found in zip(wanted, captured(trace, wanted, most_bytes, profile), strict=True)
+            ]
         return Observation(profile=profile, launches=tuple(launches), output=ended.output)
 
     def _new_folder(self) -> Path:

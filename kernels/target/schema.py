@@ -21,7 +21,7 @@ MAX_ENTRIES = 1000  # In each list of restrictions, shapes, arguments or launche
 _LISTS = ("restrictions", "domain", "shapes", "args", "symbols", "launch")
 MAX_ARGUMENT_BYTES = 32_764  # What a launch can pass.
 # A text value lands in a macro or a template-id: room for a type's name, and none for a statement or a new line.
-_TEXT_VALUE = re.compile(r"[\w:<>, .*+-]+", re.ASCII)
+_TEXT_VALUE = re.compile(r"[\w:<>, .*+-]*", re.ASCII)
 _C_NAMES = {c_type: dtype.name for dtype in DTYPES.values() for c_type in dtype.c_types} | {
     "half": "float16",
     "bf16": "bfloat16",

@@ -94,6 +94,8 @@ class TileReader(Reader[TileTarget], ABC):
         every_name = {name for each in self._functions for name in parameters_of(each)}
         known = {*self.file.params, *self.file.derived, *self.space.shapes[0].sizes}
         assumed = (replace(each, named=tuple(n for n in each.named if n in known)) for each in self._wire(every_name))
+        if self.file.capture and self.file.baseline.keys() >= self.space.values.keys():
+            return self._seen_values(modules, tree.main)
         shipped = self._shipped(modules, tree.main, list(assumed))
         if added := shipped.unlisted(self.stated_values(self._unlisted)):
             params = {name: list(values) for name, values in self.file.params.items()} | added
@@ -107,7 +109,15 @@ class TileReader(Reader[TileTarget], ABC):
         baseline, *self._others = shipped.configurations(self.stated_values(self.file.baseline))
         self._notes += shipped.left_out()
         self._unverified = shipped.unverified()
-        self._callers = {site.module.path: site.module.digest for each in shipped.kernels for site in each.sites}
+        self._callers = shipped.callers
+        return wirings, self.first_allowed(baseline)
+
+    def _seen_values(self, modules: Modules, source: Path) -> tuple[tuple[Wiring, ...], Configuration]:
+        """A captured target states what the program was seen to run, which no reading of its text overrules."""
+        self._refuse_unlisted()
+        wirings, baseline = self._wire(), self.stated_values(self.file.baseline)
+        shipped = self._shipped(modules, source, wirings)
+        self._others, self._callers = shipped.autotuned_beside(baseline), shipped.callers
         return wirings, self.first_allowed(baseline)
 
     def _shipped(self, modules: Modules, source: Path, wirings: Sequence[Wiring]) -> Shipped:

@@ -15,6 +15,7 @@ from ...expr import Expression, ExpressionError
 from ...target.schema import parameter_value
 from ...target.space import Space
 from .uses import SPEED_ONLY, KernelUses, Setting
+from .values import as_value
 
 MAX_COMBINATIONS = 20_000
 
@@ -81,6 +82,22 @@ class Shipped:
         own.sort(key=lambda each: sum(len(listed[name]) == 1 and each[name] not in listed[name] for name in listed))
         allowed = (each | stated for each in own if self.space.violation(each | stated) is None)
         return _distinct([next(allowed, own[0] | stated), *own])
+
+    @property
+    def callers(self) -> dict[Path, str]:
+        """The SHA-256 of each file that launches the kernels."""
+        return {site.module.path: site.module.digest for kernel in self.kernels for site in kernel.sites}
+
+    def autotuned_beside(self, baseline: Configuration) -> list[Configuration]:
+        """The other configurations that `@triton.autotune` may choose in place of the one that it was seen to."""
+        found = [baseline]
+        for kernel in self.kernels:
+            for config in kernel.configs:
+                values = {name: as_value(value) for name, value in config.items()}
+                own = {name: each for name, each in values.items() if name in baseline and each is not None}
+                if not kernel.refusal(Setting(values, None)) and all(map(_is_valid, own.values())):
+                    found.append(baseline | own)
+        return _distinct(found)[1:]
 
     def left_out(self) -> list[str]:
         """A sentence for each place that ships a configuration which cannot be measured."""

@@ -70,7 +70,9 @@ class TritonReader(TileReader):
             raise ValueError(problem, "remove one of the two")
         stated = (each for each in ast.walk(function.args) if isinstance(each, ast.arg))
         constants = {each.arg for each in stated if each.annotation and "constexpr" in ast.unparse(each.annotation)}
-        constants |= {name for name, values in self.file.params.items() if values == ("None",)}
+        constants |= {
+            name for name, values in self.file.params.items() if len(values) == 1 and isinstance(values[0], str)
+        }
         rest = list(arguments)
         passed: list[tuple[str, Argument]] = []
         named = [name for name in OPTIONS if name in tuned]

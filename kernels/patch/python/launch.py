@@ -81,10 +81,10 @@ class Formulas:
                 return ast.parse(f"({self.size(name)})", mode="eval").body
             case ast.Call(func=ast.Name(id=name), args=given):
                 terms = [self._translated(each) for each in given]
-                if name != "ceil_div":
+                if name in ("min", "max"):
                     return ast.Call(ast.Name(name), terms, [])
                 library = self.edits.library(self.module, self.target.language)
-                return ast.Call(ast.Name(f"{library}.cdiv"), terms, [])
+                return ast.Call(ast.Name(f"{library}.{name.replace('ceil_div', 'cdiv')}"), terms, [])
         return type(node)(**{key: self._part(part) for key, part in ast.iter_fields(node)})
 
     def _part(self, part: Object) -> Object:

@@ -1,0 +1,1 @@
+"""Drafts of Triton targets: from the launches of a program, or from a source alone."""
