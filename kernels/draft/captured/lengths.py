@@ -32,23 +32,26 @@ def fits(shape: Shape, room: Room, facts: Facts) -> bool:
 
 
 def fitted(room: Room, influences: Collection[str], facts: Facts) -> Shape | None:
-    """A formula counts if it fills the room in every launch.
+    """A formula counts if it fills the room in every captured launch. A survey may see only a pool's blocks.
 
-    Programs often allocate for their largest problem. So one launch is enough for a formula of the sizes that the
-    kernel computes the buffer's addresses from.
+    Programs often allocate for their largest problem. So one launch of any kind is enough for a formula of the sizes
+    that the kernel computes the buffer's addresses from.
     """
     own, every = [name for name in facts.countable if name in influences], facts.sized(facts.countable)
-    first = next(index for index, most in enumerate(room.most) if most is not None)
+
+    def all_captured(filled: Sequence[bool]) -> bool:
+        return all(filled[: facts.captured])
+
     tiers = (
         (facts.products(own), all),
         (facts.products(own), any),
-        (sorted(facts.products(every, 3), key=len), all),
-        (_adjusted(facts, every), all),
-        (_with_lanes(facts, facts.sized(own), first, room.most[first] or 0), all),
+        (sorted(facts.products(every, 3), key=len), all_captured),
+        (_adjusted(facts, every), all_captured),
+        (_with_lanes(facts, facts.sized(own), room.most[0] or 0), all_captured),
     )
     for shapes, enough in tiers:
         for shape in shapes:
-            filled = (count == most for count, most in zip(counts(shape, facts), room.most, strict=True) if most)
+            filled = [count == most for count, most in zip(counts(shape, facts), room.most, strict=True) if most]
             if enough(filled) and fits(shape, room, facts):
                 return shape
     return None
@@ -61,9 +64,9 @@ def _adjusted(facts: Facts, names: Sequence[str]) -> Iterator[Shape]:
         yield from ((first, *rest, str(factor)) for factor in _FACTORS)
 
 
-def _with_lanes(facts: Facts, names: Sequence[str], index: int, most: int) -> Iterator[Shape]:
+def _with_lanes(facts: Facts, names: Sequence[str], most: int) -> Iterator[Shape]:
     """A row whose length is compiled in, or a struct that is counted in bytes."""
-    row = facts.row(index)
+    row = facts.row(0)
     for product in facts.products(names, 3):
         count = math.prod(int(row.get(name, 0)) for name in product)
         if count > 0 and most % count == 0 and (most // count <= _MOST_LANES or len(product) == len(names)):
