@@ -3,7 +3,7 @@
 from typing import Literal
 
 from .base import Configuration, Record
-from .device import Candidate, Case, Measurement, Tolerance
+from .device import Candidate, Case, Init, Measurement, Tolerance
 
 Variation = Literal[
     "redrawn",
@@ -21,7 +21,21 @@ Variation = Literal[
     "masked",
     "lowest",
     "highest",
+    "NaN",
+    "other NaN",
+    "lattice",
+    "scalar values",
+    "down to 1",
+    "down to 0",
+    "repeated",
+    "markers",
+    "filled",
 ]
+NANS: tuple[Variation, ...] = ("NaN", "other NaN")
+"""Each makes NaN of one half of the elements."""
+TIES: tuple[Variation, ...] = ("lattice", "scalar values")
+FOR_A_CONSTANT = Init(kind="range", low=0.5, high=1.5)
+"""In place of `ones` or `zeros`, which would hide a weight or a mask that is left out. An integer gets 0 or 1."""
 
 
 class Probe(Record):
@@ -33,6 +47,12 @@ class Probe(Record):
     launch_seconds: float
     variations: dict[str, Variation] = {}
     """What is done to the data of these buffers."""
+    beyond: tuple[str, ...] = ()
+    """The files of these buffers give way to `normal` data, unless they are sorted."""
+    padded: bool = False
+    """Each argument has a further first dimension, as room for larger strides."""
+    reach: int = 0
+    """The probe is there for the elements from this index on, which a 32-bit index cannot reach."""
     listed: Configuration = {}
     """The sizes for which the target's data files were saved."""
     least: tuple[Tolerance, ...] = ()

@@ -1,6 +1,10 @@
 """mctl
 kernel = "matmul"
-restrictions = ["2 * num_stages * BK * (BM + BN) <= 200000", "BM * BN <= 4096 * num_warps"]
+restrictions = [
+  "2 * num_stages * BK * (BM + BN) <= 200000",
+  "BM * BN <= 4096 * num_warps",
+  "max(M * K, K * N, M * N) < 2**31", # its offsets have 32 bits
+]
 params = { BM = [128, 256], BN = [128, 256], BK = [64], num_warps = [4, 8], num_stages = [3, 4] }
 baseline = { BM = 128, BN = 256, BK = 64, num_warps = 8, num_stages = 3 }
 launch = { grid = ["ceil_div(N, BN)", "ceil_div(M, BM)"] }

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...kernels.dtypes import DTYPES
 from ...records.base import Configuration
-from ...records.device import Buffer, Init
+from ...records.device import HOST_INITS, Buffer, Init
 from ...records.errors import InputError
 from ...records.probe import Variation
 from ...records.protocols import Device
@@ -33,7 +33,10 @@ def require_inputs_to_matter(runner: ProbeRunner, device: Device, small: Configu
 def _ignores(runner: ProbeRunner, device: Device, buffer: Buffer, base: ProbeSpec) -> bool | None:
     """Whether the baseline's outputs stay the same, bit for bit, as the input changes. None if it cannot be run."""
     digests: list[int] = []
-    for change in (None, *(each for each in _CHANGES if each in variations_of(buffer))):
+    changes: list[Variation] = [each for each in _CHANGES if each in variations_of(buffer)]
+    if buffer.init.kind in HOST_INITS and DTYPES[buffer.dtype].kind != "float":
+        changes.append("down to 0")  # Equal integers are the same in any order.
+    for change in (None, *changes):
         data = {**base.data, buffer.name: change} if change else base.data
         digests += (result.digest for _, result in runner.run(device, [replace(base, data=data)], None))
         if len(set(digests)) > 1:

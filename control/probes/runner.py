@@ -12,12 +12,12 @@ from ...kernels.target.data import size_bytes
 from ...kernels.target.resizing import case_on
 from ...records.base import Configuration
 from ...records.device import Buffer, Candidate, Case, Init, Measurement, Problem, Scalar, Tolerance
-from ...records.probe import Probe, ProbeResult
+from ...records.probe import FOR_A_CONSTANT, Probe, ProbeResult
 from ...records.protocols import Device
 from .conditions import conditions_of
+from .huge import growth
 from .precision import constant_sum_error
 from .spec import ProbeSpec
-from .values import FOR_A_CONSTANT
 
 BATCH = 24  # Probes in one call to the device.
 MAX_CRASHES = 2  # Of the baseline in one family of probes. Each costs a new worker.
@@ -26,6 +26,7 @@ MAX_GROWTH = 2.5  # Of the largest listed shape's bytes.
 SPARE_BYTES = 64 * 2**20  # A probe may take this much however small the listed shapes are.
 KEPT_BYTES = 16 * 2**20
 _TINY_ATOL = 1 / 128  # Of the usual one: a few units in the last place of the usual outputs.
+_OF_ANOTHER_SCALE = {"tiny", "very tiny", "lowest", "markers", "down to 1", "down to 0"}
 _SMALLEST = {"float16": 2.0**-23, "float8_e4m3": 2.0**-9, "float8_e5m2": 2.0**-16}
 _SMALLEST_NORMAL = 2.0**-126  # A kernel may flush what is under it.
 
@@ -69,7 +70,8 @@ class ProbeRunner:
         space, sizes = self.target.space, [case_bytes(case) for case in problem.cases]
         self._domain = conditions_of(space, {}, self.target.file.domain)
         self._restrictions = [conditions_of(space, each.params, space.restrictions) for each in self.shipped]
-        room = (0.8 * memory_bytes - 3 * sum(sizes)) / 4  # The check keeps copies of each buffer.
+        self.room_bytes = 0.8 * memory_bytes - 3 * sum(sizes)
+        room = self.room_bytes / 4  # The check keeps copies of each buffer.
         self._most_bytes = min(room, max(MAX_GROWTH * max(sizes), min(SPARE_BYTES, memory_bytes / 256)))
         self._cases: dict[str, Case | None] = {}
         self._probes: dict[str, list[Probe]] = {}
@@ -89,16 +91,21 @@ class ProbeRunner:
 
     def case(self, spec: ProbeSpec) -> Case | None:
         """None if the buffers cannot be made, or would be too large."""
-        if (key := spec.shape_key) not in self._cases:
-            try:
-                case = case_on(self.target, spec.shape)
-                self._cases[key] = case if case_bytes(case) <= self._most_bytes else None
-            except ExpressionError:
-                self._cases[key] = None
-        if (case := self._cases[key]) is None:
+        if (case := self.case_of_any_size(spec)) is None:
             return None
         arguments, symbols = (tuple(_varied(each, spec) for each in part) for part in (case.arguments, case.symbols))
-        return case.replace(arguments=arguments, symbols=symbols, label=spec.label)
+        arguments = tuple(map(_padded, arguments)) if spec.padded else arguments
+        case = case.replace(arguments=arguments, symbols=symbols, label=spec.label)
+        return case if spec.reach or case_bytes(case) <= self._most_bytes else None
+
+    def case_of_any_size(self, spec: ProbeSpec) -> Case | None:
+        """With the target's own data."""
+        if (key := spec.shape_key) not in self._cases:
+            try:
+                self._cases[key] = case_on(self.target, spec.shape)
+            except ExpressionError:
+                self._cases[key] = None
+        return self._cases[key]
 
     def run(
         self,
@@ -180,17 +187,21 @@ class ProbeRunner:
         as_listed = not spec.varied_scalars and all(
             name not in inputs or inputs[name].init.kind != "constant" for name in spec.data
         )
+        seconds = self.baseline_seconds * (growth(self.listed.sizes, spec.sizes) if spec.reach else 1)
         for own, restrictions in zip(self.shipped, self._restrictions, strict=True):
             if self.meets(restrictions, spec.sizes) and isinstance(baseline := self._launch(spec, own), Candidate):
                 yield Probe(
                     case=case,
                     baseline=baseline,
                     seed=self.seed,
-                    launch_seconds=min(self.problem.launch_seconds, max(1.0, 10 * self.baseline_seconds)),
+                    launch_seconds=min(self.problem.launch_seconds, max(1.0, 10 * seconds)),
                     variations=dict(spec.data),
+                    beyond=spec.beyond,
+                    padded=spec.padded,
+                    reach=spec.reach,
                     listed=self.listed.sizes,
                     least=tuple(self._least(spec, case)),
-                    consult=self.has_reference and as_listed,
+                    consult=self.has_reference and as_listed and not spec.reach,
                 )
 
     def _least(self, spec: ProbeSpec, case: Case) -> Iterator[Tolerance]:
@@ -199,7 +210,10 @@ class ProbeRunner:
         for output in case.buffers:
             usual = [each.atol for each in self._tolerances if each.output == output.name]
             if usual and DTYPES[output.dtype].kind == "float":
-                atol = min(usual) if kinds and not kinds & {"tiny", "very tiny"} else min(usual) * _TINY_ATOL
+                is_usual = kinds and not (kinds & _OF_ANOTHER_SCALE or spec.beyond)
+                atol = min(usual) if is_usual else min(usual) * _TINY_ATOL
+                if kinds and kinds <= {"lowest", "markers"}:  # However wide the range is, a marker's effect shows.
+                    atol = min(atol, DTYPES[output.dtype].tolerance)
                 atol = max(atol, _SMALLEST.get(output.dtype, _SMALLEST_NORMAL))
                 rtol = constant_sum_error(case, output) if "constant" in kinds else 0.0
                 yield Tolerance(case=case.label, output=output.name, rtol=rtol, atol=atol)
@@ -216,12 +230,20 @@ def with_errors(built: Built) -> Built:
     return replace(built, candidate=built.candidate.replace(measure_error=True))
 
 
+def _padded(argument: Buffer | Scalar) -> Buffer | Scalar:
+    """An output starts as zeros, since no kernel writes between its rows."""
+    if not isinstance(argument, Buffer):
+        return argument
+    is_poisoned = argument.role == "out" and argument.init.kind == "poison"
+    return argument.replace(shape=(2, *argument.shape), init=Init(kind="constant") if is_poisoned else argument.init)
+
+
 def _varied(argument: Buffer | Scalar, spec: ProbeSpec) -> Buffer | Scalar:
     if isinstance(argument, Buffer) and argument.name in spec.unbounded:
         init = Init(kind="normal") if DTYPES[argument.dtype].kind == "float" else Init(kind="range", low=0, high=2)
         return argument.replace(init=init)
     if isinstance(argument, Buffer) and argument.name in spec.data and argument.init.kind == "constant":
-        return argument.replace(init=FOR_A_CONSTANT)
+        return argument if spec.data[argument.name] == "filled" else argument.replace(init=FOR_A_CONSTANT)
     if isinstance(argument, Buffer) and (end := spec.data.get(argument.name)) in ("lowest", "highest"):
         low, high = argument.init.low, argument.init.high
         low, high = (low, min(low + 2, high)) if end == "lowest" else (max(low, high - 2), high)

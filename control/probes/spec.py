@@ -19,6 +19,12 @@ class ProbeSpec:
     data: Mapping[str, Variation] = field(default_factory=dict)
     unbounded: tuple[str, ...] = ()
     """Buffers that get random data in place of what the target gives them."""
+    beyond: tuple[str, ...] = ()
+    """Buffers of `data` whose variation is that of `normal` data, and not of their file."""
+    padded: bool = False
+    """Every buffer has room for strides that are twice as large."""
+    reach: int = 0
+    """An index that some buffer of this very large probe goes beyond."""
     varied_scalars: tuple[str, ...] = ()
     """Those of `scalars`, and the entries of `sizes` that are scalars with another value."""
     family: str = ""
@@ -40,6 +46,8 @@ class ProbeSpec:
     def label(self) -> str:
         changes = [describe(self.scalars)] if self.scalars else []
         changes += (f"random data in `{name}`" for name in self.unbounded)
+        changes += ["room for it in every buffer"] if self.padded else []
+        changes += (f"normal data in `{name}`" for name in self.beyond)
         for variation in dict.fromkeys(self.data.values()):
             names = ", ".join(f"`{name}`" for name, own in self.data.items() if own == variation)
             changes.append(_PHRASES.get(variation, "{} " + variation).format(names))
@@ -56,4 +64,13 @@ _PHRASES: Mapping[Variation, str] = {
     "masked": "a mask of -inf in {}",
     "lowest": "the two lowest values of {}",
     "highest": "the two highest values of {}",
+    "NaN": "NaN in one half of {}",
+    "other NaN": "NaN in the other half of {}",
+    "lattice": "exact ties in {}",
+    "scalar values": "the scalars' values in {}",
+    "down to 1": "values down to 1 in {}",
+    "down to 0": "values down to 0 in {}",
+    "repeated": "repeated values in {}",
+    "markers": "markers of -1 in {}",
+    "filled": "earlier contents in {}",
 }

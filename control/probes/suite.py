@@ -4,27 +4,32 @@ import math
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice, zip_longest
 
 from ...kernels.expr import Expression
 from ...kernels.scoring import typical_ms
 from ...kernels.target.resizing import run_time_sizes
 from ...records.base import Configuration
-from ...records.device import HOST_INITS, Candidate, Measurement
+from ...records.device import HOST_INITS, Candidate, Case, Measurement
 from ...records.probe import ProbeResult
 from ...records.protocols import Device
 from ...records.rewrite import rewrite_of
 from ...records.task import SizeTiming
 from .conditions import needs_of
+from .huge import REACHES, huge_specs
 from .inputs import require_inputs_to_matter
 from .precision import lost_in_a_sum, lost_precision, sums_of
 from .runner import KEPT_BYTES, Built, ProbeRunner, case_bytes, with_errors
 from .sizes import Axis, SizeSurvey, survey
 from .spec import ProbeSpec
+from .strides import stride_specs
+from .unusual import beyond_specs, filled_specs, unusual_specs
 from .values import SCALES, data_specs, inputs_of, mixed_specs, scalar_specs
 
 QUICK_SECONDS = 0.02  # A baseline under this meets every kind of data at full size too.
 ENOUGH_TO_DROP = 2  # Probes that break a restriction, and that the candidate passes all the same.
 MIXES = 24
+MORE_COMPILES = 16  # In a tile language: the probes of strides and scalars that a finalist meets beyond the core ones.
 SMALLER, LARGER = 1 / 16, 2
 
 
@@ -100,7 +105,24 @@ class ProbeSuite:
             finding.failure = Measurement(status="wrong", detail=finding.imprecise)
         if not finding.failure:
             self._settle(conditions, built, seed, finding)
+        if not finding.failure and rewrite_of(built.params):
+            self._judge(self._huge(built, conditions, seed), finding, lower_precision=False)
         return finding
+
+    def _huge(self, built: Built, conditions: list[Expression], seed: int) -> list[tuple[ProbeSpec, ProbeResult]]:
+        """The result of one probe that needs 64-bit indices, if there is one on which the baseline works."""
+        runner, sizes = self._runner, self._survey(conditions)
+
+        def case_of(sizes: Configuration) -> Case | None:
+            return runner.case_of_any_size(ProbeSpec(sizes))
+
+        for reach in REACHES:
+            specs = huge_specs(sizes, case_of, reach, runner.baseline_seconds, runner.room_bytes)
+            launchable = (spec for spec in self._within(conditions, specs) if runner.made([spec], None)[0])
+            if results := list(runner.run(self._device, islice(launchable, 1), built, seed=seed)):
+                # The memory that is free may not hold a rewrite's scratch buffers too.
+                return [(spec, result) for spec, result in results if result.measurement.cause != "driver_refusal"]
+        return []
 
     def allows(self, params: Configuration, shapes: Iterable[Configuration]) -> bool:
         """Whether this configuration's restrictions admit all of these sizes."""
@@ -206,10 +228,19 @@ class ProbeSuite:
             yield from (spec for spec in sizes.specs(rng) if spec.core or not recompiles)
         for shape in (own.small, own.aligned):
             yield from data_specs(self._inputs, shape, alone=True)
-            scalars = scalar_specs(self._target, runner.listed, shape, rng, every=shape == own.small)
-            yield from (spec for spec in scalars if spec.core or not recompiles)
+            alone = shape == own.small and self._is_small(ProbeSpec(shape))  # Each probe reads the files again.
+            yield from beyond_specs(self._inputs, shape, alone)
+            yield from unusual_specs(self._target, runner.listed, shape)
+            yield from filled_specs(self._target, runner.listed, shape)
+            scalars = list(scalar_specs(self._target, runner.listed, shape, rng, every=shape == own.small))
+            case = runner.case(ProbeSpec(shape))
+            strides = list(stride_specs(self._target, case)) if case else []
+            yield from (spec for spec in scalars if spec.core)
+            more = [*strides, *_in_turns(spec for spec in scalars if not spec.core)]
+            yield from more if not recompiles else more[:MORE_COMPILES] if shape == own.small else ()
         for shape in (*own.long(), *(() if recompiles else own.short())):
             yield from data_specs(self._inputs, shape, alone=False)
+            yield from beyond_specs(self._inputs, shape, alone=False)
         if not recompiles:
             yield from mixed_specs(self._target, runner.listed, own.small, own.mixes(rng, MIXES), rng)
         # Code may serve a listed shape by a path of its own.
@@ -267,3 +298,11 @@ class ProbeSuite:
 
     def _recompiles_for(self, built: Built) -> bool:
         return self._recompiles or self._runner.builder.recompiles(built.params)
+
+
+def _in_turns(specs: Iterable[ProbeSpec]) -> list[ProbeSpec]:
+    """The first probe of each family, then the second of each, and so on."""
+    families: dict[str, list[ProbeSpec]] = {}
+    for spec in specs:
+        families.setdefault(spec.family, []).append(spec)
+    return [spec for turn in zip_longest(*families.values()) for spec in turn if spec]

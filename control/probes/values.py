@@ -1,7 +1,6 @@
 """The other scalars and the other data that a target's probes use."""
 
 import random
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -10,19 +9,16 @@ from ...kernels.dtypes import DTYPES
 from ...kernels.target.model import Target, lane_names
 from ...kernels.target.steps import leaves
 from ...records.base import Configuration, Value
-from ...records.device import Buffer, Case, Init, Scalar
+from ...records.device import Buffer, Case, Scalar
 from ...records.probe import Variation
 from .spec import ProbeSpec
 
 MAX_ALONE = 6  # Of the inputs that are also varied one at a time, and of the scalars that take every other value.
-FOR_A_CONSTANT = Init(kind="range", low=0.5, high=1.5)
-"""In place of `ones` or `zeros`, which would hide a weight or a mask that is left out. An integer gets 0 or 1."""
 SCALES: frozenset[Variation] = frozenset(
     {"tiny", "very tiny", "large", "very large", "far below zero", "outliers", "large ends"}
 )
 _CORE: tuple[Variation, ...] = ("redrawn", "shifted", "large", "constant", "rows of zeros")
 _ENDS: tuple[Variation, ...] = ("lowest", "highest")  # In a wide range, a marker such as -1 is hardly ever drawn.
-_STRIDE = re.compile(r"^ld|stride|pitch", re.IGNORECASE)
 _OF_NORMAL: tuple[Variation, ...] = (
     *_CORE,
     "negated",
@@ -42,7 +38,7 @@ def variations_of(buffer: Buffer) -> Sequence[Variation]:
     is_float = dtype.kind == "float"
     if buffer.role == "scratch" or buffer.reduce:
         return ()
-    if init.kind == "constant":  # Integers that change in place may be locks, which must start as they are given.
+    if init.kind == "constant":  # Integers that change in place may be locks, and have a probe of their own.
         return ("redrawn",) if is_float or (buffer.role != "inout" and init.low in (0, 1)) else ()
     if buffer.role == "out":
         return ()
@@ -56,12 +52,16 @@ def variations_of(buffer: Buffer) -> Sequence[Variation]:
     return ("redrawn", "shifted", "negated", "tiny") if is_float else ("redrawn",)
 
 
-def inputs_of(target: Target, case: Case) -> list[Buffer]:
+def buffers_of(target: Target, case: Case) -> list[Buffer]:
     """A buffer whose size follows the parameters is a kernel's own workspace, and no input."""
     arguments = (each for _, each in leaves("", target.file.args or ()))
     elastic = {each.name for each in arguments if target.space.tuned_in(each.shape or ())}
     buffers = (each for each in (*case.arguments, *case.symbols) if isinstance(each, Buffer))
-    return [each for each in buffers if each.name not in elastic and variations_of(each)]
+    return [each for each in buffers if each.name not in elastic]
+
+
+def inputs_of(target: Target, case: Case) -> list[Buffer]:
+    return [each for each in buffers_of(target, case) if variations_of(each)]
 
 
 def data_specs(inputs: Sequence[Buffer], sizes: Configuration, alone: bool) -> Iterator[ProbeSpec]:
@@ -95,7 +95,7 @@ def scalar_specs(
 ) -> Iterator[ProbeSpec]:
     """An entry of the shape that is a float or a switch is a scalar too, and everything that uses it follows.
 
-    `every` adds more integers, pairs of switches, 64-bit seeds and strides. Those are worth their time at one size.
+    `every` adds more integers, pairs of switches and 64-bit seeds. Those are worth their time at one size.
     """
     scalars = free_scalars(target, case)
     entries = {name: value for name, value in sizes.items() if type(value) is not int or value <= 0}
@@ -131,23 +131,6 @@ def scalar_specs(
     for name, scalar in scalars.items():
         if "seed" in name.lower() and DTYPES[scalar.dtype].size == 8 and isinstance(scalar.value, int):
             yield spec({name: scalar.value ^ 2**40})
-    for name in _strides(target):
-        yield ProbeSpec(sizes, {name: 0}, varied_scalars=(name,), family="strides")
-
-
-def _strides(target: Target) -> Iterator[str]:
-    """Those that repeat a size, as `lda = "K"` does. A stride of 0 stays inside every buffer, and keeps rows aligned.
-
-    It is not tried where rows that are changed in place could then overlap, and race.
-    """
-    space, arguments = target.space, [each for _, each in leaves("", target.file.args or ())]
-    integers = [each for each in arguments if len(each.values) == 1 and DTYPES[each.dtype].kind != "float"]
-    passed = {each.values[0].text for each in integers if not _STRIDE.search(each.name)}
-    in_place = (each for each in arguments if each.role == "inout" or (each.role == "out" and each.init))
-    extents = [set[str]().union(*map(space.inputs_of, each.shape or ())) for each in in_place]
-    for each in (each for each in integers if _STRIDE.search(each.name) and not space.tuned_in(each.values)):
-        if (used := space.inputs_of(each.values[0])) and used <= passed and not any(used <= own for own in extents):
-            yield each.name
 
 
 def mixed_specs(

@@ -29,9 +29,15 @@ class Check:
     """A check judges the launches on one workspace, whose outputs have their references."""
 
     def __init__(
-        self, kernels: DeviceKernels, problem: Problem, workspace: Workspace, least: Sequence[Tolerance] = ()
+        self,
+        kernels: DeviceKernels,
+        problem: Problem,
+        workspace: Workspace,
+        least: Sequence[Tolerance] = (),
+        nan_matches: bool = False,
     ) -> None:
         self._kernels = kernels
+        self._nan_matches = nan_matches
         self._problem = problem
         self._workspace = workspace
         self._magnitudes: dict[str, Magnitude] = {}
@@ -55,6 +61,9 @@ class Check:
     def damage(self) -> Measurement | None:
         """What a launch changed besides its outputs."""
         return self._first_fault([])
+
+    def outputs_pass(self) -> bool:
+        return len(self._passing()) == len(self._workspace.outputs)
 
     def _first_fault(self, outputs: Sequence[Slot]) -> Measurement | None:
         kernels, slots = self._kernels, list(self._workspace.slots.values())
@@ -85,16 +94,16 @@ class Check:
         for slot in self._workspace.outputs:
             self._kernels.spread(*self._compared(slot), excuse_overflow, slot.noise)
 
-    def allow_noise(self) -> None:
+    def allow_noise(self, least_weight: float = 1.0) -> None:
         """A few launches can miss one element's noise, so each float may also be off by the typical noise."""
         narrow = any(slot.dtype.size < 4 for slot in self._workspace.float_inputs)
         for slot in self._workspace.outputs:
             noise = slot.noise, slot.expected_count, DTYPES["float32"]
             typical = min(self._kernels.magnitude(*noise).typical, self._kernels.total(*noise) / slot.expected_count)
             if slot.dtype.kind != "float":
-                self._noise[slot.buffer.name] = Noise(slot.noise, 1.0, 0.0)
+                self._noise[slot.buffer.name] = Noise(slot.noise, least_weight, 0.0)
             else:
-                weight = _NARROW_NOISE if narrow or slot.dtype.size < 4 else _WIDE_NOISE
+                weight = max(least_weight, _NARROW_NOISE if narrow or slot.dtype.size < 4 else _WIDE_NOISE)
                 self._noise[slot.buffer.name] = Noise(slot.noise, weight, weight * typical)
 
     def tally_outputs(self) -> None:
@@ -120,7 +129,7 @@ class Check:
             problem = f"zeros would pass {where}: every output of the reference is zero"
             raise InputError.at(self._problem.file, "check", problem, "give the inputs an `init` that does real work")
         workspace.restore()
-        if len(self._passing()) == len(outputs):
+        if self.outputs_pass():
             problem = f"a kernel that does nothing would pass {where}: the outputs start within tolerance"
             raise InputError.at(self._problem.file, "check", problem, "tighten the tolerance, or change the `init`")
 
@@ -137,7 +146,7 @@ class Check:
 
     def _mismatches(self, slot: Slot) -> Search:
         limit, noise = self.tolerances[slot.buffer.name], self._noise.get(slot.buffer.name, NO_NOISE)
-        allowed = limit.rtol, limit.atol, None if slot.buffer.reduce else slot.poison, noise
+        allowed = limit.rtol, limit.atol, None if slot.buffer.reduce else slot.poison, noise, self._nan_matches
         return lambda result: self._kernels.mismatches(*self._compared(slot), *allowed)(result)
 
     def _mismatch(self, what: str) -> Mismatch:
@@ -165,7 +174,7 @@ class Check:
         if not (self._problem.reference or slot.original) and self._is_poison(slot, finding.first):
             what = f"the reference kernel never wrote `{name}` at {where}, and it must write every output in whole"
             return wrong(self._mismatch(what))
-        if expected == "nan":
+        if expected == "nan" and not self._nan_matches:
             what = f"the reference for `{name}` is NaN at {where}, which nothing can match: narrow the inputs' `init`"
             return wrong(self._mismatch(what))
         if slot.buffer.reduce:
@@ -177,7 +186,7 @@ class Check:
         differing = self._mismatch(f"{what}, first at {where}: {got} for {expected}").replace(
             wrong_elements=finding.count,
             elements=slot.count,
-            first_values=None if dtype.kind == "bool" else (float(got), float(expected)),
+            first_values=None if dtype.kind == "bool" or expected == "nan" else (float(got), float(expected)),
             is_integer=dtype.kind != "float",
         )
         return wrong(differing, cause)

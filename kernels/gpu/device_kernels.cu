@@ -125,10 +125,34 @@ extern "C" __global__ void mctl_change(void* data, u64 n, int dtype, int size, d
   }
 }
 
-// Moves each float by up to `ulps` units in its last place. Signs, zeros and what is not finite stay.
-extern "C" __global__ void mctl_jitter(void* data, u64 n, int dtype, int size, u64 ulps, u64 seed) {
+// Of each element and its mirror image, one becomes NaN. `half` is 0 or 1, and says which.
+extern "C" __global__ void mctl_nans(void* data, u64 n, int dtype, int size, int half) {
+  const u64 nan = dtype == F16 ? 0x7e00 : size == 1 ? 0x7f : encode(not_a_number(), dtype);
   EACH(i, n) {
-    const u64 bits = load(data, i, size), moved = bits + random_bits(seed, i) % (2 * ulps + 1) - ulps;
+    const u64 mirror = n - 1 - i;
+    if ((random_bits(3, i < mirror ? i : mirror) + (i > mirror) + half) % 2) store(data, i, size, nan);
+  }
+}
+
+// Rounds each element to a multiple of one of 1, 1/2, ... 1/256, if that lies from `low` to below `high`.
+extern "C" __global__ void mctl_lattice(void* data, u64 n, int dtype, int size, double low, double high, u64 seed) {
+  EACH(i, n) {
+    const double steps = 1 << random_bits(seed, i) % 9;
+    const double value = floor(decode(load(data, i, size), dtype) * steps + 0.5) / steps;
+    if (value >= low && value < high) store(data, i, size, encode(value, dtype));
+  }
+}
+
+// One element in `places` becomes `value`. No two values of `place` share an element.
+extern "C" __global__ void mctl_plant(void* data, u64 n, int dtype, int size, double value, u64 place, u64 places) {
+  EACH(i, n) if (random_bits(4, i) % places == place) store(data, i, size, encode(value, dtype));
+}
+
+// Moves each float away from zero, by `least` to `most` units in its last place. `least` may be negative.
+// Signs, zeros and what is not finite stay.
+extern "C" __global__ void mctl_jitter(void* data, u64 n, int dtype, int size, long long least, long long most, u64 seed) {
+  EACH(i, n) {
+    const u64 bits = load(data, i, size), moved = bits + random_bits(seed, i) % (most - least + 1) + least;
     const double ratio = decode(moved, dtype) / decode(bits, dtype);
     if (ratio > 0.25 && ratio < 4) store(data, i, size, moved);
   }
@@ -186,16 +210,17 @@ __device__ inline void report(const Finding& mine, Finding* all) {
   atomicMax(&all->worst, mine.worst);
 }
 
-// `worst` is the largest error in units of the tolerance. NaN never passes, but where the noise is infinite.
+// `worst` is the largest error in units of the tolerance. NaN passes only where the noise is infinite, and with
+// `nan_matches` for another NaN.
 // With `noise`, an element may also be off by `weight` times its own noise, plus `floor`.
 extern "C" __global__ void mctl_compare(const void* output, const void* reference, u64 n, int dtype, int size,
                                         double rtol, double atol, u64 poison, int poisoned, const float* noise,
-                                        double weight, double floor, Finding* finding) {
+                                        double weight, double floor, int nan_matches, Finding* finding) {
   Finding mine = {};
   EACH(i, n) {
     const u64 bits = load(output, i, size), wanted = load(reference, i, size);
     const double got = decode(bits, dtype), expected = decode(wanted, dtype);
-    if (bits == wanted && got == got) continue;
+    if (got == got ? bits == wanted : nan_matches && expected != expected) continue;
     const double error = fabs(got - expected), rounding = noise ? weight * noise[i] + floor : 0;
     const double allowed = fmax(atol + rtol * fabs(expected), rounding);
     // Two 64-bit integers can differ and still be one double.

@@ -101,6 +101,9 @@ class DeviceKernels:
         names = (
             "fill",
             "change",
+            "nans",
+            "lattice",
+            "plant",
             "jitter",
             "spread",
             "digest",
@@ -160,8 +163,17 @@ class DeviceKernels:
     def change(self, address: int, count: int, dtype: DType, change: Change) -> None:
         self._run("change", count, "QQiiddiQQQQ", address, count, dtype.code, dtype.size, *astuple(change))
 
-    def jitter(self, address: int, count: int, dtype: DType, ulps: int, seed: int) -> None:
-        self._run("jitter", count, "QQiiQQ", address, count, dtype.code, dtype.size, ulps, seed)
+    def nans(self, address: int, count: int, dtype: DType, half: int) -> None:
+        self._run("nans", count, "QQiii", address, count, dtype.code, dtype.size, half)
+
+    def lattice(self, address: int, count: int, dtype: DType, low: float, high: float, seed: int) -> None:
+        self._run("lattice", count, "QQiiddQ", address, count, dtype.code, dtype.size, low, high, seed)
+
+    def plant(self, address: int, count: int, dtype: DType, value: float, place: int, places: int) -> None:
+        self._run("plant", count, "QQiidQQ", address, count, dtype.code, dtype.size, value, place, places)
+
+    def jitter(self, address: int, count: int, dtype: DType, least: int, most: int, seed: int) -> None:
+        self._run("jitter", count, "QQiiqqQ", address, count, dtype.code, dtype.size, least, most, seed)
 
     def spread(self, output: int, reference: int, count: int, dtype: DType, excuse_overflow: bool, noise: int) -> None:
         self._run("spread", count, "QQQiiiQ", output, reference, count, dtype.code, dtype.size, excuse_overflow, noise)
@@ -218,11 +230,12 @@ class DeviceKernels:
         atol: float,
         poison: int | None,
         noise: Noise = NO_NOISE,
+        nan_matches: bool = False,
     ) -> Search:
         pattern = int.from_bytes(bytes([poison or 0]) * dtype.size, "little")
         values = (output, reference, count, dtype.code, dtype.size, rtol, atol, pattern, poison is not None)
         return lambda result: self._run(
-            "compare", count, "QQQiiddQiQddQ", *values, noise.address, noise.weight, noise.floor, result
+            "compare", count, "QQQiiddQiQddiQ", *values, noise.address, noise.weight, noise.floor, nan_matches, result
         )
 
     def error(self, output: int, reference: int, count: int, dtype: DType, typical: float) -> float:

@@ -1,11 +1,16 @@
 """The buffers of a probe: the target's own kinds of data, varied."""
 
-from ...records.device import HOST_INITS
-from ...records.probe import Probe, Variation
+import math
+
+from ...records.device import HOST_INITS, Init, Scalar
+from ...records.probe import FOR_A_CONSTANT, NANS, TIES, Probe, Variation
+from ..dtypes import DTYPES
 from .device_kernels import Change, DeviceKernels
 from .workspace import BAND_BYTES, LazyHostData, ReusedMemory, Slot, Workspace
 
 _CONSTANT = 0.7310586  # No narrower type holds it, so an input that is rounded on the way shows.
+_JITTER_TOLERANCES = 1 / 16  # Of a wide type's default tolerance. A narrow one moves by one unit in the last place.
+_LARGEST_PLANTED = 2**15  # A larger scalar stands for "no limit", and as data it would only overflow.
 _RUN = 32  # What stands for a row in a vector.
 _OF_NORMAL: dict[Variation, Change] = {
     "shifted": Change(shift=3),
@@ -40,30 +45,89 @@ class ProbeWorkspace(Workspace):
         self._probe = probe
         super().__init__(kernels, probe.case, probe.seed, host, BAND_BYTES)
         self._memory = memory
+        self.is_unvaried = False
+        """The probe's one variation does not apply to this data."""
 
     def _make_original(self, slot: Slot) -> None:
         buffer, variation = slot.buffer, self._probe.variations.get(slot.buffer.name)
         own_seed = self._seed_for(f"{buffer.name} {variation == 'redrawn'}")
-        low, high = buffer.init.low, buffer.init.high
+        slot.original = self._memory.allocate(slot.size)
         if buffer.init.kind in HOST_INITS:
-            from .resampling import finite_range, permuted
-
-            array = self._host().initial(buffer, self.case, self.on_host(), own_seed, self._probe.listed)
-            if variation == "redrawn":
-                array = permuted(array, own_seed)
-            slot.original = self._memory.allocate(slot.size)
-            self._driver.upload(slot.original, array.ctypes.data, slot.size)
-            if variation not in (None, "redrawn"):
-                low, high = finite_range(array)
+            init = self._from_host(slot, variation, own_seed)
         else:
-            slot.original = self._memory.allocate(slot.size)
-            self._kernels.fill(slot.original, slot.count, slot.dtype, buffer.init, own_seed)
-        if variation is None or variation == "redrawn":
+            self._kernels.fill(slot.original, slot.count, slot.dtype, init := buffer.init, own_seed)
+        if init is None or variation in (None, "redrawn", "filled"):
             return
-        if variation == "rows of zeros":
-            change = Change(zero_rows=buffer.shape[-1] if len(buffer.shape) > 1 else _RUN)
+        data = slot.original, slot.count, slot.dtype
+        if variation in NANS:
+            self._kernels.nans(*data, half=NANS.index(variation))
+        elif variation in TIES:
+            self._make_ties(slot, init, variation, own_seed)
+        elif variation == "rows of zeros":
+            self._kernels.change(*data, Change(zero_rows=buffer.shape[-1] if len(buffer.shape) > 1 else _RUN))
         elif variation == "large ends":  # One element that is lost from a long sum or maximum then shows.
-            change = Change(large_ends=buffer.shape[-1] if buffer.shape else 1)
+            self._kernels.change(*data, Change(large_ends=buffer.shape[-1] if buffer.shape else 1))
+        elif init.kind == "normal":
+            self._kernels.change(*data, _OF_NORMAL[variation])
         else:
-            change = _OF_NORMAL[variation] if buffer.init.kind == "normal" else _within(variation, low, high)
-        self._kernels.change(slot.original, slot.count, slot.dtype, change)
+            self._kernels.change(*data, _within(variation, init.low, init.high))
+
+    def _from_host(self, slot: Slot, variation: Variation | None, seed: int) -> Init | None:
+        """Returns what the data is like, or None if it is to stay as it now is."""
+        import numpy as np
+
+        from .resampling import finite_range, is_sorted, other_integers, permuted
+
+        buffer, probe = slot.buffer, self._probe
+        padded = probe.padded and buffer in self.case.arguments
+        own = buffer.replace(shape=buffer.shape[1:]) if padded else buffer
+        array = self._host().initial(own, self.case, self.on_host(), seed, probe.listed)
+        keeps_order = (buffer.name in probe.beyond or variation in (*NANS, *TIES)) and is_sorted(array)
+        if buffer.name in probe.beyond and not keeps_order:
+            self._kernels.fill(slot.original, slot.count, slot.dtype, normal := Init(kind="normal"), seed)
+            return normal
+        if variation == "redrawn" and slot.dtype.kind == "float" and np.all(array == array.flat[0]):
+            self._kernels.fill(slot.original, slot.count, slot.dtype, FOR_A_CONSTANT, seed)
+            return None
+        if variation == "redrawn":
+            array = permuted(array, seed)
+        elif variation and variation != "filled" and slot.dtype.kind != "float":
+            array, sample = other_integers(array, variation, seed), array
+            self.is_unvaried = np.array_equal(array, sample)
+        if padded:
+            array = np.stack([array] * buffer.shape[0])
+        self._driver.upload(slot.original, array.ctypes.data, slot.size)
+        if keeps_order:
+            self.is_unvaried = len(probe.variations) == 1
+        if keeps_order or variation in (None, "redrawn") or slot.dtype.kind != "float":
+            return None
+        low, high = finite_range(array)
+        return Init(kind="range", low=low, high=high)
+
+    def _make_ties(self, slot: Slot, init: Init, variation: Variation, seed: int) -> None:
+        """Both kinds hold the values of the float scalars, in other places in each buffer."""
+        data = slot.original, slot.count, slot.dtype
+        low, high = (-math.inf, math.inf) if init.kind == "normal" else (init.low, init.high)
+        if variation == "lattice":
+            if init.kind == "normal":
+                self._kernels.change(*data, Change(scale=4))  # A threshold such as 6 is then among the values.
+            self._kernels.lattice(*data, low, high, (seed + 1) % 2**64)
+        scalars = (each for each in (*self.case.arguments, *self.case.symbols) if isinstance(each, Scalar))
+        floats = (each.value for each in scalars if DTYPES[each.dtype].kind == "float")
+        lanes = {lane for value in floats for lane in (value if isinstance(value, tuple) else (value,))}
+        values, names = sorted(lanes | {-lane for lane in lanes}), list(self._probe.variations)
+        places = len(values) * max(len(names), 8)
+        for place, value in enumerate(values, start=len(values) * names.index(slot.buffer.name)):
+            if low <= value < high and abs(value) < _LARGEST_PLANTED:
+                self._kernels.plant(*data, value, place, places)
+
+    def varied(self, *variations: Variation) -> list[Slot]:
+        return [slot for slot in self._every_slot() if self._probe.variations.get(slot.buffer.name) in variations]
+
+    def jitter(self, seed: int, outward: bool) -> None:
+        """Inputs that are only a rounding error away, until `repair`. With `outward`, each float grows."""
+        for number, slot in enumerate(self.float_inputs):
+            ulps = max(1, int(_JITTER_TOLERANCES * slot.dtype.tolerance / slot.dtype.roundoff / 2))
+            least, most = (1, 2 * ulps) if outward else (-ulps, ulps)
+            own_seed = (seed << 32 | number) * 0x9E3779B1 % 2**64
+            self._kernels.jitter(slot.live, slot.count, slot.dtype, least, most, own_seed)

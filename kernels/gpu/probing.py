@@ -3,20 +3,24 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from ...records.device import Candidate, Measurement, Problem
+from ...records.device import Candidate, Init, Measurement, Problem
 from ...records.errors import InputError
-from ...records.probe import Probe, ProbeResult
+from ...records.probe import NANS, TIES, Probe, ProbeResult
 from .check import Check
 from .device_kernels import DeviceKernels
 from .driver import Handle, attempt
 from .kernel import Kernel, Runnable
 from .probe_data import ProbeWorkspace
 from .timer import Timer
-from .workspace import ReusedMemory, lazy_host_data
+from .workspace import ReusedMemory, Slot, lazy_host_data
 
 JITTERS = 4
+OUTWARD_JITTERS = 24  # A tie between two inputs must be seen to fall both ways.
+COARSE_RTOL = 0.25  # An index that wraps is off by more, and a sum of billions of terms in another order by less.
 TIMED_ROUNDS, TIMED_SAMPLES = 2, 5
 _OK = Measurement(status="ok")
+_NOTHING_TO_VARY = Measurement(status="wrong", detail="the variation does not apply to this data")
+_UNDEFINED = Measurement(status="wrong", detail="the baseline's result is not well defined here")
 
 
 class ProbeCheck:
@@ -26,9 +30,15 @@ class ProbeCheck:
         self._prober, self._probe = prober, probe
         self._kernels, self._driver = prober.kernels, prober.kernels.driver
         self._problem = problem.replace(cases=(probe.case,))
+        if probe.reach:
+            self._problem = self._problem.replace(rtol=COARSE_RTOL, atol=None)
         self._workspace = ProbeWorkspace(self._kernels, probe, prober.host, prober.memory)
         self._has_noise = self.has_reference = False
         self._clean = False
+        self._is_defined = True
+        self._has_ties = not set(TIES).isdisjoint(probe.variations.values())
+        self._listed_start = b""
+        """The one value that a `filled` buffer has in the target."""
         self.baseline = probe.baseline
         self.baseline_works = False
         self.digest = 0
@@ -41,13 +51,32 @@ class ProbeCheck:
         try:
             workspace.make()
             workspace.allocate_references()
+            if workspace.is_unvaried or not all(map(self._fill, workspace.varied("filled"))):
+                return _NOTHING_TO_VARY
             changed = self._launch(baseline)
         except InputError as error:  # A file, a function or a symbol does not fit these sizes.
             return Measurement(status="wrong", detail=error.problem)
         workspace.keep_outputs()
         self.digest = self._kernels.digest([(slot.reference, slot.expected_size) for slot in workspace.outputs])
-        self._check = Check(self._kernels, self._problem, workspace, self._probe.least)
+        self._check = self._new_check()
         return self._of_baseline(changed or self._check.damage() or self._fault(baseline))
+
+    def _new_check(self) -> Check:
+        has_nans = bool(self._workspace.varied(*NANS))
+        return Check(self._kernels, self._problem, self._workspace, self._probe.least, nan_matches=has_nans)
+
+    def _fill(self, slot: Slot) -> bool:
+        """Gives other contents to integers that all start equal. A lock ends as it starts, and so is left alone."""
+        start = self._kernels.read(slot.original, slot.size)
+        self._listed_start = start[: slot.dtype.size]
+        if start != self._listed_start * slot.count:
+            return False
+        self._launch(self.baseline)
+        if self._kernels.read(slot.live, slot.size) == start:
+            return False
+        init = Init(kind="range", low=0, high=min(100, slot.dtype.bounds[1] + 1))
+        self._kernels.fill(slot.original, slot.count, slot.dtype, init, self._probe.seed)
+        return True
 
     def compare(self, probe: Probe, candidate: Candidate) -> Measurement:
         for _ in range(1 if probe.kept else 2):
@@ -73,10 +102,14 @@ class ProbeCheck:
         if not self._has_noise:
             self._measure_noise()
             self._has_noise = True
+            self.baseline_works = False  # If it crashes on the other data that follows, no candidate is to blame.
+            self._is_defined = self._reaches_the_ends() if probe.reach else self._limit_to_defined()
+        if not self._is_defined:
+            return self._of_baseline(_UNDEFINED)
         if probe.consult and not self.has_reference and self._take_reference():
             self.has_reference = True
-            self._check = Check(self._kernels, self._problem, self._workspace, self._probe.least)
-            self._check.allow_noise()
+            self._check = self._new_check()
+            self._allow_noise()
         return self._of_baseline(self._fault(self.baseline))
 
     def release(self) -> None:
@@ -131,17 +164,60 @@ class ProbeCheck:
         """Other data can be ill-conditioned, as a constant row is for a LayerNorm, and two right kernels then differ.
 
         By how much shows when the baseline runs on inputs that are a few units in the last place away.
+        Data with ties lies on the baseline's steps by design, so there these runs all keep to one side of each step,
+        and are compared only with each other.
         """
         workspace, varied = self._workspace, bool(self._probe.variations)
         for slot in workspace.outputs:
             slot.noise = self._prober.memory.allocate(4 * slot.expected_count)
             self._driver.set_bytes(slot.noise, 0, 4 * slot.expected_count)
-        for seed in range(JITTERS):
+        for seed in range(OUTWARD_JITTERS if self._has_ties else JITTERS):
             workspace.repair()
-            self._launch(self.baseline, lambda seed=seed: workspace.jitter(seed))
+            self._launch(self.baseline, lambda seed=seed: workspace.jitter(seed, outward=self._has_ties))
+            if self._has_ties and seed == 0:
+                workspace.keep_outputs()
             self._check.gather_noise(excuse_overflow=varied)
         workspace.repair()
-        self._check.allow_noise()
+        if self._has_ties:
+            self._launch(self.baseline)
+            workspace.keep_outputs()
+            self._check.gather_noise(excuse_overflow=True)
+        self._allow_noise()
+
+    def _allow_noise(self) -> None:
+        """With ties, the reference and the candidate may lie on opposite sides of the run that the noise is from."""
+        self._check.allow_noise(least_weight=2.0 if self._has_ties else 1.0)
+
+    def _limit_to_defined(self) -> bool:
+        """Outputs that the baseline gives by accident get infinite noise. False if that is all of them."""
+        if not self._workspace.varied(*NANS, "repeated", "markers", "filled"):
+            return True
+        from .well_defined import Experiments
+
+        def launch() -> bool:
+            self._workspace.change_bands()
+            return not (self._launch(self.baseline) or self._check.damage())
+
+        return Experiments(self._kernels, self._workspace, self._check.tolerances, launch).limit(self._listed_start)
+
+    def _reaches_the_ends(self) -> bool:
+        """Whether the baseline uses what lies beyond `reach`. Its own index may wrap, and give one result twice."""
+        workspace, reach = self._workspace, self._probe.reach
+        for slot in (each for each in workspace.slots.values() if each.count > reach and each.original):
+            start, count = reach * slot.dtype.size, slot.count - reach
+            if slot.buffer.role == "in":
+                other = Init(kind="constant", low=64 if slot.dtype.kind == "float" else slot.buffer.init.low)
+                self._kernels.fill(slot.live + start, count, slot.dtype, other, 0)
+                self._launch(self.baseline)
+                is_used = not self._check.outputs_pass()
+                workspace.repair()
+            else:
+                self._launch(self.baseline)
+                search = self._kernels.changed_bytes(slot.live + start, slot.original + start, slot.size - start)
+                is_used = self._kernels.find([search])[0].count > 0
+            if not is_used:
+                return False
+        return True
 
     def _take_reference(self) -> bool:
         """False if the target's reference has no answer for this probe."""

@@ -3,12 +3,44 @@
 import numpy as np
 
 from ...records.base import Configuration
+from ...records.probe import Variation
+
+MARKER = -1
 
 
 def finite_range(array: np.ndarray) -> tuple[float, float]:
     values = array.astype(np.float64, copy=False)
     finite = values[np.isfinite(values)]
     return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+
+
+def is_sorted(array: np.ndarray) -> bool:
+    """Whether every row rises, or every row falls. A kernel may rely on that, so no probe breaks it."""
+    rows = np.atleast_1d(array.squeeze())
+    if rows.shape[-1] < 3:
+        return False
+    return bool(np.all(rows[..., :-1] <= rows[..., 1:]) != np.all(rows[..., :-1] >= rows[..., 1:]))
+
+
+def other_integers(array: np.ndarray, variation: Variation, seed: int) -> np.ndarray:
+    """Values that a sample of lengths or indices may lack. It is unchanged where the variation does not apply."""
+    rng, flat = np.random.default_rng(seed), array.ravel().copy()
+    low, high = int(flat.min()), int(flat.max())
+    if variation in ("down to 1", "down to 0"):
+        floor = 1 if variation == "down to 1" else 0
+        if low == high >= 0 and (high > 1 or floor == 0):
+            flat[:] = rng.integers(floor, max(high, 1), size=flat.size, dtype=np.uint64, endpoint=True)
+            flat[flat.size // 2] = floor
+        elif high > floor and (least := int(flat[flat >= 0].min())) > floor:
+            flat[flat >= 0] -= least - floor  # Values that were distinct stay so, and markers stay.
+    elif is_sorted(array):
+        return array
+    elif variation == "repeated" and np.unique(flat).size == flat.size:
+        flat = rng.choice(flat, flat.size)
+    elif variation == "markers" and low >= 0:
+        flat[rng.random(flat.size) < 1 / 4] = MARKER
+        flat[0] = MARKER  # A kernel that takes it for an offset in a row then leaves the buffer.
+    return flat.reshape(array.shape)
 
 
 def permuted(array: np.ndarray, seed: int) -> np.ndarray:

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 BAND_BYTES = 64 * 1024  # Wider than a row of most matrices, so that a stray row still lands in it.
 _OTHER_BAND = 0x84808480  # Turns a band's NaN into a large finite number, in every float format of 16 bits or more.
-_JITTER_TOLERANCES = 1 / 16  # Of a wide type's default tolerance. A narrow one moves by one unit in the last place.
 _SPARE_BYTES = 32 * 2**20  # More than this is given back before anything new is allocated.
 _FLOAT_POISON = 0xFF  # NaN in every float format.
 _INTEGER_POISONS = (0xA5, 0x5A)  # Any integer can be a right answer, so two take turns.
@@ -298,12 +297,6 @@ class Workspace:
     def float_inputs(self) -> list[Slot]:
         floats = (slot for slot in self.slots.values() if slot.dtype.kind == "float" and not slot.buffer.exact)
         return [slot for slot in floats if slot.original]
-
-    def jitter(self, seed: int) -> None:
-        """Inputs that are only a rounding error away, until `repair`."""
-        for number, slot in enumerate(self.float_inputs):
-            ulps = max(1, int(_JITTER_TOLERANCES * slot.dtype.tolerance / slot.dtype.roundoff / 2))
-            self._kernels.jitter(slot.live, slot.count, slot.dtype, ulps, (seed << 32 | number) * 0x9E3779B1 % 2**64)
 
     def change_bands(self) -> None:
         for slot in self.slots.values():
