@@ -4,8 +4,9 @@ The oracle (mutants_oracle.py) runs each mutant on some thousand problems, of wh
 the mutant's parent pass. mctl gets each mutant as a rewrite, scores it, and examines it as a finalist. Timed shapes are
 smaller than the examples' own (mutation/subjects.py), and for every other mutant the target lists only its timed one.
 No time is reported, so the workers share the card without its lock. The sanitizer sees only wrong mutants that passed
-all else, and what it finds is counted apart. The oracle cannot see a stray read whose value is not used, and no
-buffer of its own has 2^31 elements. `--short --emulated` needs g++ and no GPU.
+all else, and what it finds is counted apart. The oracle cannot see a stray read whose value is not used, and its
+problems have no NaN and no buffer of 2^31 elements, so mctl's huge probe is left out.
+`--short --emulated` needs g++ and no GPU.
 """
 
 import argparse
@@ -36,6 +37,7 @@ from mutation.subjects import EXAMPLE_BY_NAME, EXAMPLES, PARENTS, Parent
 
 from mctl.cli.wiring import LocalBackend, open_project
 from mctl.control.benches.measured import MeasuredBench
+from mctl.control.probes import suite
 from mctl.kernels.builder import Builder
 from mctl.kernels.compile.pool import usable_cores
 from mctl.kernels.gpu.client import WorkerDevice
@@ -271,6 +273,7 @@ def submit(mutants: Sequence[Mutant], seed: int, emulated: bool) -> None:
     request = TaskRequest(target=str(path), seed=seed)
     plan = open_project(path.parent).plan(request)
     task = Task(id="mutants", created_at=datetime.now(UTC), started_by="benchmark", request=request, plan=plan)
+    suite.REACHES = ()  # The huge probe would take the memory of the workers that share the card.
     waiting = list(mutants)
     while waiting:
         with closing(MeasuredBench(task, backend := SharedBackend(emulated), lambda _: None)) as bench:

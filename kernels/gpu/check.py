@@ -186,7 +186,7 @@ class Check:
         differing = self._mismatch(f"{what}, first at {where}: {got} for {expected}").replace(
             wrong_elements=finding.count,
             elements=slot.count,
-            first_values=None if dtype.kind == "bool" or expected == "nan" else (float(got), float(expected)),
+            first_values=None if dtype.kind == "bool" or self._nan_matches else (float(got), float(expected)),
             is_integer=dtype.kind != "float",
         )
         return wrong(differing, cause)
