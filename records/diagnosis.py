@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from .base import Configuration, Record
+from .base import Configuration, Record, Unprinted
 from .build import Resources
 from .device import Launch, Limits, Measurement, SanitizerReport
 from .objectives import Objective
@@ -213,6 +213,8 @@ class Constraint(Record):
     """The measured change of the score. Above zero is worse."""
     strength: int = 1
     """How many passes have shown it."""
+    restrictions: Unprinted[tuple[str, ...]] = ()
+    """The same, as entries of the target file's `restrictions`."""
 
 
 class Remembered(Constraint):

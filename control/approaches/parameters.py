@@ -6,11 +6,12 @@ from ...ledger import Ledger
 from ...records.base import Configuration
 from ...records.rewrite import rewrite_of
 from ...records.task import Task, Trial
-from ...search import make_strategy
+from ...search import ParamSpace, make_strategy
 from ..planning.request import changed_baseline
 from .base import PlannedApproach
 from .constraints import TaskConstraints
-from .proposers import Listed, Proposer, SlowestFirst
+from .proposers import Listed, Proposer, SlowestFirst, WithFewerHints
+from .steering import Steered
 
 RECENT_TASKS = 20
 BEST_OF_EACH = 3
@@ -31,12 +32,20 @@ class Parameters(PlannedApproach):
         first = [plan.baseline]
         if plan.evidence == "measured":  # The others must repeat exactly, whatever the ledger holds.
             first += constraints.advise(_hints(run.ledger, run.task))
-        strategy = run.call(
-            lambda: make_strategy(self._bench.space(), request.strategy, trials=trials, seed=request.seed, hints=first)
-        )
-        if strategy.name == "exhaustive" and plan.evidence == "measured":
-            return SlowestFirst(strategy, self._bench.width)
-        return strategy
+        target = self._bench.kernel and self._bench.kernel.builder.target
+
+        def search(space: ParamSpace) -> Proposer:
+            strategy = make_strategy(space, request.strategy, trials=trials, seed=request.seed, hints=first)
+            if strategy.name == "exhaustive" and plan.evidence == "measured":
+                return SlowestFirst(strategy, self._bench.width)
+            if strategy.adaptive and target and (hints := target.bound("hint")):
+                violation = target.space.violation
+                return WithFewerHints(strategy, hints, lambda params: violation(params) is None)
+            return strategy
+
+        if target and plan.evidence == "measured" and request.strategy in ("auto", "model"):
+            return run.call(Steered, search, target, request.seed)
+        return run.call(lambda: search(self._bench.space()))
 
 
 def _hints(ledger: Ledger, task: Task) -> list[Configuration]:

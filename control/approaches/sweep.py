@@ -14,6 +14,7 @@ from ..benches.base import Bench
 from ..task.run import POLL_SECONDS, Run
 from ..task.trial_summaries import failure_kind
 from .proposers import Proposer
+from .steering import Steered
 
 # When this many candidates have failed in one way and none has worked, the rest would too. Even if four in five
 # configurations are bad, that comes about by chance in under 3% of tasks.
@@ -22,6 +23,7 @@ FREE_PROPOSALS_PER_TRIAL = 20
 MIN_FREE_PROPOSALS = 1000
 REVIEW_SECONDS_PER_TRIAL = 1e-4  # Kept back for reading a pass again. It takes a quarter of this on an idle core.
 SPACE_SPENT = Stop("every valid configuration was tried", "space_spent")
+RULES_SPENT = Stop("each configuration that is left breaks a rule that the failures show", "space_spent")
 
 
 class Sweep:
@@ -45,6 +47,7 @@ class Sweep:
         self._run = run
         self._bench = bench
         self._proposer = proposer
+        self._steered = proposer if isinstance(proposer, Steered) else None
         self._ruled_out = ruled_out
         self._in_order = proposer.adaptive and bench.repeatable_width is not None
         self._width = (self._in_order and bench.repeatable_width) or bench.width
@@ -113,7 +116,10 @@ class Sweep:
         return self._bench.prune(params)
 
     def _hopeless(self) -> bool:
-        return self._dispatched >= SAME_FAILURES and len(self._results) == 1 and ("ok", "") not in self._results
+        if self._dispatched < SAME_FAILURES or len(self._results) != 1 or ("ok", "") in self._results:
+            return False
+        # The first candidates were blind guesses. Those that follow a rule get as many chances again.
+        return self._dispatched >= 2 * SAME_FAILURES or not (self._steered and self._steered.has_rules)
 
     def _ask(self) -> Configuration | None:
         task = self._run.task
@@ -133,7 +139,7 @@ class Sweep:
             return TRIALS_SPENT
         params = self._ahead.popleft() if self._ahead else self._ask()
         if params is None:
-            return SPACE_SPENT
+            return RULES_SPENT if self._steered and self._steered.gave_up else SPACE_SPENT
         if spent:
             self._ahead.appendleft(params)
             return TRIALS_SPENT
@@ -185,6 +191,8 @@ class Sweep:
     def tell(self, trial: Trial) -> None:
         # Compile times differ from run to run, so a repeatable search must not see them.
         cost = trial.compile_seconds if self._bench.repeatable_width is None else None
+        if self._steered:
+            self._steered.observe(trial)
         self._proposer.tell(without_mark(trial.params), None if trial.score is None else trial.cost, cost)
 
     def _abandon(self) -> None:

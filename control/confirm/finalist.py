@@ -219,7 +219,13 @@ class Confirmation:
         new = (trial for trial in reversed(ranked) if not self._comparison.is_shipped(trial))
         distinct = {trial.fingerprint: trial for trial in new if trial.fingerprint != champion.fingerprint}
         reach = champion.cost * self._comparison.reach
-        return sorted((trial for trial in distinct.values() if trial.cost < reach), key=lambda trial: trial.cost)
+        hints = [each.name for each in self._run.task.plan.parameters if each.binding == "hint"]
+
+        def rank(trial: Trial) -> float:
+            """A hint has to earn its place in the user's source."""
+            return trial.cost * (1 + BAND) ** sum(1 for name in hints if trial.params.get(name))
+
+        return sorted((trial for trial in distinct.values() if trial.cost < reach), key=rank)
 
     def reject(self, trial: Trial, rejection: RejectedError) -> None:
         run, detail, by_probe = self._run, f"at confirmation: {rejection}", rejection.by_probe

@@ -3,11 +3,14 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from ...records.base import Configuration, changes, describe
 from ...records.diagnosis import Attempt, Constraint, ConstraintType, Failure, Trend
 from ..task.formatting import interval_text, score_text
 from ..task.trial_summaries import Alike, TrialStatistics, add_alike, common_values
 from .constraints import distinct, spelled
+from .rules import Belief, Outcomes
 
 MIN_TRIALS = 3  # Fewer say more about the values that they were tried with than about the one that they share.
 CLEAR_LOSS_PERCENT = 10.0  # Well above the spread of the search's brief samples.
@@ -30,6 +33,21 @@ def learn_constraints(
         trial, strength = repeated.passes[-1].trial, len(repeated.passes)
         found = tuple(each.replace(strength=strength) if trial in each.trials else each for each in found)
     return (*found, *_meta(attempt, trends))
+
+
+def unstated_rules(attempt: Attempt, outcomes: Outcomes, seed: int) -> tuple[Constraint, ...]:
+    """The rules that a search's failures show, if enough configurations worked to tell them from chance."""
+    if len(outcomes.working) < MIN_TRIALS:
+        return ()
+    failing = np.array([*outcomes.failing])
+    rules = tuple(rule for rule in outcomes.infer(seed).rules if (~rule.holds(failing)).sum() >= MIN_TRIALS)
+    if not rules:
+        return ()
+    texts, broken = tuple(rule.text(outcomes.variables) for rule in rules), (~Belief(rules).allows(failing)).sum()
+    seen = f"true of all {len(outcomes.working)} settings that worked, and false for {broken} of the {len(failing)}"
+    seen += " that failed"
+    rule = f"Keep to {' and '.join(f'`{each}`' for each in texts)}"
+    return (_constraint(attempt, "correctness", "unstated rules", rule, seen, ()).replace(restrictions=texts),)
 
 
 def score_change_percent(attempt: Attempt) -> float | None:

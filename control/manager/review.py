@@ -9,6 +9,8 @@ from ..benches.profiling import Profiler
 from ..benches.tuned_kernel import TunedKernel
 from ..diagnosis.constraints import compile_inputs
 from ..diagnosis.diagnose import candidate_of, diagnose, diagnose_command
+from ..diagnosis.learn_constraints import unstated_rules
+from ..diagnosis.rules import Outcomes, Variables
 from ..task.approvals import Gate
 from ..task.rewrite_evidence import ADVICE, objection
 from ..task.run import OutOfTimeError, Run
@@ -59,6 +61,11 @@ def review(run: Run, gate: Gate | None, kernel: TunedKernel | None, constraints:
         diagnosis = diagnose_command(attempt, task.plan.metric or Metric())
     else:
         diagnosis = diagnose(attempt, earlier, statistics)
+    if kernel and done.approach == SWEEP and task.plan.evidence == "measured":
+        searches = {each.id for each in run.ledger.passes(task.id) if each.approach == SWEEP}
+        outcomes = Outcomes(Variables(kernel.builder.target), run.trials_of(searches))
+        rules = unstated_rules(attempt, outcomes, task.request.seed)
+        diagnosis = diagnosis.replace(new_constraints=(*diagnosis.new_constraints, *rules))
     if elsewhere and candidate:
         key, detail = (objected.key, objected.detail) if objected else ("unseen", candidate.detail)
         diagnosis = diagnosis.replace(root_cause=f"Trial {candidate.id}: {detail}.", recommendation=ADVICE[key])

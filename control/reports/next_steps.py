@@ -1,5 +1,6 @@
 """What the user can do after a task."""
 
+import json
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,6 +58,9 @@ def _kernel_steps(task: Task, handoff: Handoff) -> Iterator[str]:
     if (found := handoff.diagnosis) and handoff.evidence == "measured" and found.diagnosis != "positive pattern":
         profile = found.champion_profile
         yield profile.advice if task.request.profile and profile else found.recommendation
+    for learned in (each for each in (found.new_constraints if found else ()) if each.restrictions):
+        line = f"`restrictions = {json.dumps(learned.restrictions)}`"
+        yield f"To spare later searches these failures, add {line} to {task.plan.target}. That is {learned.evidence}."
     if handoff.brief:
         yield f"For a rewrite, `mctl brief {task.id}` says what its author needs, and `mctl submit` tries it."
 
