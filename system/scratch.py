@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..records.errors import InfrastructureError
 
-_PREFIX = "mctl-scratch-"
+PREFIX = "mctl-scratch-"
 
 
 class Scratch:
@@ -29,7 +29,7 @@ class Scratch:
 
     def _make(self) -> bool:
         """False if another process took the new folder for abandoned before it was locked."""
-        self.path = Path(tempfile.mkdtemp(prefix=_PREFIX))
+        self.path = Path(tempfile.mkdtemp(prefix=PREFIX))
         try:
             self._lock = os.open(self.path, os.O_RDONLY)
         except FileNotFoundError:
@@ -61,7 +61,7 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
 
 def remove_abandoned() -> None:
     with contextlib.suppress(OSError):  # On a full disk, Python finds no temporary folder at all.
-        for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        for folder in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
             with contextlib.suppress(OSError):
                 _remove_unless_locked(folder)
 

@@ -161,8 +161,10 @@ class ApplyFlow:
         leaves none.
         """
         self.require_complete()
-        self._take(self._parts, compiling=True)
-        self._require_champions()
+        if len(self._parts) > 1:
+            self._take(self._parts, compiling=True)
+        if len(self._parts) == 1:
+            self._require_champions()
         return self._prove(self._kept(), say, pair_seconds)
 
     def run(self, ask: Ask, launch: Callable[[str, int], object], say: Say = lambda _: None) -> Answer | None:
@@ -198,14 +200,16 @@ class ApplyFlow:
         notes = [each.removesuffix(".") for each in self.outcome.notes]
         actions = [action for part in self._parts for action in part.compiles()]
         kept = self._kept() if self.program else None
-        if kept and (proof := kept.read()):
-            self.outcome = self.outcome.replace(proof=proof)
+        if proof := kept and kept.read():
+            self.outcome, actions = self.outcome.replace(proof=proof), []
         elif self.program:
             actions += proof_actions(self.program, self._limit_s)
 
         def first() -> None:
+            if proof:  # It was compiled before it was proven.
+                return
             self._require_champions()
-            if kept and not (self.outcome.proof or self._prove(kept, say, PAIR_SECONDS)).holds:
+            if kept and not self._prove(kept, say, PAIR_SECONDS).holds:
                 raise DisprovedError(self.outcome)
 
         write = _ProvenWrite(self._project.folder, self.patch.changes, why, notes, lambda: self._guard(kept), actions)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ...kernels.draft.captured.regions import regions_of
 from ...kernels.dtypes import DTYPES
+from ...kernels.target.space import Shape
 from ...records.capture import Observation, SeenLaunch
 from ...records.errors import InputError, KernelError
 from ...records.proof import Finding
@@ -45,10 +46,7 @@ def replayed(project: Project, kernel: PatchedKernel, captured: dict[int, SeenLa
         except InputError as error:
             yield doubt(f"at {shapes[shape].label}: {error.within(target.path)}")
             continue
-        if found.sizes != shapes[shape].sizes:
-            yield doubt(f"at {shapes[shape].label}: another size was captured")
-            continue
-        regions.append((shapes[shape].label, found.replace(scalars=kernel.scalars(launch))))
+        regions.append((Shape(found.sizes).label, found.replace(scalars=kernel.scalars(launch))))
     if not regions:
         return
     try:

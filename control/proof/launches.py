@@ -114,7 +114,7 @@ class PatchedKernel:
             pairs |= {"block": (launch.block, wanted.block), "shared bytes": (launch.shared_bytes, wanted.shared_bytes)}
             if wanted.cluster:
                 pairs["cluster"] = (launch.cluster or (1, 1, 1), wanted.cluster)
-        unlike = [f"{name} {seen} in place of {own}" for name, (seen, own) in pairs.items() if seen != own]
+        unlike = [f"{name} {seen} in place of {own}" for name, (seen, own) in pairs.items() if str(seen) != str(own)]
         return ", ".join(unlike) or None
 
 

@@ -19,7 +19,7 @@ from ...kernels.command.surroundings import mirrored, paths_above, surround
 from ...records.capture import SeenLaunch
 from ...records.errors import InputError, KernelError
 from ...records.proof import UserProgram
-from ...system.scratch import Scratch
+from ...system.scratch import PREFIX, Scratch
 from ...system.text import decode
 from ..reports.program import ending_text
 from .build_line import GIVE_BUILD, compiled_program
@@ -178,6 +178,7 @@ class ScratchProgram:
             "TORCH_EXTENSIONS_DIR": str(own / "torch_extensions"),
             "PIP_TARGET": str(own / "site"),
             "PIP_NO_DEPS": "1",
+            "UV_NO_SYNC": "1",
             "DESTDIR": str(own / "installed"),
         }
 
@@ -204,7 +205,7 @@ class ScratchProgram:
 def files_of(project: Path, program: UserProgram) -> RepositoryFiles:
     """What a scratch copy starts with. Raises InputError if that is too much."""
     try:
-        return read_repository(project, (), program.exclude, bool(program.build), of_program=True)
+        return read_repository(project, (), [*program.exclude, f"*{PREFIX}*"], bool(program.build), of_program=True)
     except ValueError as error:
         fix = "list what the program only reads under `exclude` in the target file's [program] table"
         raise InputError(error.args[0], fix) from None

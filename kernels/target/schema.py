@@ -301,13 +301,22 @@ class EndToEndTable(Table):
         return self.goal if "goal" in self.model_fields_set else None
 
 
+def _word(raw: str) -> str:
+    if "\0" in raw:
+        raise ValueError("holds a null character", "remove it")
+    return raw
+
+
+_Word = Annotated[str, AfterValidator(_word)]
+
+
 class ProgramTable(Table):
     """The [program] table names the user's own program, on which a patch is proven before it is written."""
 
-    run: Annotated[list[str], Field(min_length=1)]
-    folder: str = "."
-    build: Annotated[str, Field(min_length=1)] | None = None
-    exclude: list[str] = []
+    run: Annotated[list[_Word], Field(min_length=1)]
+    folder: _Word = "."
+    build: Annotated[str, Field(min_length=1), AfterValidator(_word)] | None = None
+    exclude: list[_Word] = []
 
 
 class BudgetTable(Table):

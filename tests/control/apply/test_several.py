@@ -3,44 +3,28 @@
 import pytest
 
 from mctl.control.apply.flow import ApplyFlow
-from support.targets import SPIN, VECTORS, run_task
+from support.commands import contents
+from support.simulated import Simulated
+from support.targets import run_task, write_target
 
-KERNEL = """__global__ void {name}(const float* x, float* y, int n) {{
-  const int i = blockIdx.x * THREADS + threadIdx.x;
-  if (i >= n) return;
-  SPIN(THREADS == {best} ? 600 : 2400);
-  y[i] = 2 * x[i];
-}}
-"""
-HOST = """void run(const float* x, float* y, int n) {
-  one<<<(n + THREADS - 1) / THREADS, THREADS>>>(x, y, n);
-  two<<<(n + THREADS - 1) / THREADS, THREADS>>>(x, y, n);
-}
-"""
-TARGET = f"""source = "k.cu"
-kernel = "NAME"
-args = [{VECTORS}  {{ name = "n", dtype = "int32", value = "n" }}]
-shapes = [{{ n = 1000 }}]
-params = {{ THREADS = [64, 128, 256] }}
-launch = {{ grid = ["ceil_div(n, THREADS)"], block = ["THREADS"] }}
-"""
-BEST = {"one": 64, "two": 256}
+
+def tuned(project, name):
+    (folder := project / name).mkdir(exist_ok=True)
+    target = write_target(folder, "y[i] = V;", "V = [0, 2]", preamble="#ifndef V\n#define V 0\n#endif")
+    found = run_task(Simulated(lambda v: 1 - v / 4), target, project).project
+    return found, found.task().id
 
 
 @pytest.mark.slow
-def test_two_kernels_that_share_a_constant_each_get_their_champion(tmp_path, backend, mctl):
-    kernels = "".join(KERNEL.format(name=name, best=best) for name, best in BEST.items())
-    (tmp_path / "k.cu").write_text(f"{SPIN}\n#define THREADS 128\n{kernels}{HOST}")
-    ids = []
-    for name, best in BEST.items():
-        (tmp_path / f"{name}.toml").write_text(TARGET.replace("NAME", name))
-        tuned = run_task(backend, tmp_path / f"{name}.toml", compare={"THREADS": str(best)})
-        ids.append(tuned.project.task().id)
-    again = run_task(backend, tmp_path / "two.toml", compare={"THREADS": "256"}).project.task().id
-    assert list(ApplyFlow(tuned.project, *ids, again).left_out) == [again]
+def test_they_are_written_and_checked_together_and_one_that_does_not_fit_is_left_out(tmp_path, mctl):
+    (_, first), (_, second), (project, again) = (tuned(tmp_path, name) for name in ("a", "b", "b"))
+    before = contents(tmp_path)
+    assert ApplyFlow(project, first, second, again).task_ids == (first, second)
+    mctl(project, "apply", first, second, status=3)
+    assert contents(tmp_path) == before
 
-    result = mctl(tuned.project, "apply", *ids, "--approve", "all", "--json")
-    assert sorted(result["files"]) == ["k.cu", "one.toml", "two.toml"]
+    result = mctl(project, "apply", first, second, again, "--approve", "all", "--json")
+    assert sorted(result["files"]) == ["a/k.cu", "a/k.toml", "b/k.cu", "b/k.toml"]
     assert [each["outcome"] for each in (result["recheck"], *result["other_rechecks"])] == ["same", "same"]
-    assert "#define THREADS 128" in (tmp_path / "k.cu").read_text()
-    assert not mctl(tuned.project, "apply", *ids, "--dry-run")
+    assert f"Task {again} is left out: task {second} has a champion for the same target." in result["notes"]
+    assert not mctl(project, "apply", first, second, "--dry-run")
