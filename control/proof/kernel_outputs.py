@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from ...kernels.draft.captured.regions import regions_of
+from ...kernels.draft.captured import regions as cuda
+from ...kernels.draft.triton import regions as triton
 from ...kernels.dtypes import DTYPES
 from ...kernels.target.space import Shape
 from ...records.capture import Observation, SeenLaunch
@@ -42,7 +43,7 @@ def replayed(project: Project, kernel: PatchedKernel, captured: dict[int, SeenLa
         try:
             if launch.obstacle:
                 raise InputError(launch.obstacle.problem)
-            found = regions_of(target, launch, kernel.params)
+            found = triton.regions_of(target, launch) if launch.call else cuda.regions_of(target, launch, kernel.params)
         except InputError as error:
             yield doubt(f"at {shapes[shape].label}: {error.within(target.path)}")
             continue
