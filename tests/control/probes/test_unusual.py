@@ -256,3 +256,23 @@ def test_a_rewrite_may_not_narrow_the_baselines_index(tmp_path, monkeypatch, bas
     wrong, right = standings(GpuBackend(), tmp_path, 1024, [baseline, narrow, "size_t"])
     assert (wrong.standing, "where the baseline works" in wrong.reason) == ("failed", True), wrong.reason
     assert right.standing == "promoted", right.reason
+
+
+@pytest.mark.slow
+def test_nan_in_a_narrow_type_and_in_a_single_result(backend, tmp_path):
+    body = """
+      const float own = __uint_as_float(((unsigned short*)x)[i] << 16);
+      atomicAdd(total, own == own || v == 1 ? own * own : 0);
+      if (i == 0) {
+        float best = own;
+        for (int k = 0; k < n; k++) {
+          const float next = __uint_as_float(((unsigned short*)x)[v == 2 ? n - 1 - k : k] << 16);
+          best = k && best > next ? best : next;
+        }
+        top[0] = best;
+      }"""
+    narrow = '{ name = "x", dtype = "bfloat16", shape = ["n"] },', "void* x"
+    total = '{ name = "total", dtype = "float32", shape = [1], role = "out", reduce = "sum" },', "float* total"
+    with failures(backend, tmp_path, [narrow, total, buffer("top", role="out", shape="1")], body) as why:
+        assert "NaN in one half of `x`" in why(1)
+        assert why(2) == ""
