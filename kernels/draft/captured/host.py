@@ -9,13 +9,13 @@ from difflib import SequenceMatcher
 from tree_sitter import Node
 
 from ...cpp.arithmetic import names_in, tidy, value_of
-from ...cpp.declarations import declared_in
+from ...cpp.declarations import declared_in, template_of, variables
 from ...cpp.names import IDENTIFIER
-from ...cpp.syntax import ancestors, bare, child, operator, parts, text, walk
-from ...cpp.types import CType
+from ...cpp.syntax import ancestors, bare, child, last_name, operator, parts, template_arguments, text, walk
+from ...cpp.types import CType, spelled, type_of
 from ...languages.cuda.call_paths import Route
 from ...languages.cuda.launch_sites import LaunchSite
-from ...languages.cuda.scope import key_of
+from ...languages.cuda.scope import FunctionScope, key_of
 from ...languages.cuda.tunable_names import is_schedule
 from ..compiled import CompiledIn
 from .facts import Facts
@@ -32,6 +32,31 @@ class _OpenRoute(Route):
         """A name that has a meaning here is not looked for in the callers."""
         meaning = self.known.get(node.id) or self.known.get(key_of(node))
         return [meaning, "1", "1"] if meaning else super().launch_size(node)
+
+    def _lookup(self, node: Node) -> str | None:
+        return super()._lookup(node) or (self._struct_size(node) if node.type == "sizeof_expression" else None)
+
+    def _struct_size(self, sizeof: Node) -> str | None:
+        """Of a struct of arrays, with no padding. It is used only if the launches bear that out."""
+        named = next(walk(sizeof, "template_type", "template_function", "type_identifier", "identifier"), None)
+        # A unit knows one struct of each name, and each kernel's namespace may have its own.
+        near = walk(self.function and self.function.source.root, "struct_specifier")
+        own = (each for each in near if last_name(each) == last_name(named) and child(each, "body"))
+        struct = next(own, None) or self.unit.structs.get(last_name(named))
+        given = list(zip(template_of(struct), template_arguments(named), strict=False))
+        known: dict[str | int, str] = {each.name: value for each, node in given if (value := self.expression(node))}
+        bound = {each.name: spelled(text(node), self.unit, self.bound) for each, node in given}
+        declarations = (each for each in parts(child(struct, "body")) if each.type == "field_declaration")
+        fields = (variable for each in declarations for variable in variables(each))
+        inner = FunctionScope(self.unit, None, known, bound)
+        terms = [
+            [replace(type_of(each, self.unit, bound), extents=()).size_bytes, *map(inner.expression, each.extents)]
+            for each in fields
+            if "static" not in each.words
+        ]
+        if not terms or any(None in factors for factors in terms):
+            return None
+        return " + ".join(" * ".join(f"({each})" for each in factors) for factors in terms)
 
     def _named(self, name: str, node: Node) -> str | None:
         return super()._named(name, node) or self.free(name)

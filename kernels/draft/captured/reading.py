@@ -27,10 +27,9 @@ from .facts import Facts
 from .host import HostCode, substituted
 from .instance import Instance
 from .slots import Slot, slots_of
+from .tensor_maps import read_tensor_map
 
 SHARED = "shared_bytes"
-_MAP_LISTS = ("sizes", "strides", "box", "steps")
-_MAP_NUMBERS = ("data_type", "interleave", "swizzle", "l2_promotion", "fill")
 Read = Callable[[SeenLaunch], Value]
 
 
@@ -63,11 +62,15 @@ class Reading:
         self.sizes: dict[str, Slot] = {}
         self.open: list[Quantity] = []
         """What the source does not explain."""
+        self.overruled = 0
+        """How many parameters have another value in the launches than in the source."""
         self._read_knobs()
         self._read_scalars()
         self._read_launch()
         for slot in (each for each in self.slots if each.descriptor(launches[0])):
-            self._read_tensor_map(slot)
+            numbers, boxes = read_tensor_map(slot, self.facts, self.host)
+            self.numbers |= numbers
+            self.open += boxes
 
     def axes(self, kind: str) -> list[str]:
         found = [self.numbers[key] for axis in AXES if (key := f"{kind}.{axis}") in self.numbers]
@@ -99,10 +102,15 @@ class Reading:
             host.known, block = dict(scope.known), list(launch.translated(host.site.sizes[1], scope).axes)
         facts.baseline = {name: each.baseline for name, each in self.knobs.items()}
         for name, knob in list(self.knobs.items()):
-            if knob.is_shipped and knob.binding != "launch":
-                continue
             column = self._shown(knob, block)
-            if len(set(column)) == 1 and column[0] is not None:
+            is_one = len(set(column)) == 1 and column[0] is not None
+            if knob.is_shipped and knob.binding != "launch":
+                # A flag that could not be read may give a macro another value, which a block of that size shows.
+                if knob.binding == "template" or not is_one or name not in block or column[0] == knob.baseline:
+                    continue
+                self.overruled += 1
+                self.notes.append(f"the program ran with {name} = {column[0]}, and its source has {knob.baseline}")
+            if is_one and column[0] is not None:
                 self.knobs[name] = replace(knob, baseline=column[0], is_shipped=True)
                 facts.baseline[name] = column[0]
                 continue
@@ -237,35 +245,6 @@ class Reading:
             if name in named or (is_hinted and (host is None or host.uses(name))):
                 yield name
 
-    def _read_tensor_map(self, slot: Slot) -> None:
-        descriptor, facts = slot.descriptor(self.facts.launches[0]), self.facts
-        assert descriptor
-        near = self.host.mentioned(slot) if self.host else set[str]()
-        counts = sorted(facts.sized(facts.countable), key=lambda name: name not in near)
-        knobs = frozenset(name for name in self.knobs if self.host is None or self.host.uses(name))
-        for part in _MAP_NUMBERS:
-            self.numbers[f"{slot.name}.{part}"] = facts.stated(
-                f"{slot.name}_{part}", self._column(partial(_of_map, slot, part, None))
-            )
-        for part in _MAP_LISTS:
-            for index in range(len(getattr(descriptor.layout, part))):
-                key, read = f"{slot.name}.{part}.{index}", partial(_of_map, slot, part, index)
-                column = self._column(read)
-                if part == "box":
-                    self.open.append(Quantity(key, read, frozenset(near & knobs or knobs)))
-                    continue
-                if part == "strides":  # A stride is the length of the axes inside its own.
-                    own = names_in(self.numbers[f"{slot.name}.sizes.{index + 1}"])
-                    counts.sort(key=lambda name: (name not in near, name in own))
-                factors = (1, 2, 4, 8) if part == "strides" else (1,)
-                parted = (f"{name} // {by}" for name in counts for by in (16, 32, 64, 128))
-                found = facts.multiple(column, counts, factors) if column[0] != 1 else None
-                if part == "sizes" and not found and column[0] != descriptor.layout.box[index]:
-                    found = next((each for each in parted if facts.holds(each, column)), None)
-                if part == "sizes":  # Where sizes are equal, each axis is likely to have its own.
-                    counts.sort(key=lambda name: (name not in near, name in names_in(found or "")))
-                self.numbers[key] = found or facts.stated(key.replace(".", "_"), column)
-
     def settle(self, ask: Rebuild | None) -> None:
         """Asks the program what the source left open. A parameter whose effect stays unknown keeps its value."""
         facts, host, tree = self.facts, self.host, self.reach.unit.tree
@@ -305,13 +284,6 @@ class Reading:
 
 def _axis(kind: str, index: int, seen: SeenLaunch) -> int:
     return (getattr(seen, kind) or (1, 1, 1))[index]
-
-
-def _of_map(slot: Slot, part: str, index: int | None, seen: SeenLaunch) -> int:
-    """0 where that launch has no such number."""
-    descriptor = slot.descriptor(seen)
-    value = getattr(descriptor.layout, part) if descriptor else ()
-    return (value or 0) if index is None else (*value, *[0] * (index + 1))[index]
 
 
 def _is_steady(size: str, facts: Facts) -> bool:

@@ -131,4 +131,4 @@ def _doubts(reading: Reading) -> tuple[bool, int]:
     """Whether the conditions round the site rule a launch out, and how many numbers the site leaves unexplained."""
     host = reading.host
     guard = reading.facts.values(host.scope().reaches(host.site.call)) if host else []
-    return any(each is not None and not each for each in guard), len(reading.open)
+    return any(each is not None and not each for each in guard), len(reading.open) + reading.overruled

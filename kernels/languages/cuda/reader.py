@@ -69,7 +69,8 @@ class CudaReader(Reader[CudaTarget]):
         """With each other configuration that the user's files hold."""
         others: list[Configuration] = []
         notes = list(target.notes)
-        if not self.is_rewrite and self.held and all(held.other_block for held in self.held):
+        is_seen = self.file.capture is not None  # The launch is then the one that the program was seen to make.
+        if not (self.is_rewrite or is_seen) and self.held and all(held.other_block for held in self.held):
             fix = "a gain counts only over what you ship: give that block here, or make it a parameter"
             self.fail("launch.block", f"{self.held[0].misfit}, and the target cannot", fix)
         for held in () if self.is_rewrite else self.held:

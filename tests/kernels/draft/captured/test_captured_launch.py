@@ -80,6 +80,19 @@ def test_a_block_that_only_the_run_shows_is_the_baseline(write, ones):
     assert written.tables["shapes"] == [{"threads": 96, "n": 1000}]
 
 
+def test_a_value_that_the_build_was_given_is_the_baseline(write, ones):
+    code = (
+        f"#ifndef TILE\n#define TILE 64\n#endif\n{FILL} void run(float* x, int n) {{ fill<<<n / TILE, TILE>>>(x, n); }}"
+    )
+    written = write(code, [seen("_Z4fillPfi", 4, 32, ones(128), 128)])
+    assert (written.target.baseline["TILE"], written.grid(TILE=128)) == (32, (1, 1, 1))
+
+
+def test_a_launch_that_the_source_contradicts_is_kept_as_it_ran(write, ones):
+    code = "__global__ void f(float* x) { x[threadIdx.x] = 1; }\nvoid run(float* x) { f<<<1, 64>>>(x); }"
+    assert write(code, [seen("_Z1fPf", 1, 96, ones(96))]).tables["launch"]["block"] == [96]
+
+
 def test_a_formula_that_one_launch_contradicts_is_not_used(write, ones):
     code = f"#define TILE 64\n{FILL} void run(float* x, int n) {{ fill<<<n / TILE, TILE>>>(x, n); }}"
     captured = [seen("_Z4fillPfi", 2, 64, ones(128), 128)]
@@ -95,6 +108,14 @@ def test_launches_from_another_site_are_left_out(write, ones):
     captured = [seen("_Z4fillPfi", 16, 64, ones(1000), 1000, time_ms=5.0), seen("_Z4fillPfi", 1, 32, ones(500), 500)]
     written = write(code, captured)
     assert (written.tables["shapes"], written.grid(TILE=128)) == ([{"n": 1000}], (8, 1, 1))
+
+
+def test_shared_memory_that_is_a_structs_size_follows_the_parameter(write, ones):
+    code = f"""template <class T, int ROWS> struct Staging {{ alignas(16) T a[ROWS * 8]; int b[ROWS]; }};
+    template <int TILE> {FILL} void run(float* x, int n) {{ constexpr int TILE = 64;
+      fill<TILE><<<n / TILE, TILE, sizeof(Staging<double, TILE>)>>>(x, n); }}"""
+    target = write(code, [seen("_Z4fillILi64EEvPfi", 2, 64, ones(128), 128, shared_bytes=68 * 64)]).target
+    assert target.launches(target.baseline | {"TILE": 32})[0].shared_bytes == 68 * 32
 
 
 def rebuilt(launch):
