@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from ...records.approval import Question
 from ...records.base import describe
-from ...records.device import Candidate, Passed, PassedMap
+from ...records.device import Candidate, Passed, PassedMap, Pointer
 from ...records.errors import InfrastructureError, InputError
 from ...records.task import Trial
 from ..apply.champion import own_arch
@@ -80,6 +80,12 @@ def _told(result: TaskResult, champion: Trial, candidate: Candidate) -> Iterator
             which = f" {binaries[step.kernel].entry}" if len(binaries) > 1 else ""
             yield f"Launch{which} at {shape.label}: {sizes}{scalars}"
             yield f"  Arguments: {', '.join(map(_argument, step.arguments))}"
+            yield from (f"  {each.name}: {_pointee(each)}" for each in step.pointers)
+
+
+def _pointee(pointer: Pointer) -> str:
+    address = f"{pointer.offset_bytes} bytes into {pointer.buffer}" if pointer.buffer else "null"
+    return f"a tensor map ({pointer.layout}), from {address}" if pointer.layout else address
 
 
 def _argument(passed: Passed) -> str:

@@ -16,18 +16,27 @@ from .values import free_scalars, inputs_of, variations_of
 _CHANGES: tuple[Variation, ...] = ("redrawn", "shifted", "negated")
 
 
-def require_inputs_to_matter(runner: ProbeRunner, device: Device, small: Configuration) -> None:
-    """An input that the kernel reads under no other data or scalars is merely unused, and hides nothing."""
+def require_inputs_to_matter(runner: ProbeRunner, device: Device, small: Configuration) -> list[ProbeSpec]:
+    """An input that the kernel reads under no other data or scalars is merely unused, and hides nothing.
+
+    Captured data is not the user's choice, so it is not refused. The result holds the probes that show what it hides.
+    """
+    showing: list[ProbeSpec] = []
     listed = [case.sizes for case in runner.problem.cases]
     for buffer in inputs_of(runner.target, runner.listed):
         if buffer.role != "in" or buffer.init.kind == "constant":
             continue
         if all(_ignores(runner, device, buffer, ProbeSpec(sizes)) for sizes in (small, *listed)):
             for cause, fix, spec in _causes(runner, buffer, small):
-                if _ignores(runner, device, buffer, spec) is False:
-                    problem = f"the reference ignores `{buffer.name}`, because {cause}, so wrong kernels would pass"
-                    fix += f'. If `{buffer.name}` really plays no part, give it init = "zeros"'
-                    raise InputError.at(runner.problem.file, "args", problem, fix)
+                if _ignores(runner, device, buffer, spec) is not False:
+                    continue
+                if runner.listed.is_captured:
+                    showing.append(spec)
+                    break
+                problem = f"the reference ignores `{buffer.name}`, because {cause}, so wrong kernels would pass"
+                fix += f'. If `{buffer.name}` really plays no part, give it init = "zeros"'
+                raise InputError.at(runner.problem.file, "args", problem, fix)
+    return showing
 
 
 def _ignores(runner: ProbeRunner, device: Device, buffer: Buffer, base: ProbeSpec) -> bool | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ...kernels.dtypes import DTYPES
 from ...kernels.target.model import Target
 from ...kernels.target.schema import Argument
-from ...kernels.target.steps import leaves
+from ...kernels.target.steps import leaves, pointers
 from ...records.device import Case, Scalar
 from .spec import ProbeSpec
 from .values import MAX_ALONE, free_scalars
@@ -28,6 +28,8 @@ def stride_specs(target: Target, case: Case) -> Iterator[ProbeSpec]:
     names = {each.name for each in repeating} | ({each.name for each in named} & free_scalars(target, case).keys())
     scalars = (each for each in case.arguments if isinstance(each, Scalar) and each.name in names)
     values = {each.name: each.value for each in scalars if isinstance(each.value, int) and each.value > 0}
+    if any(each.pointee for each in pointers(target.file.args or ())):  # They would not move apart with the rows.
+        values = {}
     for name in sorted(values, key=lambda name: values[name] == 1)[: 2 * MAX_ALONE]:
         # The larger strides grow too, or rows would overlap.
         wider = {other: 2 * value for other, value in values.items() if other == name or value > values[name]}

@@ -73,7 +73,7 @@ class ProbeSuite:
     def open(self) -> None:
         """Learn what the baseline needs of its sizes. Raises InputError if its data hides an input."""
         small = self._smallest if self._recompiles else self._survey(()).small
-        require_inputs_to_matter(self._runner, self._device, small)
+        self._telling += require_inputs_to_matter(self._runner, self._device, small)
 
     def cheap_for(self, built: Built) -> list[ProbeSpec]:
         """The probes that every candidate meets, with this one's launches worked out. It needs no device."""

@@ -53,11 +53,11 @@ def variations_of(buffer: Buffer) -> Sequence[Variation]:
 
 
 def buffers_of(target: Target, case: Case) -> list[Buffer]:
-    """A buffer whose size follows the parameters is a kernel's own workspace, and no input."""
+    """A buffer whose size follows the parameters is a kernel's own workspace. One of several types stays too."""
     arguments = (each for _, each in leaves("", target.file.args or ()))
     elastic = {each.name for each in arguments if target.space.tuned_in(each.shape or ())}
     buffers = (each for each in (*case.arguments, *case.symbols) if isinstance(each, Buffer))
-    return [each for each in buffers if each.name not in elastic]
+    return [each for each in buffers if each.name not in elastic and not each.exact]
 
 
 def inputs_of(target: Target, case: Case) -> list[Buffer]:

@@ -1,11 +1,12 @@
 """L2: outputs match the reference, and nothing else was touched. It all runs on the device."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from ...records.device import Cause, Measurement, Mismatch, Problem, Tolerance
 from ...records.errors import InputError
 from ..dtypes import DTYPES, DType
-from .device_kernels import NO_NOISE, DeviceKernels, Finding, Magnitude, Noise, Search
+from .device_kernels import NO_NOISE, DeviceKernels, Finding, Magnitude, NanMatch, Noise, Search
 from .workspace import Slot, Workspace
 
 NARROW = 10  # Errors within this many tolerances come from rounding, not from indexing.
@@ -25,6 +26,11 @@ def wrong(mismatch: Mismatch, cause: Cause | None = None) -> Measurement:
     return Measurement(status="wrong", detail=str(mismatch), cause=cause, mismatch=mismatch)
 
 
+def _relative(got: float, expected: float) -> tuple[float, float] | None:
+    """Enough for a diagnosis, and neither value."""
+    return (float(f"{got / expected:.3g}"), 1.0) if expected and math.isfinite(expected) else None
+
+
 class Check:
     """A check judges the launches on one workspace, whose outputs have their references."""
 
@@ -37,7 +43,9 @@ class Check:
         nan_matches: bool = False,
     ) -> None:
         self._kernels = kernels
-        self._nan_matches = nan_matches
+        self._is_captured = workspace.case.is_captured
+        by_default = NanMatch.BUT_POISON if self._is_captured else NanMatch.NONE
+        self._nan_matches = NanMatch.ANY if nan_matches else by_default
         self._problem = problem
         self._workspace = workspace
         self._magnitudes: dict[str, Magnitude] = {}
@@ -46,12 +54,16 @@ class Check:
         self.tolerances: dict[str, Tolerance] = {}
         for slot in workspace.outputs:
             name = slot.buffer.name
-            expected = DTYPES[slot.expected.dtype]
-            found = kernels.magnitude(slot.reference, slot.expected_count, expected)
-            self._magnitudes[name] = magnitude = Magnitude(max(found.typical, slot.partial_size), found.largest)
+            found = workspace.magnitude(slot)
+            typical = max(found.typical, slot.partial_size)
+            if self._is_captured and 0 < typical < math.inf:  # It is shown, and may be the one value of an output.
+                typical = math.ldexp(1, min(round(math.log2(typical)), 1023))
+            self._magnitudes[name] = magnitude = Magnitude(typical, found.largest)
             rtol, atol = tolerance_for(slot.dtype, magnitude, problem.rtol, problem.atol)
             if floor := self._least.get(name):
                 rtol, atol = max(rtol, floor.rtol), max(atol, floor.atol)
+            if slot.buffer.exact:
+                rtol = atol = 0.0
             self.tolerances[name] = Tolerance(case=workspace.case.label, output=name, rtol=rtol, atol=atol)
 
     def fault(self) -> Measurement | None:
@@ -120,8 +132,9 @@ class Check:
         for slot in passing:
             largest, limit = self._magnitudes[slot.buffer.name].largest, self.tolerances[slot.buffer.name]
             if largest:
+                size = "its values are too small" if self._is_captured else f"its largest value is {largest:.3g}"
                 problem = (
-                    f"zeros would pass for `{slot.buffer.name}` {where}: its largest value is {largest:.3g}, "
+                    f"zeros would pass for `{slot.buffer.name}` {where}: {size}, "
                     f"with atol = {limit.atol:.3g} and rtol = {limit.rtol:.3g}"
                 )
                 raise InputError.at(self._problem.file, "check", problem, "remove `atol` and `rtol`, or lower them")
@@ -142,7 +155,8 @@ class Check:
         """The output and its reference, their count and their type. Queues the sum of an output that is one."""
         if slot.buffer.reduce:
             self._kernels.add_up(slot.live, slot.count, slot.dtype, slot.total)
-        return slot.total or slot.live, slot.reference, slot.expected_count, DTYPES[slot.expected.dtype]
+        dtype = slot.bits if slot.buffer.exact and not slot.buffer.reduce else DTYPES[slot.expected.dtype]
+        return slot.total or slot.live, slot.reference, slot.expected_count, dtype
 
     def _mismatches(self, slot: Slot) -> Search:
         limit, noise = self.tolerances[slot.buffer.name], self._noise.get(slot.buffer.name, NO_NOISE)
@@ -178,15 +192,19 @@ class Check:
             what = f"the reference for `{name}` is NaN at {where}, which nothing can match: narrow the inputs' `init`"
             return wrong(self._mismatch(what))
         if slot.buffer.reduce:
-            what = f"the sum of `{name}` is {got} for {expected}"
+            what = f"the sum of `{name}` " + ("differs" if self._is_captured else f"is {got} for {expected}")
             return wrong(self._mismatch(f"a tolerance problem, or a few lost terms: {what}" if cause else what), cause)
         what = f"{finding.count} of {slot.count} elements of `{name}` differ"
         if cause:
             what = f"a tolerance problem: {what}, all narrowly (at most {finding.worst:.2g} times the tolerance)"
-        differing = self._mismatch(f"{what}, first at {where}: {got} for {expected}").replace(
+        values = None if dtype.kind == "bool" or self._nan_matches is NanMatch.ANY else (float(got), float(expected))
+        quoted = f": {got} for {expected}"
+        if self._is_captured:
+            values, quoted = _relative(*values) if values and dtype.kind == "float" else None, ""
+        differing = self._mismatch(f"{what}, first at {where}{quoted}").replace(
             wrong_elements=finding.count,
             elements=slot.count,
-            first_values=None if dtype.kind == "bool" or self._nan_matches else (float(got), float(expected)),
+            first_values=values,
             is_integer=dtype.kind != "float",
         )
         return wrong(differing, cause)

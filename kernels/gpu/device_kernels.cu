@@ -7,6 +7,7 @@ typedef unsigned char u8;
 // In the order of DTYPES in dtypes.py.
 enum { F64, F32, F16, BF16, E4M3, E5M2, I64, I32, I16, I8, U64, U32, U16, U8, BOOL };
 enum { NORMAL, RANGE, CONSTANT };
+enum { NO_NAN, ANY_NAN, NAN_BUT_POISON };  // In the order of NanMatch in device_kernels.py.
 
 // All zeros means that nothing was found. An index is stored inverted, so that atomicMax keeps the lowest.
 struct Finding {
@@ -220,7 +221,8 @@ extern "C" __global__ void mctl_compare(const void* output, const void* referenc
   EACH(i, n) {
     const u64 bits = load(output, i, size), wanted = load(reference, i, size);
     const double got = decode(bits, dtype), expected = decode(wanted, dtype);
-    if (got == got ? bits == wanted : nan_matches && expected != expected) continue;
+    const bool may_match = nan_matches == ANY_NAN || (nan_matches == NAN_BUT_POISON && !(poisoned && bits == poison));
+    if (got == got ? bits == wanted : may_match && expected != expected) continue;
     const double error = fabs(got - expected), rounding = noise ? weight * noise[i] + floor : 0;
     const double allowed = fmax(atol + rtol * fabs(expected), rounding);
     // Two 64-bit integers can differ and still be one double.
@@ -254,19 +256,20 @@ __device__ inline bool is_close(u64 a, u64 b, int dtype, double tolerance, doubl
 }
 
 // A value that no tolerance takes for this one. An integer may be an index, so it moves by one and stays in its range,
-// and neither a marker of -1 nor a lock in a buffer of zeros moves at all.
-__device__ inline u64 displaced(u64 bits, int dtype, double scale) {
-  const double value = decode(bits, dtype);
+// and neither a marker of -1 nor a lock in a buffer of zeros moves at all. A float moves by its own amount, since one part
+// of a buffer may be a copy of another.
+__device__ inline u64 displaced(u64 bits, u64 i, int dtype, double scale) {
+  const double value = decode(bits, dtype), factor = 2 + (random_bits(5, i) >> 11) * 0x1p-52;
   if (dtype >= I64) return value > 0 ? bits - 1 : value < -1 || (value == 0 && scale > 0) ? bits + 1 : bits;
   if (!(fabs(value) < infinity())) return encode(scale, dtype);
-  return encode(fabs(value) > 2 * scale ? value / 4 : value < 0 ? value - 2 * scale : value + 2 * scale, dtype);
+  return encode(fabs(value) > 2 * scale ? value / 2 / factor : value + (value < 0 ? -scale : scale) * factor, dtype);
 }
 
 extern "C" __global__ void mctl_displace(void* live, const void* original, const void* result, u64 n, int dtype, int size,
                                          double tolerance, double scale) {
   EACH(i, n) {
     const u64 start = load(original, i, size);
-    if (is_close(start, load(result, i, size), dtype, tolerance, scale)) store(live, i, size, displaced(start, dtype, scale));
+    if (is_close(start, load(result, i, size), dtype, tolerance, scale)) store(live, i, size, displaced(start, i, dtype, scale));
   }
 }
 
@@ -274,7 +277,7 @@ extern "C" __global__ void mctl_keep_displaced(const void* live, void* original,
                                                int size, double tolerance, double scale, Finding* finding) {
   Finding mine = {};
   EACH(i, n) {
-    const u64 start = load(original, i, size), other = displaced(start, dtype, scale);
+    const u64 start = load(original, i, size), other = displaced(start, i, dtype, scale);
     if (!is_close(start, load(result, i, size), dtype, tolerance, scale)) continue;
     if (is_close(other, load(live, i, size), dtype, tolerance, scale)) continue;
     store(original, i, size, other);

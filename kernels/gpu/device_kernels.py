@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
+from enum import IntEnum
 
 from ...records.device import DeviceInfo, Init
 from ..dtypes import DType
@@ -24,6 +25,14 @@ _ARITHMETIC_ROUNDS = 4096  # About half a millisecond: long beside a launch, too
 _SAMPLES = 1024  # As many doubles fit the buffer of findings.
 _QUARTILES_PER_MEAN = 4  # Normal data has its mean size at 2.5 times its lower quartile.
 _FILLS = ("normal", "range", "constant")
+
+
+class NanMatch(IntEnum):
+    """This says which NaN passes where the reference is NaN."""
+
+    NONE = 0
+    ANY = 1
+    BUT_POISON = 2
 
 
 @dataclass(frozen=True)
@@ -230,7 +239,7 @@ class DeviceKernels:
         atol: float,
         poison: int | None,
         noise: Noise = NO_NOISE,
-        nan_matches: bool = False,
+        nan_matches: NanMatch = NanMatch.NONE,
     ) -> Search:
         pattern = int.from_bytes(bytes([poison or 0]) * dtype.size, "little")
         values = (output, reference, count, dtype.code, dtype.size, rtol, atol, pattern, poison is not None)

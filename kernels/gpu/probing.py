@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from ...records.device import Candidate, Init, Measurement, Problem
 from ...records.errors import InputError
@@ -11,6 +12,7 @@ from .device_kernels import DeviceKernels
 from .driver import Handle, attempt
 from .kernel import Kernel, Runnable
 from .probe_data import ProbeWorkspace
+from .stale import displace_stale
 from .timer import Timer
 from .workspace import ReusedMemory, Slot, lazy_host_data
 
@@ -53,6 +55,8 @@ class ProbeCheck:
             workspace.allocate_references()
             if workspace.is_unvaried or not all(map(self._fill, workspace.varied("filled"))):
                 return _NOTHING_TO_VARY
+            if not self._probe.variations:  # The start of captured data still gives the start of its outputs.
+                displace_stale(self._kernels, self._problem, workspace, partial(self._launch, baseline))
             changed = self._launch(baseline)
         except InputError as error:  # A file, a function or a symbol does not fit these sizes.
             return Measurement(status="wrong", detail=error.problem)

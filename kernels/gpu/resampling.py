@@ -9,8 +9,7 @@ MARKER = -1
 
 
 def finite_range(array: np.ndarray) -> tuple[float, float]:
-    values = array.astype(np.float64, copy=False)
-    finite = values[np.isfinite(values)]
+    finite = array[np.isfinite(array)]
     return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
 
 

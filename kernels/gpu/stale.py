@@ -1,14 +1,14 @@
 """Outputs that start with the right answer, as they do in the second iteration of a program's loop.
 
-A kernel that skipped those elements would pass. So the baseline is launched once with other values in all the elements
-that it seems to leave alone. Those that it then overwrites keep the other value as their start, and the rest, which
-are inputs or lie outside the output, get the program's own back.
+A kernel that skipped those elements would pass. So the baseline is launched with other values in the elements of a
+buffer that it seems to leave alone. Those that it then overwrites keep the other value as their start, and the rest,
+which are inputs or lie outside the output, get the program's own back.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ...records.device import CAPTURED_INITS, Problem
-from ..dtypes import DTYPES
 from .device_kernels import DeviceKernels, Displacement
 from .workspace import Slot, Workspace
 
@@ -24,26 +24,20 @@ def displace_stale(
     if not slots:
         return []
     launch(lambda: None)
-    planned: dict[str, Displacement] = {}
-    for slot in slots:
-        # An input is its own result, and an output's is kept where its reference will be.
-        result = slot.reference or slot.original
-        if slot.reference:
-            kernels.driver.copy(result, slot.live, slot.size)
-        dtype = DTYPES[f"uint{8 * slot.dtype.size}"] if slot.buffer.exact else slot.dtype
+    for slot in (slot for slot in slots if slot.reference):
+        kernels.driver.copy(slot.reference, slot.live, slot.size)
+    workspace.repair()
+    overwritten: list[str] = []
+    for slot in slots:  # One at a time, or the copy of a displaced input would look like an output that was left alone.
+        result, dtype = slot.reference or slot.original, slot.bits if slot.buffer.exact else slot.dtype
         size = kernels.magnitude(result, slot.count, dtype)
         scale = (size.typical or 1.0) if dtype.kind == "float" else size.largest
-        planned[slot.buffer.name] = Displacement(slot.live, slot.original, result, slot.count, dtype, scale)
-    workspace.repair()
-
-    def displace() -> None:
-        for each in planned.values():
-            kernels.displace(each)
-
-    launch(displace)
-    findings = kernels.find([kernels.keep_displaced(each) for each in planned.values()])
-    workspace.repair()
-    return [name for name, finding in zip(planned, findings, strict=True) if finding.count]
+        planned = Displacement(slot.live, slot.original, result, slot.count, dtype, scale)
+        launch(partial(kernels.displace, planned))
+        if kernels.find([kernels.keep_displaced(planned)])[0].count:
+            overwritten.append(slot.buffer.name)
+        workspace.repair()
+    return overwritten
 
 
 def _may_alter(problem: Problem, slot: Slot) -> bool:

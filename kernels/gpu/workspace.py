@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from ...records.device import CAPTURED_INITS, HOST_INITS, Buffer, Case, Problem, Scalar
-from ..dtypes import DTYPES
+from ..dtypes import DTYPES, DType
 from .device_kernels import DeviceKernels, Magnitude
 from .driver import Driver
 
@@ -81,6 +81,11 @@ class Slot:
     @property
     def live(self) -> int:
         return self.allocation + self.band
+
+    @property
+    def bits(self) -> DType:
+        """The type in which its elements are compared exactly."""
+        return DTYPES[f"uint{8 * self.dtype.size}"]
 
     @property
     def poisons(self) -> tuple[int, ...]:

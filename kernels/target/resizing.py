@@ -41,7 +41,8 @@ def run_time_sizes(target: Target) -> list[str]:
     space = target.space
     arguments = [each for _, each in leaves("", [*(target.file.args or ()), *target.file.symbols])]
     every = [*(target.file.args or ()), *target.file.symbols]
-    addressed = [term for each in pointers(every) for _, term in each.address_terms]
+    # A view that moved by itself could overlap another, and make a right kernel race.
+    addressed = [size for each in pointers(every) if each.tensor_map for size in each.tensor_map.sizes]
     launched = [size for step in target.program.steps for _, size in step.sizes] + addressed
     launched += (value for each in arguments if DTYPES[each.dtype].kind != "float" for value in each.values)
     extents = space.inputs_of(*(size for each in arguments for size in each.shape or ()))

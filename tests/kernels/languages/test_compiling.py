@@ -183,3 +183,22 @@ def test_a_cubin_that_takes_other_parameters_is_never_launched(builder, small):
     binary = built(builder(small()))[1].binary
     with pytest.raises(InfrastructureError, match=r"\[8, 8, 4, 8, 8\] bytes, where \[8, 8, 4, 8\]"):
         as_declared(binary, Entry("add", parameters=(("x", 8), ("y", 8), ("n", 4), ("scratch", 8))))
+
+
+@pytest.mark.slow
+def test_triton_is_given_none_for_a_null_pointer_and_the_alignment_of_a_view(small, builder):
+    body = "tl.store(y + i, tl.load(x + i) if bias is None else tl.load(bias + i))"
+    args = """{ name = "store", dtype = "float32", shape = ["n + 4"], passed = false },
+      { name = "x", dtype = "float32", view = "store", start = START },"""
+
+    def built(start):
+        edits = [('{ name = "x", dtype = "float32", shape = ["n"] },', args.replace("START", str(start)))]
+        edits += [('value = "n" },', 'value = "n" }, { name = "bias", null = true },')]
+        own = builder(small(body, more=", bias", edits=edits))
+        return own.build(own.target.baseline, is_baseline=True)[1]
+
+    aligned, misaligned = built(4), built(1)
+    (launch,) = misaligned.launches
+    assert [each.members[0].name for each in launch.arguments[:-2]] == ["x", "y", "n as int32"]
+    assert (launch.pointers[0].buffer, launch.pointers[0].offset_bytes) == ("store", 4)
+    assert aligned.binary.digest != misaligned.binary.digest  # Only one can load vectors.
