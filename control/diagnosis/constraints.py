@@ -13,7 +13,7 @@ from ...records.diagnosis import Constraint
 # These keys of a target file choose among configurations or judge them. None changes how one compiles or launches.
 _OUTSIDE_SCOPE = frozenset(
     {"params", "options", "baseline", "restrictions", "domain"}
-    | {"check", "budget", "flops", "bytes", "controls", "end_to_end"}
+    | {"check", "budget", "flops", "bytes", "controls", "end_to_end", "capture", "program"}
 )
 
 Spelled = tuple[tuple[str, str], ...]

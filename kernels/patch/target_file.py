@@ -85,10 +85,10 @@ class TargetText:
         self._document = tomlkit.parse(renamed)
         if self._flags() != flags:
             self._document["flags"] = flags
-        for key in ("source", "include", "check", "end_to_end", "options"):
+        for key in ("source", "include", "check", "end_to_end", "options", "capture", "program"):
             self.set_key(key, before.get(key))
-        for old, new in zip(before.get("args", ()), self._document.get("args", ()), strict=True):
-            _merge(new, "name", old["name"])
+        for key in ("args", "symbols"):
+            _keep_names(before.get(key, ()), self._document.get(key, ()))
 
     def set_baseline(self, values: Configuration, wanted: Collection[str]) -> None:
         """The `wanted` names are added if need be. Others are only kept up to date."""
@@ -156,6 +156,16 @@ class TargetText:
 
 def _holds_tables(value: object) -> bool:
     return isinstance(value, list) and any(isinstance(each, dict) for each in value)
+
+
+def _keep_names(before: Iterable[Mapping[str, Any]], entries: Iterable[MutableMapping[str, Any]]) -> None:
+    """Views, tensor maps and captured data find a buffer by its name."""
+    for old, new in zip(before, entries, strict=True):
+        for key in old.keys() & {"name", "view", "buffer"}:
+            _merge(new, key, old[key])
+        _keep_names(old.get("fields", ()), new.get("fields", ()))
+        if "tensor_map" in old:
+            _keep_names([old["tensor_map"]], [new["tensor_map"]])
 
 
 def _merge(table: MutableMapping[str, Any], key: str, value: object) -> None:

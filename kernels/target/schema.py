@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, field_validator, model_validator
@@ -205,6 +206,11 @@ class Argument(Table):
     def values(self) -> tuple[Expression, ...]:
         """None for a buffer, one for a scalar, and several for a vector."""
         return (self.value,) if isinstance(self.value, Expression) else self.value or ()
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, object]]:
+        """Ledgers hold a digest of the repr, which must stay as it is for an entry without these keys."""
+        unset = {*_POINTER_KEYS, "start", "passed"} - self.model_fields_set
+        return ((key, value) for key, value in super().__repr_args__() if key not in unset)
 
     @property
     def is_pointer(self) -> bool:

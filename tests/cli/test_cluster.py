@@ -11,11 +11,13 @@ import pytest
 from mctl import __version__
 from mctl.cli.wiring import open_project
 from mctl.kernels.cluster import link
+from mctl.kernels.target.captured import store
 from mctl.records.approval import APPROVAL_CLASSES
 from mctl.records.errors import InfrastructureError
 from mctl.records.placement import Placement
 from mctl.records.task import TaskRequest
 from mctl.system.threads import in_background
+from support.captures import buffer, captured_shape
 from support.ray_nodes import LOOPBACK, LoopbackCluster
 from support.replayed_cards import (
     SLOWNESS,
@@ -147,6 +149,16 @@ def test_the_real_worker_gets_its_inputs_and_its_reference(cluster, tmp_path):
     assert [(trial.status, trial.card[:5]) for trial in result.trials] == [("ok", "a GPU"), ("wrong", "a GPU")]
     *_, script = result.project.task().plan.question.actions
     assert "on each node with a card" in script.why
+
+
+def test_a_node_gets_the_whole_folder_of_captured_data(cluster, tmp_path):
+    x = np.arange(1000, dtype=np.float32)
+    store(tmp_path / "k.data", [captured_shape(tmp_path, {"n": 1000}, {"x": x, "y": 2 * x})])
+    args, top = buffer("x") + buffer("y", "inout"), 'capture = "k.data"'
+    target = write_target(tmp_path, "if (V == 0 || i) y[i] = 2 * x[i];", args=args, top=top)
+    with replaying():
+        result = start(cluster, EmulatedNode(hidden=tmp_path / "k.data/0-0-x.npy"), target).result()
+    assert [(trial.status, trial.card[:5]) for trial in result.trials] == [("ok", "a GPU"), ("wrong", "a GPU")]
 
 
 def test_four_cards_and_a_node_killed_midway_give_the_recorded_results(cluster, tmp_path):

@@ -17,6 +17,7 @@ from mctl.kernels.gpu.hostdata import HostData
 from mctl.kernels.load.rewrite import read_rewritten
 from mctl.kernels.load.target import read_target
 from mctl.kernels.patch.expected_launch import calls
+from mctl.kernels.patch.target_file import TargetText
 from mctl.kernels.target.captured import MANIFEST, bytes_needed, read_manifest, store, with_outputs
 from mctl.records.device import Problem
 from mctl.records.errors import InputError
@@ -143,8 +144,19 @@ def test_a_tensor_map_follows_a_parameter_and_lies_at_64_bytes_in_a_struct(tmp_p
 
 def test_what_ledgers_hash_of_an_ordinary_target_has_none_of_the_new_fields(tmp_path):
     target = read_target(write_target(tmp_path, ""))
-    hashed = target.description + repr(target.launches(target.baseline))
-    assert [word for word in ("offset_bytes", "exact=", "pointers=") if word in hashed] == []
+    hashed = target.description + repr(target.launches(target.baseline)) + repr(target.file.args)
+    assert [word for word in ("offset_bytes", "exact=", "pointers=", "view=", "passed=") if word in hashed] == []
+
+
+def test_a_renamed_kernel_keeps_its_folder_and_its_buffers(tmp_path):
+    fields = f'{{ name = "v", dtype = "float32", view = "x" }}, {{ name = "m", {MAP} }}'
+    path = write_target(tmp_path, "", args=f'{buffer("x")} {{ name = "p", fields = [{fields}] }},', top=CAPTURE)
+    file = TargetText(path.read_text())
+    file.rename({"k": "k_tuned", "V": "K_V", "x": "x_tuned"})
+    tables = tomllib.loads(file.text)
+    view, descriptor = tables["args"][1]["fields"]
+    assert (tables["kernel"], tables["capture"], view["view"]) == ("k_tuned", "k.data", "x")
+    assert (descriptor["tensor_map"]["buffer"], descriptor["tensor_map"]["box"]) == ("x", ["4 * K_V"])
 
 
 def test_buffers_are_made_outputs_at_any_depth():
