@@ -23,6 +23,7 @@ _MIN_BLOCKS = (0, 1, 2, 3, 4, 6, 8)
 _SHORT_LOOP = 32  # The compiler unrolls a loop with a constant bound up to about this by itself.
 _MAX_LOOPS = 4
 _SCALING = (">>=", "<<=", "/=", "*=")
+_ACCESSES = ("subscript_expression", "pointer_expression")
 _HEAD = ("initializer", "condition")
 BLOCKS_PER_SM = (0, 2, 4, 8, 16, 32)
 
@@ -121,18 +122,25 @@ def needs_powers_of_two(reach: Reach, name: str, is_in_block: bool) -> bool:
 
 
 def strides_by_its_grid(reach: Reach) -> bool:
-    """Whether a loop steps by the grid's size, and the block's number only says where such loops begin."""
+    """Whether loops step by the grid's size, and the block's number only says where they begin."""
     body = reach.kernel.body
     if "this_grid" in reach.code or reach.code.count("blockIdx.x") != text(body).count("blockIdx.x"):
         return False
-    strides = {"gridDim"} | {each.name for each in declared_in(body) if "gridDim.x" in text(each.value)}
-    loops = [each for each in walk(body, *LOOPS) if not strides.isdisjoint(_steps(each))]
-    uses = (each for each in walk(body, "field_expression") if text(each) == "blockIdx.x")
-    is_plain = not any(any(ancestors(each, "subscript_expression", "condition_clause")) for each in uses)
-    return bool(loops) and is_plain and "gridDim.x" in reach.code
+    declared = list(declared_in(body))
+    strides = {"gridDim"} | {each.name for each in declared if "gridDim.x" in text(each.value)}
+    counters = {counter for loop in walk(body, *LOOPS) for counter in _stepped(loop, strides)}
+    starts = {"blockIdx"}
+    for variable in declared:
+        if not starts.isdisjoint(IDENTIFIER.findall(text(variable.value))) and variable.name not in counters:
+            starts.add(variable.name)
+    # Any other use, as in `sums[block] = total`, would give results that depend on the grid.
+    uses = (each for each in walk(body, "identifier") if text(each) in starts)
+    is_plain = all(any(ancestors(each, "declaration")) and not any(ancestors(each, *_ACCESSES)) for each in uses)
+    return bool(counters) and is_plain and "gridDim.x" in reach.code
 
 
-def _steps(loop: Node) -> list[str]:
-    """The names in what it adds to a variable."""
-    added = walk(child(loop, "update") or child(loop, "body"), "assignment_expression")
-    return [name for each in added if operator(each) == "+=" for name in IDENTIFIER.findall(text(child(each, "right")))]
+def _stepped(loop: Node, strides: set[str]) -> Iterator[str]:
+    """The variables to which it adds one of these strides."""
+    for step in walk(child(loop, "update") or child(loop, "body"), "assignment_expression"):
+        if operator(step) == "+=" and not strides.isdisjoint(IDENTIFIER.findall(text(child(step, "right")))):
+            yield text(child(step, "left"))

@@ -3,6 +3,7 @@
 import shutil
 import tomllib
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 import tomlkit
@@ -14,12 +15,16 @@ from mctl.kernels.compile.pool import CompilerPool
 from mctl.kernels.draft.compose import compose, survey
 from mctl.kernels.languages import toolchain_named
 from mctl.kernels.limits import nominal_limits
+from mctl.kernels.load.rewrite import inherit
 from mctl.kernels.load.target import read_target
 from mctl.kernels.patch.cuda.champion import Champion
 from mctl.kernels.patch.cuda.parameters import kernel_patch
 from mctl.kernels.patch.cuda.patcher import CudaPatcher
+from mctl.kernels.patch.cuda.rewrite import rewrite_patch, rewrite_target
 from mctl.records.errors import InputError
+from support.backends import GpuBackend, require_gpu
 from support.host_program import run_on_host
+from support.targets import run_task
 
 KERNEL = """__global__ void %sk(const float* x, float* y, int n) {
   %sfor (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += blockDim.x * gridDim.x) {
@@ -140,6 +145,28 @@ def test_a_tuned_grid_asks_the_card_for_its_size(tmp_path):
         assert after[::2] == ["launch 1 192 0 0", "launch 6 192 0 0", f"launch {blocks * 132} 192 0 0"]
         assert "cudaDevAttrMultiProcessorCount" in source
         assert (target.baseline["BLOCKS_PER_SM"], target.also_shipped) == (blocks, ())
+
+
+def test_a_rewrite_inherits_the_hints_that_it_has_a_place_for(tmp_path):
+    target = drafted(tmp_path)
+    params = target.baseline | {"MAX_REGISTERS": 40, "UNROLL": 4}
+    code = "__global__ void k(const float* x, float* y, int n) { if (threadIdx.x < n) y[0] = x[0]; }"
+    tables = inherit(target.tables, params, {})
+    rewrite = SimpleNamespace(id=1, name="new", text=code, language="cuda", tables=tables, model_written=False)
+    patch = rewrite_patch(tmp_path, target, target.baseline, rewrite, Champion(rewrite_target(target, rewrite), params))
+    for change in patch.changes:
+        change.path.write_bytes(change.after)
+    assert (patch.to_do, read_target(target.path).baseline) == ((), target.baseline)
+    assert code.replace(" k(", " __maxnreg__(40) k(") in target.tree.main.read_text()
+
+
+@pytest.mark.gpu
+def test_every_drafted_configuration_that_is_tried_is_right(tmp_path):
+    require_gpu()
+    target = drafted(tmp_path, shapes=[{"n": 5_000_011}])
+    trials = run_task(GpuBackend(), target.path, trials=16).trials
+    assert [each.status for each in trials] == ["ok"] * 16
+    assert all(any(each.params[name] for each in trials) for name in ("MAX_REGISTERS", "UNROLL", "BLOCKS_PER_SM"))
 
 
 def test_a_stated_hint_is_measured_against_the_source_as_it_is(tmp_path):

@@ -65,6 +65,12 @@ def test_a_block_that_follows_the_problem_keeps_room_for_1024_threads(draft):
         (STRIDING, "n / 256, 256", "min(n // THREADS, BLOCKS_PER_SM * sm_count) if BLOCKS_PER_SM else n // THREADS"),
         (STRIDING, "80, 256", "BLOCKS_PER_SM * sm_count if BLOCKS_PER_SM else 80"),
         (f"{STRIDING} y[blockIdx.x] = s;", "80, 256", 80),
+        (f"int block = blockIdx.x; float* own = y + block; {STRIDING} *own = s;", "80, 256", 80),
+        (
+            f"int first = {FIRST}, step = gridDim.x * blockDim.x; for (int i = first; i < n; i += step) y[i] = s;",
+            "80, 256",
+            "BLOCKS_PER_SM * sm_count if BLOCKS_PER_SM else 80",
+        ),
         (f"{STRIDING} cg::this_grid().sync();", "80, 256", 80),
     ],
 )
