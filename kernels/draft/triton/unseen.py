@@ -159,12 +159,13 @@ class _Composer:
         tiles = (name for name in self._constants if name in {*body.tiles, *body.orders})
         free = [n for n in tiles if n in {*body.steps, *body.orders, *dividers} and not (site and site.is_shared(n))]
         unread = (n for n in self._constants if n not in free and n in self._given and self._constant(n) is None)
-        formulas = {name: self._formula(self._given[name], name) for name in unread}
+        formulas = {name: self._stride(name) or self._formula(self._given[name], name) for name in unread}
         derived = {name: each for name, each in formulas.items() if each and not each.isidentifier()}
         shapes = (each for entry in arguments if isinstance(shape := entry.keys.get("shape"), list) for each in shape)
         values = (each for entry in arguments if isinstance(each := entry.keys.get("value"), str))
         texts = [each for each in (*shapes, *values, *grid, *derived.values()) if isinstance(each, str)]
         used = names_in(each for each in texts if each != d.BLANK) - {*derived, *free, *self._listed}
+        derived |= {name: each for name, each in formulas.items() if each and each in used and name not in used}
         options = [name for name in OPTIONS if name in ("num_warps", "num_stages", *self._given)]
         options = [name for name in options if name not in self._uses.not_passed()]
         settings = (name for name in (*self._constants, *options) if name not in (*derived, *used))
@@ -176,7 +177,7 @@ class _Composer:
             + d.entries("args", arguments)
             + d.lines([d.Line("shapes", [shape])]),
             *space.tables(body, baseline, free, self._listed),
-            d.table("derived", [d.Line(name, formula) for name, formula in derived.items()]),
+            d.table("derived", [d.Line(name, d.as_data(formula)) for name, formula in derived.items()]),
             d.table("launch", [d.Line("grid", list(map(d.as_data, grid)))]),
         ]
         return "\n".join(filter(None, sections))
