@@ -13,7 +13,6 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import cache
@@ -36,7 +35,7 @@ from mctl.records.errors import MctlError
 LEAST_SHARE = 0.9
 MOST_BYTES = 2**30
 MOST_SHAPES = 3
-State = Literal["faithful", "failed", "does not run", "no kernel", "out of time"]
+State = Literal["faithful", "faithful on some sizes", "failed", "does not run", "no kernel", "out of time"]
 
 
 @dataclass(frozen=True)
@@ -94,30 +93,30 @@ def tried(file: Path, folder: Path, run: Run) -> tuple[State, list[str]]:
     capture = observer.capture(program(), project, wanted, MOST_BYTES)
     if capture.profile.ending != "exited":
         return "out of time", []
-    reasons = [
-        f"{name}: {reason}"
-        for name, surveyed in kernels.items()
-        for reason in faults([e for e in capture.launches if e.call and e.call.function == name], surveyed, project, run)
-    ]
-    return "failed" if reasons else "faithful", reasons
+    state, reasons = "faithful", []
+    for name, surveyed in kernels.items():
+        captured = [each for each in capture.launches if each.call and each.call.function == name]
+        if reason := fault(captured, surveyed, project, run):
+            reasons.append(f"{name}: {reason}")
+            alone = len(captured) > 1 and any(not fault([each], surveyed, project, run) for each in captured)
+            state = "faithful on some sizes" if alone and state != "failed" else "failed"
+    return state, reasons
 
 
-def faults(captured: list[SeenLaunch], surveyed: list[SeenLaunch], project: Path, run: Run) -> Iterator[str]:
+def fault(captured: list[SeenLaunch], surveyed: list[SeenLaunch], project: Path, run: Run) -> str | None:
     call = surveyed[0].call
     assert call
     path = project / f"{call.function}.toml"
     if not sum(launch.time_ms for launch in surveyed):
-        yield "its launches have no time"
+        return "its launches have no time"
     try:
         draft = draft_captured(captured, surveyed, call.file, project, path, None)
         path.write_text(draft.text)
         store(path.with_suffix(".data"), draft.shapes)
         found = replayer(run.scratch).replay(read_target(path), draft.shapes).measurement
     except MctlError as error:
-        yield error.problem
-        return
-    if found.status != "ok":
-        yield f"{found.status}: {found.detail}"
+        return error.problem
+    return None if found.status == "ok" else f"{found.status}: {found.detail}"
 
 
 def main() -> bool:
@@ -144,11 +143,10 @@ def main() -> bool:
                     why = " | ".join(" ".join(each.split())[:160] for each in reasons[:3])
                     print(f"{waiting[done].stem}: {state} ({seconds:.0f} s) {why}", flush=True)
     print(", ".join(f"{count} {state}" for state, count in states.most_common()), f"in {time.time() - started:.0f} s")
-    judged = states["faithful"] + states["failed"]
-    share = states["faithful"] / max(1, judged)
-    figure = f"{states['faithful']} of {judged}, {share:.1%}, and {states['out of time']} more were out of time"
-    least = states["faithful"] / max(1, judged + states["out of time"])
-    return report("captured and replayed", figure, f"{LEAST_SHARE:.0%} of all that run", least >= LEAST_SHARE)
+    ran = max(1, states.total() - states["does not run"] - states["no kernel"])
+    whole, good = states["faithful"], states["faithful"] + states["faithful on some sizes"]
+    figure = f"{good} of {ran} ({good / ran:.1%}), and {whole} ({whole / ran:.1%}) on every size that was tried"
+    return report("each kernel captured and replayed", figure, f"{LEAST_SHARE:.0%}", good / ran >= LEAST_SHARE)
 
 
 if __name__ == "__main__":

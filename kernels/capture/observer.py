@@ -14,7 +14,7 @@ from .running import INJECTION, Program, run_watched, watching_variables
 from .summary import summarize
 from .trace import Trace
 from .triton.times import timed
-from .triton.watcher import as_called, captured_call, hook_variables, surveyed_calls
+from .triton.watcher import as_called, captured_call, hook_variables, surveyed_calls, unless_hidden
 
 __all__ = ["Observer", "Program"]
 
@@ -62,6 +62,7 @@ class Observer:
         profile = summarize(program.command, ended, trace, project)
         if wanted is None:
             launches = timed(surveyed_calls(folder, project), surveyed(trace))
+            launches = [unless_hidden(launch, profile) for launch in launches]
             profile = as_called(profile, launches, project)
         else:
             launches = [

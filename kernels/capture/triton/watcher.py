@@ -131,6 +131,15 @@ def library_of(file: Path, project: Path) -> str | None:
     return packages[-1] if packages else real.stem
 
 
+def unless_hidden(launch: SeenLaunch, profile: ProgramProfile) -> SeenLaunch:
+    """With an obstacle if its kernel is in the project's Python, and the hook did not see the call."""
+    sources = [source for each in profile.kernels if each.symbol == launch.symbol for source in each.sources]
+    if launch.call or not sources or not all(each.rpartition(":")[0].endswith(".py") for each in sources):
+        return launch
+    fix = "launch it as `kernel[grid](...)` outside torch.compile, in a Python that keeps PYTHONPATH (no -I or -E)"
+    return launch.replace(obstacle=Obstacle(problem="its call was not seen in the program's Python", fix=fix))
+
+
 def as_called(profile: ProgramProfile, launches: Sequence[SeenLaunch], project: Path) -> ProgramProfile:
     """With the place that each Triton kernel came from, and without the launches that its autotuner tried."""
 

@@ -7,11 +7,13 @@ from pathlib import Path
 from ....records.base import Configuration, Value
 from ....records.capture import CapturedDraft, SeenLaunch, Tensor, TritonCall
 from ....records.errors import InputError
+from ...languages.triton.language import set_by_heuristics
 from ...languages.triton.model import OPTIONS, UNLAUNCHABLE
 from ...load.target import read_target
 from .. import document as d
 from . import space
 from .buffers import Buffers
+from .grid import divisibility
 from .problem import Problem
 from .regions import regions_on
 from .site import Site
@@ -37,10 +39,12 @@ def draft_captured(
     subject = _subject(call, source, project)
     file, _, line = call.caller.rpartition(":")
     caller = subject.source.modules.at(Path(file))
+    if (computed := set_by_heuristics(subject.function)) is not None:
+        usable, surveyed = ([_with_computed(each, computed) for each in own] for own in (usable, surveyed))
     alike = [each for each in usable if variant(each) == variant(usable[0])]
     keys = {each.key for each in alike}
-    others = [each for each in surveyed if each.call and each.key not in keys and variant(each) == variant(usable[0])]
-    others = [each for each in others if _call(each).caller == call.caller and not each.obstacle]
+    others = [each for each in surveyed if each.call and each.call.caller == call.caller and not each.obstacle]
+    others = [each for each in others if each.key not in keys and variant(each) == variant(usable[0])]
     site = caller and Site.at(caller, int(line), subject.function)
     composed = _Composition(subject, [*alike, *others[:_MOST_LAUNCHES]], len(alike), site)
     text = composed.text(subject.head(path, [Path(file).parent]), path)
@@ -69,6 +73,11 @@ def variant(launch: SeenLaunch) -> object:
 def _call(launch: SeenLaunch) -> TritonCall:
     assert launch.call
     return launch.call
+
+
+def _with_computed(launch: SeenLaunch, names: set[str]) -> SeenLaunch:
+    """The target gives every value that the kernel's own decorators do not."""
+    return launch.replace(call=launch.call.replace(computed=tuple(sorted(names)))) if launch.call else launch
 
 
 def _subject(call: TritonCall, source: Path, project: Path) -> Subject:
@@ -128,10 +137,12 @@ class _Composition:
         named = [name for name in named if name in needed or name in problem.formulas.values()]
         unused = [n for n in sizes.columns if n not in named and n in call.constants and n not in call.computed]
         baseline = {name: problem.value(name, 0) for name in (*self._settings(), *unused)}
+        rules = divisibility(problem.grid, sizes, [n for n in (*problem.free, *problem.listed) if n in baseline])
         sections = [
             d.lines([*head, d.Line("capture", f"{path.stem}.data")])
             + d.entries("args", list(self._arguments(named, baseline)))
-            + d.entries("shapes", [d.Entry(each) for each in self._shapes(named)]),
+            + d.entries("shapes", [d.Entry(each) for each in self._shapes(named)])
+            + (d.texts("restrictions", dict.fromkeys(rules, "the grid rounds down")) if rules else ""),
             *space.tables(self._subject.body, baseline, [n for n in problem.free if n in baseline], problem.listed),
             d.table("derived", [d.Line(name, d.as_data(formula)) for name, formula in self._derived.items()]),
             d.table("launch", [d.Line("grid", list(map(d.as_data, problem.grid)))]),

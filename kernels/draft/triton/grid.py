@@ -1,10 +1,11 @@
 """A captured kernel's grid as formulas: from the text where that agrees with every launch, or else from the numbers."""
 
+import ast
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 
 from ....records.capture import SeenLaunch
-from ...expr import Expression, ExpressionError
+from ...expr import Expression, ExpressionError, parse
 from .site import Site, spelled
 from .sizes import Sizes, product
 
@@ -20,6 +21,16 @@ def grid_of(
     while len(axes) > max(1, len(read)) and axes[-1] == "1":
         axes.pop()
     return axes
+
+
+def divisibility(grid: Sequence[str], sizes: Sizes, tuned: Collection[str]) -> list[str]:
+    """A grid that rounds down covers only the sizes that its tile divides."""
+    rules: list[str] = []
+    for node in (node for axis in grid for node in ast.walk(parse(axis))):
+        match node:
+            case ast.BinOp(left=ast.Name(id=size), op=ast.FloorDiv(), right=ast.Name(id=tile)) if tile in tuned:
+                rules.append(f"{size} % {tile} == 0")
+    return [each for each in dict.fromkeys(rules) if sizes.gives(each, (True,) * len(sizes.calls))]
 
 
 def grid_dividers(launch: SeenLaunch) -> set[str]:

@@ -222,6 +222,16 @@ def _unpacked(target: ast.Tuple, value: ast.expr) -> Iterator[tuple[ast.expr, as
     items = list(parts)
     if len(stars) == 1 and isinstance(spread := parts[stars[0]], ast.Starred):
         count = len(target.elts) - len(parts) + 1
-        items[stars[0] : stars[0] + 1] = (ast.Subscript(spread.value, ast.Constant(at)) for at in range(count))
+        items[stars[0] : stars[0] + 1] = (_item(spread.value, at) for at in range(count))
     if len(stars) < 2 and not any(isinstance(each, ast.Starred) for each in target.elts):
         yield from zip(target.elts, items, strict=False)
+
+
+def _item(whole: ast.expr, index: int) -> ast.expr:
+    """Item 1 of `x.shape[-2:]` is `x.shape[-1]`."""
+    match whole:
+        case ast.Subscript(value=inner, slice=ast.Slice(lower=lower, step=None)):
+            start = ast.unparse(lower) if lower else "0"
+            if start.lstrip("-").isdigit():
+                return ast.Subscript(inner, ast.Constant(int(start) + index))
+    return ast.Subscript(whole, ast.Constant(index))

@@ -63,7 +63,7 @@ class Sizes:
         return next((each for each in known if each and self.gives(each, column)), None)
 
     def fitted(
-        self, column: Column, unlike: Collection[str] = (), rank: Callable[[str], int] = lambda _: 0
+        self, column: Column, unlike: Collection[str | None] = (), rank: Callable[[str], int] = lambda _: 0
     ) -> str | None:
         """A size or a product of sizes, going by the values alone. The lowest `rank` decides between equal sizes."""
         if set(column) == {1}:

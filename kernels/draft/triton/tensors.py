@@ -78,15 +78,25 @@ class Layouts:
             found = sizes.spelled(spellings, column)
             held = (each for each in spellings if sizes.column(lambda call, n=each: call.variables.get(n)) == column)
             variable = next((each for each in held if each.isidentifier()), None)
+            if not found and not variable and by_value and not twin and not sizes.fitted(column, axes):
+                variable = self._same_axis_of_another(column, axis, len(axes))
             if not found and variable:
                 found = sizes.proven(column) or sizes.add(variable, column)
+                spellings += self._site.spellings(ast.Name(variable)) if self._site else []
             if not found and by_value:
-                found = twin[axis] if twin else sizes.fitted(column, [each for each in axes if each], self._uses)
+                found = twin[axis] if twin else sizes.fitted(column, axes, self._uses)
             if not found and by_value:
                 sizes.unnamed.append(found := sizes.add(f"{name}_{axis}", column))
             if found:
                 axes[axis] = found
                 sizes.by_spelling = {each: found for each in spellings if not each.isdigit()} | sizes.by_spelling
+
+    def _same_axis_of_another(self, column: Column, axis: int, rank: int) -> str | None:
+        """A variable that holds these lengths, and that was read from that axis of a tensor which is not passed."""
+        sizes, ends = self._sizes, (f".shape[{axis}]", f".shape[{axis - rank}]")
+        names = (name for name, value in self._site.assigned() if value.endswith(ends)) if self._site else ()
+        unused = (name for name in names if name not in sizes.by_spelling)
+        return next((n for n in unused if sizes.column(lambda call, n=n: call.variables.get(n)) == column), None)
 
     def _twin(self, name: str) -> list[str | None] | None:
         """For a tensor of which the text says nothing, the axes of another that always has its shape."""

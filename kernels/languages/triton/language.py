@@ -22,7 +22,7 @@ class TritonUses(KernelUses):
     is_triton = True
 
     def not_passed(self) -> set[str]:
-        return _from_heuristics(self.function) or set()
+        return set_by_heuristics(self.function) or set()
 
 
 class TritonReader(TileReader):
@@ -63,7 +63,7 @@ class TritonReader(TileReader):
 
     def wiring(self, function: ast.FunctionDef, arguments: Sequence[Argument], known: Collection[str]) -> Wiring:
         """From the kernel's text alone."""
-        kernel, defaults, computed = function.name, parameters_of(function), _from_heuristics(function)
+        kernel, defaults, computed = function.name, parameters_of(function), set_by_heuristics(function)
         tuned = {*self.file.params, *self.file.derived}
         if overruled := sorted((computed or set()) & tuned):
             problem = f"@triton.heuristics sets `{overruled[0]}`, and its value would win"
@@ -111,13 +111,15 @@ class Triton(TileLanguage):
         toolchain.identify()
 
 
-def _from_heuristics(function: ast.FunctionDef) -> set[str] | None:
-    """None where their names cannot be read off the text."""
+def set_by_heuristics(function: ast.FunctionDef) -> set[str] | None:
+    """None where the names cannot be read off the text. A heuristic that reads its own name needs it passed."""
     names: set[str] = set()
     for each in function.decorator_list:
         if isinstance(each, ast.Call) and ast.unparse(each.func).endswith("heuristics"):
             table = next(iter([*each.args, *(keyword.value for keyword in each.keywords)]), None)
             if not isinstance(table, ast.Dict) or not all(isinstance(key, ast.Constant) for key in table.keys):
                 return None
-            names |= {str(key.value) for key in table.keys if isinstance(key, ast.Constant)}
+            for key, rule in zip(table.keys, table.values, strict=True):
+                read = {node.value for node in ast.walk(rule) if isinstance(node, ast.Constant)}
+                names |= {str(key.value)} if isinstance(key, ast.Constant) and key.value not in read else set()
     return names

@@ -223,8 +223,12 @@ class Launch:
                 ]
                 if all(known):
                     return " // ".join([f"{tensor}.numel()", *(f"max({each}, 1)" for each in known)])
-        last = (tensor for tensor, each in self.buffers if [a.text for a in each.shape or ()][1:][-1:] == [name])
-        return next((f"{tensor}.shape[-1]" for tensor in last), None)
+        for tensor, argument in self.buffers:
+            axes = [each.text for each in argument.shape or ()]
+            # Only a captured target is known to give a tensor the axes that it has in the program.
+            if len(axes) > 1 and name in (axes if self.target.file.capture else axes[-1:]):
+                return f"{tensor}.shape[{-1 - axes[::-1].index(name)}]"
+        return None
 
     def guards(self, new: Configuration, condition: Sequence[str], checks_types: bool) -> list[str] | None:
         """What must hold for the champion to do what this launch does. None if that is never so.

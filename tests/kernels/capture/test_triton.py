@@ -1,5 +1,6 @@
 """The hook in a program's own Python, and the targets that are drafted from what it reports."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -12,20 +13,34 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mctl.cli.wiring import open_project
+from mctl.control.project.init import TargetDrafter
+from mctl.control.project.replay import Replayer
+from mctl.kernels.capture.observer import Observer, Program
 from mctl.kernels.capture.triton.times import Reported, timed
-from mctl.kernels.capture.triton.watcher import captured_call, hook_variables, library_of, surveyed_calls
+from mctl.kernels.capture.triton.watcher import (
+    as_called,
+    captured_call,
+    hook_variables,
+    library_of,
+    surveyed_calls,
+    unless_hidden,
+)
 from mctl.kernels.compile.cache import CubinCache
 from mctl.kernels.compile.pool import CompilerPool
+from mctl.kernels.draft.blanks import with_stand_ins
 from mctl.kernels.draft.triton.captured import draft_captured
 from mctl.kernels.draft.triton.regions import regions_of
 from mctl.kernels.languages import toolchain_named
 from mctl.kernels.load.target import read_target
+from mctl.kernels.patch.python.parameters import python_patch
 from mctl.records.capture import SeenLaunch, TritonCall
 from mctl.records.errors import InputError
-from mctl.records.program import ProgramProfile
+from mctl.records.program import KernelShare, ProgramProfile
+from support.backends import require_gpu
 
 pytest.importorskip("triton")
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reason="an Observer needs g++")]
 PROGRAMS = Path(__file__).parent / "programs"
 LIMIT = 10**6
 WHOLE_RUN = ProgramProfile.model_construct(ending="exited", exit_status=0)
@@ -43,11 +58,12 @@ def run(project, words, wanted=(), most_bytes=LIMIT, environment=None, spoil=lam
 class Watched:
     def __init__(self, project):
         self.project = project
-        folder, self.output = run(project, ["triton_kernels.py", "odd"])
-        found = (each.launch for each in surveyed_calls(folder, project))
-        self.surveyed = [each.replace(time_ms=each.count) for each in found]
-        self.folder, self.second_output = run(project, ["triton_kernels.py", "odd"], self.surveyed)
-        self.captured = [captured_call(self.folder, project, each, LIMIT, WHOLE_RUN) for each in self.surveyed]
+        observer = Observer(project.parent / "runs")
+        program = Program([sys.executable, "triton_kernels.py", "odd"], project, 120, quiet=True)
+        survey = observer.survey(program, project)
+        self.surveyed = [each.replace(time_ms=each.count) for each in survey.launches]
+        capture = observer.capture(program, project, self.surveyed, LIMIT)
+        self.output, self.second_output, self.captured = survey.output, capture.output, capture.launches
 
     def of(self, symbol):
         return [each for each in self.captured if each.symbol == symbol]
@@ -62,12 +78,14 @@ class Watched:
 
 
 @pytest.fixture(scope="module")
-def watched(tmp_path_factory):
+def watched(tmp_path_factory, cache_home):
     project = tmp_path_factory.mktemp("watched") / "project"
     project.mkdir()
     for name in ("cpu_triton.py", "triton_kernels.py"):
         shutil.copy(PROGRAMS / name, project)
-    return Watched(project)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(cache_home))
+        return Watched(project)
 
 
 def test_the_program_does_the_same_with_a_hook_that_cannot_write(watched):
@@ -189,3 +207,67 @@ def test_a_call_takes_the_mean_time_of_the_launches_that_look_like_it():
     tried = seen("tried", 500, 900, 7, grid=(8, 1, 1))
     launches = timed(calls, [tried, seen("a", 100, 100, 7), seen("b", 100, 200, 9), seen("c", 1, 4, 1, symbol="other")])
     assert [(each.key, each.time_ms) for each in launches] == [("call 9", 6), ("c", 4), ("call 7", 3)]
+
+
+def test_the_profile_leaves_out_what_the_autotuner_tried_and_names_what_the_hook_missed(watched):
+    def share(symbol):
+        numbers = {"share": 0.5, "time_ms": 97.0, "launches": 500, "graph_launches": 0, "sizes": 4}
+        return KernelShare(name=symbol, symbol=symbol, sources=("triton_kernels.py:1",), library=None, **numbers)
+
+    profile = WHOLE_RUN.replace(kernels=(share("doubled"), share("missed")))
+    kernels = as_called(profile, watched.surveyed, watched.project).kernels
+    assert [(each.symbol, each.share, each.launches) for each in kernels] == [
+        ("missed", 0.97, 500),
+        ("doubled", 0.03, 3),
+    ]
+    missed = watched.surveyed[0].replace(symbol="missed", call=None)
+    assert "was not seen" in unless_hidden(missed, profile).obstacle.problem
+    assert not unless_hidden(watched.of("doubled")[0], profile).obstacle
+
+
+def test_a_source_alone_gives_a_draft_whose_blanks_are_the_types_and_the_sizes(watched):
+    source = watched.project / "triton_kernels.py"
+    with pytest.raises(InputError, match="has 6 kernels"):
+        TargetDrafter(open_project(watched.project), source, None, None)
+    draft = TargetDrafter(open_project(watched.project), source, "shifted", None).draft(pytest.fail)
+    assert (draft.check, draft.blanks[:2]) == ("not_run", ("args.x.dtype", "args.y.dtype"))
+    tables = tomllib.loads(draft.text)
+    assert (tables["args"][0]["shape"], tables["args"][1]["role"]) == (["n"], "out")
+    target = read_target(draft.path, tables=with_stand_ins(tables))
+    assert target.baseline == {"BLOCK": 128, "num_warps": 4, "num_stages": 3}
+    assert target.launches(target.baseline)[0].grid == (1, 1, 1)
+
+
+def test_a_drafted_target_can_be_applied(watched):
+    target = watched.draft("gated")[2]
+    patch = python_patch(watched.project, target, target.baseline | {"num_warps": 8}, (), target.baseline)
+    assert not patch.to_do
+    assert b"BLOCK=triton.next_power_of_2(width), num_warps=8)" in patch.changes[0].after
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_each_kernel_is_timed_captured_and_replayed(tmp_path):
+    require_gpu()
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("the program needs torch")
+    (project := tmp_path / "project").mkdir()
+    source = Path(shutil.copy(PROGRAMS / "triton_kernels.py", project))
+    (project / "cpu_triton.py").write_text(
+        "import torch\ntorch.set_default_device('cuda')\n"
+        "torch.Tensor.array = property(lambda self: self)\nEFFECTS, GRIDS = {}, []\n"
+    )
+    observer, program = Observer(tmp_path / "runs"), Program([sys.executable, source.name], project, 120, quiet=True)
+    survey = observer.survey(program, project)
+    assert survey.profile.exit_status == 0, survey.output
+    wanted = [each for each in survey.launches if each.call]
+    assert len(wanted) == 7
+    assert all(each.time_ms > 0 for each in wanted)
+    assert [each.launches for each in survey.profile.kernels if each.symbol == "doubled"] == [3]
+    captured = observer.capture(program, project, wanted, LIMIT).launches
+    with closing(Replayer(open_project(project))) as replayer:
+        for symbol in {each.symbol for each in wanted}:
+            own, path = [each for each in captured if each.symbol == symbol], project / f"{symbol}.toml"
+            draft = draft_captured(own, own, source, project, path, None)
+            path.write_text(draft.text)
+            found = replayer.replay(read_target(path), draft.shapes).measurement
+            assert found.status == "ok", (symbol, found.detail)
