@@ -89,7 +89,7 @@ def _with_command(words: list[str]) -> list[str]:
 
 def _split_program(words: list[str]) -> tuple[list[str], list[str] | None]:
     """Our own words, and the user's command after `--`. The parser would not tell the two apart."""
-    if words[:1] != ["profile"] or "--" not in words:
+    if words[:1] not in (["profile"], ["tune"], ["init"]) or "--" not in words:
         return words, None
     return words[: words.index("--")], words[words.index("--") + 1 :]
 

@@ -10,7 +10,7 @@ import typer
 
 from ..control.task.markdown import printable
 from ..records.approval import Approval
-from ..records.errors import KernelError
+from ..records.errors import InputError, KernelError
 from . import options as o
 from .output import print_json, raise_reported
 from .watch import Watcher, question_text
@@ -20,17 +20,35 @@ _FIX = "correct the draft. A header's folder goes in its `include`, or in `compi
 
 
 def init(
-    source: Annotated[Path, typer.Argument(metavar="FILE", help="A .cu, .cuh or Triton .py file, as it stands.")],
-    kernel: Annotated[str | None, typer.Option(metavar="NAME", help="Which one, if the file has several.")] = None,
+    context: typer.Context,
+    source: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="A .cu, .cuh or Triton .py file, as it stands.")
+    ] = None,
+    kernel: Annotated[str | None, typer.Option(metavar="NAME", help="Which one, if there are several.")] = None,
     output: Annotated[
         Path | None, typer.Option(metavar="PATH", help="A new file. Default: KERNEL.toml in the project folder.")
     ] = None,
     only_print: Annotated[bool, typer.Option("--print", help="Print the draft, and write no target file.")] = False,
+    build: o.Build = None,
+    data_mib: o.DataMib = None,
     approve: o.Approve = None,
     as_json: o.Json = False,
     folder: o.Folder = None,
 ) -> None:
-    """Draft a target file for a kernel, and check it against the cubin."""
+    """Draft a target file for a kernel, and check it against the cubin.
+
+    `mctl init -- COMMAND` runs your own program instead, and writes a target with no blanks for each hot kernel.
+    """
+    if (command := context.obj) is not None:
+        from .programs import request_for, run_campaign
+
+        o.refuse_given(context, ("source", "output", "only_print"), "does not go with a command")
+        request = request_for(command, build, [kernel] if kernel else [], {"data_mib": data_mib})
+        run_campaign(request.replace(tune=False), approve, as_json, folder)
+        return
+    if source is None:
+        raise InputError("init takes a FILE, or a command after `--`", "write `mctl init -- ./app ARGUMENTS`")
+    o.refuse_given(context, ("build", "data_mib"), "goes only with a command, as in `mctl init -- ./app`")
     from ..control.project.init import TargetDrafter
 
     approved, project = o.approved_classes(approve), open_project(folder)

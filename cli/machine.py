@@ -10,6 +10,7 @@ from .. import __version__
 from ..control.task.formatting import can_do_text, gpu_rows, possible_evidence
 from ..control.task.markdown import printable
 from ..kernels.examples import examples as bundled
+from ..kernels.examples import programs
 from ..kernels.user_config import config_folder
 from ..records.errors import InputError, suggest
 from . import options as o
@@ -53,8 +54,8 @@ def examples(
     as_json: o.Json = False,
     folder: o.Folder = None,
 ) -> None:
-    """List the bundled examples. Each name works as a TARGET."""
-    found = {example.name: example for example in bundled()}
+    """List the bundled examples. Each name but that of a whole program works as a TARGET."""
+    found = {example.name: example for example in (*bundled(), *programs())}
     if copy is not None:
         if copy not in found:
             raise InputError(f"there is no example `{copy}`", suggest(copy, found))

@@ -2,12 +2,14 @@
 
 import getpass
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from ..records.approval import APPROVAL_CLASSES, ApprovalClass
+from ..records.campaign import DEFAULT_DATA_MIB
 from ..records.errors import InputError, suggest
 from ..records.objectives import Objective
 from ..records.placement import Placement
@@ -40,6 +42,13 @@ LowerPrecision = Annotated[
 Controls = Annotated[
     bool | None,
     typer.Option(help="Then search compiler controls on the champion. Default: if the target has [controls]."),
+]
+Build = Annotated[
+    str | None,
+    typer.Option(metavar="LINE", help="With a command: the shell's line that builds it, such as 'make app'."),
+]
+DataMib = Annotated[
+    int | None, typer.Option(help=f"With a command: the most data to keep, in MiB. Default: {DEFAULT_DATA_MIB}.")
 ]
 Gpus = Annotated[
     str | None, typer.Option(metavar="all|N,...", help="Time on these of this machine's GPUs. Default: the first.")
@@ -84,6 +93,14 @@ def _checked(given: list[str] | None) -> list[str] | None:
 
 _APPROVE = "Approve these classes of command without asking."
 Approve = Annotated[list[str] | None, typer.Option(metavar="CLASS,...|all", help=_APPROVE, callback=_checked)]
+
+
+def refuse_given(context: typer.Context, names: Collection[str], why: str) -> None:
+    """Raises InputError if the user gave one of these options."""
+    for option in context.command.params:
+        if option.name in names and context.params[option.name] not in (option.default, (), [], None):
+            shown = option.opts[0] if option.opts[0].startswith("-") else option.metavar or option.name
+            raise InputError(f"{shown.strip('[]')} {why}", "leave it out")
 
 
 def person(place: str = "command line") -> str:

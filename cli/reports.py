@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ..control.reports.campaign import campaign_markdown
 from ..control.reports.pages import decisions_markdown, handoff_markdown, plan_markdown, validation_markdown
 from ..control.task.formatting import BOUND, counts_text, evidence_text, score_text
 from ..control.task.markdown import printable
@@ -46,7 +47,11 @@ def schema() -> None:
 
 def status(task: o.TaskId = None, as_json: o.Json = False, folder: o.Folder = None) -> None:
     """Show a task's state, budget and evidence so far."""
-    now = open_project(folder).status(task)
+    project = open_project(folder)
+    if (campaign := project.campaign_meant(task)) and (task or not any(e.state == "tuning" for e in campaign.kernels)):
+        show(campaign, as_json, campaign_markdown)
+        return
+    now = project.status(task)
     if as_json:
         print_json(now)
         return
@@ -72,8 +77,11 @@ def status(task: o.TaskId = None, as_json: o.Json = False, folder: o.Folder = No
 
 
 def handoff(task: o.TaskId = None, as_json: o.Json = False, folder: o.Folder = None) -> None:
-    """Print a task's handoff."""
+    """Print a task's handoff, or a campaign's."""
     project = open_project(folder)
+    if campaign := project.campaign_meant(task):
+        show(campaign, as_json, campaign_markdown)
+        return
     if (found := project.handoff(task)) is None:
         raise InputError(f"task {project.task(task).id} has not ended, so it has no handoff yet", "see `mctl status`")
     show(found, as_json, handoff_markdown)

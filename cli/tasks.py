@@ -21,10 +21,19 @@ from .watch import Watcher, decline_when_abandoned, question_text
 from .wiring import open_project
 
 _ERRORS = {"failed": KernelError, "refused": InputError, "denied": NotApprovedError, "blocked": InfrastructureError}
+_ONLY_FOR_TARGETS = (
+    "target", "objective", "arch", "strategy", "l2", "front", "controls", "rewrites", "lower_precision", "gpus", "ray",
+)  # fmt: skip
 
 
 def tune(
-    target: o.Target,
+    context: typer.Context,
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[TARGET]", help="A target file (.toml, or T1 .json), an example's name, or a recording."
+        ),
+    ] = None,
     trials: o.Trials = None,
     minutes: o.Minutes = None,
     objective: o.ObjectiveOption = "time",
@@ -36,13 +45,31 @@ def tune(
     controls: o.Controls = None,
     rewrites: Annotated[int, typer.Option(help="Then ask your model for up to this many rewrites.")] = 0,
     lower_precision: o.LowerPrecision = False,
+    build: o.Build = None,
+    kernel: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="With a command: tune this kernel. Repeatable.")
+    ] = None,
+    data_mib: o.DataMib = None,
     gpus: o.Gpus = None,
     ray: o.Ray = None,
     approve: o.Approve = None,
     as_json: o.Json = False,
     folder: o.Folder = None,
 ) -> None:
-    """Search a target's configurations, confirm the best, and print the handoff."""
+    """Search a target's configurations, confirm the best, and print the handoff.
+
+    `mctl tune -- COMMAND` tunes the hot kernels of your own program instead, and proves the patch on that command.
+    """
+    if (command := context.obj) is not None:
+        from .programs import request_for, run_campaign
+
+        o.refuse_given(context, _ONLY_FOR_TARGETS, "does not go with a command")
+        limits = {"trials": trials, "minutes": minutes, "data_mib": data_mib}
+        run_campaign(request_for(command, build, kernel or (), limits).replace(seed=seed), approve, as_json, folder)
+        return
+    if target is None:
+        raise InputError("tune takes a TARGET, or a command after `--`", "write `mctl tune -- ./app ARGUMENTS`")
+    o.refuse_given(context, ("build", "kernel", "data_mib"), "goes only with a command, as in `mctl tune -- ./app`")
     request = TaskRequest(
         target=target,
         trials=trials,
@@ -128,6 +155,10 @@ def pause(task: o.TaskId = None, as_json: o.Json = False, folder: o.Folder = Non
 def stop(task: o.TaskId = None, as_json: o.Json = False, folder: o.Folder = None) -> None:
     """Stop a task now. Its handoff is marked unconfirmed."""
     project = open_project(folder)
+    if (campaign := project.campaign_meant(task)) and (task or campaign.live):
+        project.stop_campaign(campaign.id, o.person())
+        show(campaign, as_json, lambda _: f"Campaign {campaign.id} is stopping; `mctl handoff` shows what it found.\n")
+        return
     _acknowledge(project, project.stop(task, o.person()), "is stopping; `mctl handoff` shows what it found", as_json)
 
 

@@ -61,12 +61,17 @@ def m004_rewrites(db: "Database") -> None:
     db.table("rewrites").create({"task_id": str, "id": int, "record": str}, pk=("task_id", "id"), foreign_keys=task)
 
 
+def m006_campaigns(db: "Database") -> None:
+    db.table("campaigns").create({"id": str, "stop_by": str, "record": str}, pk="id")
+
+
 MIGRATIONS = (
     m001_first_schema,
     m002_diagnoses_constraints_and_artifacts,
     m003_trial_counts,
     m004_rewrites,
     m005_typed_failures,
+    m006_campaigns,
 )
 NAMES = tuple(each.__name__ for each in MIGRATIONS)
 

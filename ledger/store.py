@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from ..records.approval import Approval, Message
 from ..records.base import Record, now
+from ..records.campaign import Campaign
 from ..records.diagnosis import Diagnosis, Remembered
 from ..records.handoff import Handoff
 from ..records.rewrite import Rewrite
@@ -188,3 +189,22 @@ class Ledger:
         with self._connection.reading() as db:
             row = db.execute("select data from artifacts where task_id = ? and name = ?", [task_id, name]).fetchone()
         return row and row[0]
+
+    def save_campaign(self, campaign: Campaign) -> None:
+        self._put("campaigns", ["id"], campaign, id=campaign.id)
+
+    def campaign(self, campaign_id: str) -> Campaign | None:
+        return self._first(Campaign, "select record from campaigns where id = ?", campaign_id)
+
+    def campaign_ids(self) -> list[str]:
+        """Newest first."""
+        with self._connection.reading() as db:
+            return [campaign_id for (campaign_id,) in db.execute("select id from campaigns order by rowid desc")]
+
+    def ask_campaign_to_stop(self, campaign_id: str, by: str) -> None:
+        with self._connection.writing() as db:
+            db.execute("update campaigns set stop_by = ? where id = ?", [by, campaign_id])
+
+    def campaign_stopped_by(self, campaign_id: str) -> str | None:
+        with self._connection.reading() as db:
+            return db.execute("select stop_by from campaigns where id = ?", [campaign_id]).fetchone()[0]

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 Value = bool | int | float | str
 Configuration = dict[str, Value]
 STATE_FOLDER = ".mctl"
+CAMPAIGNS_FOLDER = f"{STATE_FOLDER}/campaigns"
 
 T = TypeVar("T")
 P = ParamSpec("P")

@@ -1,5 +1,6 @@
 """The launches that were seen in the user's own program, with their arguments and their data."""
 
+import tomllib
 from pathlib import Path
 
 from .base import Configuration, Record, Value
@@ -133,3 +134,7 @@ class CapturedDraft(Record):
     notes: tuple[str, ...] = ()
     alternatives: tuple[str, ...] = ()
     """Other texts, with another source or other flags, of which one may give the machine code that the program ran."""
+
+    @property
+    def tables(self) -> dict[str, object]:
+        return tomllib.loads(self.text)

@@ -26,9 +26,9 @@ class Machine(Record):
 
 
 class Example(Record):
-    """An example is a target that comes with mctl."""
+    """An example is a target, or a whole program, that comes with mctl."""
 
     name: str
-    kind: Literal["kernel", "recording"]
+    kind: Literal["kernel", "recording", "program"]
     summary: str
     path: Path

@@ -1,6 +1,7 @@
 """Which task's champion is meant, whether it may go into the user's files, and what a rewrite changes about that."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -45,6 +46,22 @@ def delivered_task(project: Project, task_id: str | None) -> Task:
     task = project.task(task_id)
     is_recheck = task_id is None and task.started_by.startswith(_RECHECK)
     return project.task(task.started_by.removeprefix(_RECHECK)) if is_recheck else task
+
+
+def tasks_meant(project: Project, given: Sequence[str | None]) -> list[str | None]:
+    """A campaign stands for the tasks in its patch."""
+    tasks: list[str | None] = []
+    for name in given or [None]:
+        if (campaign := project.campaign_meant(name)) is None:
+            tasks.append(name)
+        elif campaign.live:
+            raise InputError(f"campaign {campaign.id} has not ended", "wait for it, or end it with `mctl stop`")
+        elif won := campaign.patched_tasks or [each.task_id for each in campaign.kernels if each.speedup]:
+            tasks += won
+        else:
+            problem = f"campaign {campaign.id} has no confirmed gain to apply. {campaign.headline}"
+            raise InputError(problem, "keep your files as they are, or name a task")
+    return tasks
 
 
 def handoff_of(project: Project, task: Task) -> Handoff:

@@ -28,7 +28,7 @@ from ..proof.build_line import with_build
 from ..proof.kept import KeptProof
 from ..proof.prove import PAIR_SECONDS, Say, proof_actions, prove
 from ..proof.scratch import ScratchProgram
-from .champion import recheck_mark
+from .champion import recheck_mark, tasks_meant
 from .champion_patch import ChampionPatch
 from .recheck import recheck_of
 
@@ -74,7 +74,7 @@ class ApplyFlow:
     def __init__(self, project: Project, *task_ids: str | None, build: str | None = None) -> None:
         """`build` stands in for the build line of the targets' program."""
         self._project, self._build = project, build
-        named = [ChampionPatch(project, task_id) for task_id in task_ids or [None]]
+        named = [ChampionPatch(project, task_id) for task_id in tasks_meant(project, task_ids)]
         self._parts: list[ChampionPatch] = []
         self.left_out: dict[str, str] = {}
         """Why, by the task's id."""

@@ -52,14 +52,14 @@ def _question(command: Sequence[str], minutes: float) -> Question:
     return Question(title=f"Profile {shlex.join(command)}", actions=(action,))
 
 
-def error_of_run(profile: ProgramProfile) -> MctlError | None:
+def error_of_run(profile: ProgramProfile, limit: str = "--minutes") -> MctlError | None:
     """Why this is not the profile of a whole, good run."""
     if profile.unwatched_processes and not profile.kernels:
         return InfrastructureError(
             profile.gaps[0], "run it under no other profiler, with a CUPTI that suits the driver"
         )
     if profile.ending != "exited":
-        return MctlError(ending_text(profile), "to profile a whole run, let it end, and raise --minutes if need be")
+        return MctlError(ending_text(profile), f"to profile a whole run, let it end, and raise {limit} if need be")
     if profile.exit_status:
         return MctlError(ending_text(profile), "see what it printed, and check that it works by hand")
     if not profile.processes:

@@ -24,7 +24,7 @@ from ..task.approvals import Gate
 from ..task.formatting import verb
 from ..task.run import POLL_SECONDS, Run
 from ..task.settings import Settings
-from .answers import Answers
+from .campaigns import Campaigns
 from .relocation import rehashed
 from .trust import caution_unless_sealed, seal
 
@@ -46,7 +46,7 @@ class TargetKind:
     bench: Callable[[Run, Backend], "Bench"]
 
 
-class Project(Answers):
+class Project(Campaigns):
     """A project plans, starts and steers the tasks of one folder.
 
     Every method may be called from any thread, blocks, and raises MctlError with a message fit to show.

@@ -17,6 +17,7 @@ from ...kernels.target.data import size_bytes
 from ...kernels.target.model import Target
 from ...kernels.target.resizing import case_on
 from ...kernels.target.space import Shape
+from ...records.build import Build
 from ...records.capture import CapturedShape, Region
 from ...records.device import (
     HOST_INITS,
@@ -31,6 +32,7 @@ from ...records.device import (
     Scalar,
 )
 from ...records.task import Budget, TaskRequest
+from ...system.scratch import Scratch
 from ...system.threads import in_background
 from ..task.budget import budget_for
 
@@ -50,6 +52,24 @@ class Replayer:
         self._device = project.backend.device()
         self._info: DeviceInfo | None = None
 
+    def card(self) -> DeviceInfo:
+        """Raises InfrastructureError without a GPU."""
+        self._info = self._info or self._device.probe()
+        return self._info
+
+    def copy_gb_s(self) -> float | None:
+        return self._device.ceilings().copy_gb_s
+
+    def baseline_of(self, target: Target) -> Build:
+        """The compiler's own result, for the card's architecture unless the target names one that runs on it."""
+        self._compiler.probe(target.compiler)
+        scratch = Scratch()
+        try:
+            job = target.job(target.baseline, target.snapshot(scratch.path), _arch_of(target, self.card()))
+            return self._compiler.compile(job, self._project.settings.budget.compile_seconds)
+        finally:
+            scratch.remove()
+
     def replay(self, target: Target, shapes: Sequence[CapturedShape], find_outputs: bool = False) -> Replay:
         """The result is `ok` only if every shape is faithful. The shapes need not be the target's own.
 
@@ -57,7 +77,7 @@ class Replayer:
         the captured launch wrote what they already held. Give those to `with_outputs`.
         Raises InputError if the target does not fit its kernel, and InfrastructureError without a GPU.
         """
-        info = self._info = self._info or self._device.probe()
+        info = self.card()
         warming = in_background(self._device.warm_up)
         if target.space.sm_count != info.limits.sm_count and target.uses_sm_count():
             target = read_target(target.path, info.limits.sm_count, dict(target.tables))
@@ -99,8 +119,8 @@ class Replayer:
 
     def _built(self, target: Target, info: DeviceInfo, budget: Budget) -> Candidate | Measurement:
         """Of the configurations that the user ships, the first that the card can run."""
-        arch = target.arch if target.arch and runs_on(target.arch, info.limits.arch) else info.limits.arch
-        builder = Builder(target, info.limits.replace(arch=arch), self._compiler, budget.compile_seconds)
+        limits = info.limits.replace(arch=_arch_of(target, info))
+        builder = Builder(target, limits, self._compiler, budget.compile_seconds)
         failures: list[str] = []
         try:
             for params in (target.baseline, *target.also_shipped):
@@ -117,6 +137,10 @@ def replay(project: "Project", target: Target, shapes: Sequence[CapturedShape]) 
     """For one target. A `Replayer` serves many."""
     with closing(Replayer(project)) as replayer:
         return replayer.replay(target, shapes).measurement
+
+
+def _arch_of(target: Target, info: DeviceInfo) -> str:
+    return target.arch if target.arch and runs_on(target.arch, info.limits.arch) else info.limits.arch
 
 
 def _on_shape(target: Target, shape: CapturedShape) -> Target:

@@ -32,14 +32,14 @@ def program_markdown(profile: ProgramProfile) -> str:
     share = sum(kernel.share for kernel in rest)
     return md.document(
         f"# Profile of {md.text(md.code(shlex.join(profile.command)))}",
-        " ".join(_findings(profile)),
+        " ".join(findings(profile)),
         md.table(("Share", "Time", "Launches", "Sizes", "Kernel", "From"), rows),
         f"The other {len(rest)} kernels take {share:.1%}, and `--json` lists them." if rest else "",
         md.section("Missing from these figures", md.bullets(profile.gaps)),
     )
 
 
-def _findings(profile: ProgramProfile) -> Iterator[str]:
+def findings(profile: ProgramProfile) -> Iterator[str]:
     yield f"T{ending_text(profile)[1:]}."
     if not profile.kernels:
         yield "No kernel was seen to run."
@@ -54,14 +54,18 @@ def _findings(profile: ProgramProfile) -> Iterator[str]:
         yield f"If its kernels took no time at all, this run would be at most **{profile.most_speedup:.2f}x** as fast."
 
 
+def short_name(kernel: KernelShare) -> str:
+    """Without its parameters."""
+    name = kernel.name.rpartition(">(")[0] + ">" if ">(" in kernel.name else kernel.name.partition("(")[0]
+    return name if len(name) <= _NAME_CHARACTERS else name[: _NAME_CHARACTERS - 1] + "…"
+
+
 def _row(kernel: KernelShare) -> tuple[str, ...]:
-    name = kernel.name if "<" in kernel.name else kernel.name.partition("(")[0]
-    name = name if len(name) <= _NAME_CHARACTERS else name[: _NAME_CHARACTERS - 1] + "…"
     launches = f"{kernel.launches:,}" + (f" ({kernel.graph_launches:,} in graphs)" if kernel.graph_launches else "")
     sizes = f"{kernel.sizes:,}" + (" or more" if kernel.sizes == MOST_SIZES else "")
     places = [*kernel.sources[:2], f"{len(kernel.sources) - 2} more"] if len(kernel.sources) > 3 else kernel.sources
     origin = " or ".join(places) or kernel.library or "not found"
-    return f"{kernel.share:.1%}", _time_text(kernel.time_ms / 1e3), launches, sizes, md.code(name), origin
+    return f"{kernel.share:.1%}", _time_text(kernel.time_ms / 1e3), launches, sizes, md.code(short_name(kernel)), origin
 
 
 def _time_text(seconds: float) -> str:

@@ -13,6 +13,12 @@ def examples() -> list[Example]:
     return found
 
 
+def programs() -> list[Example]:
+    """These are no targets. Each is copied, built by its Makefile, and tuned as a command."""
+    found = sorted(FOLDER.glob("*/Makefile"))
+    return [Example(name=path.parent.name, kind="program", summary=_summary(path), path=path) for path in found]
+
+
 def is_bundled(path: Path) -> bool:
     """Whether the file came with mctl, and so is not the project's code."""
     return path.resolve().is_relative_to(FOLDER.resolve())

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...records.base import CAMPAIGNS_FOLDER
 from ...records.errors import InputError
 from ...system.text import decode, read_bytes, resaved
 from ..examples import is_bundled
@@ -30,8 +31,13 @@ class Change:
 
 
 def may_write(folder: Path, path: Path) -> bool:
-    """Whether the file, past any link, is the project's own: inside it, not hidden, and no bundled example."""
+    """Whether the file, past any link, is the project's own: inside it, not hidden, and no bundled example.
+
+    The target files that a campaign made count too.
+    """
     real = Path(os.path.realpath(folder / path))
+    if real.suffix == ".toml" and real.parent.parent == folder / CAMPAIGNS_FOLDER:
+        return True
     inside = real.is_relative_to(folder) and not any(part.startswith(".") for part in real.relative_to(folder).parts)
     return inside and not is_bundled(real)
 

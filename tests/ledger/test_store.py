@@ -83,6 +83,7 @@ def test_a_ledger_of_each_schema_opens_whole(tmp_path, dump):
     assert (ledger.messages(task_id)[0].signal, ledger.artifact(task_id, "note")) == ("pause", b"kept")
     assert ledger.decisions(task_id)[-1].what == "End the task: finished"
     assert [each.tables for each in ledger.rewrites(task_id)] == [{"params": {"V": [1, 2]}}] * (dump.stem >= "m004")
+    assert [ledger.campaign(each).state for each in ledger.campaign_ids()] == ["stopped"] * (dump.stem >= "m006")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,93 @@
+"""Which kernels and sizes a campaign works on, and what each gets of its budget."""
+
+from collections.abc import Sequence
+
+from ...kernels.capture.origins import qualified_name
+from ...records.campaign import HotKernel
+from ...records.capture import SeenLaunch
+from ...records.errors import InputError, suggest
+from ...records.program import KernelShare, ProgramProfile
+from ...records.task import Obstacle
+
+MOST_KERNELS = 6  # A task needs some ten seconds, so the default budget would not serve more.
+LEAST_SHARE = 0.02  # Of the time of the project's own kernels.
+MOST_SHAPES = 3  # Each trial is checked and timed on every one.
+LEAST_SHAPE_SHARE = 0.05  # Of its kernel's time.
+LEAST_HEADROOM = 0.15  # The estimate counts whole buffers, of which a launch may touch a part.
+LEAST_TASK_SECONDS = 10.0
+LEAST_TASK_TRIALS = 2
+
+
+def hot_kernels(profile: ProgramProfile, names: Sequence[str]) -> list[HotKernel]:
+    """Every kernel, longest first, as chosen or left out. Raises InputError for a name that never ran."""
+    own = [kernel for kernel in profile.kernels if kernel.sources]
+    for name in names:
+        if not any(_is_named(kernel, name) for kernel in profile.kernels):
+            known = dict.fromkeys(qualified_name(kernel.name) for kernel in own or profile.kernels)
+            raise InputError(f"--kernel: the command ran no kernel called `{name}`", suggest(name, list(known)[:20]))
+    if names:
+        chosen = [kernel for kernel in own if any(_is_named(kernel, name) for name in names)]
+    else:
+        least_ms = LEAST_SHARE * sum(kernel.time_ms for kernel in own)
+        chosen = [kernel for kernel in own if kernel.time_ms >= least_ms][:MOST_KERNELS] or own[:MOST_KERNELS]
+    return [
+        HotKernel(kernel=kernel, state="chosen")
+        if kernel in chosen
+        else HotKernel(kernel=kernel, state="left_out", obstacle=_why_not(kernel, bool(names)))
+        for kernel in profile.kernels
+    ]
+
+
+def _is_named(kernel: KernelShare, name: str) -> bool:
+    plain = qualified_name(kernel.name)
+    spelled = kernel.name.partition("(")[0].replace(" ", "")
+    return name in (kernel.symbol, kernel.name) or any(
+        f"::{each}".endswith(f"::{name.replace(' ', '')}") for each in (plain, spelled)
+    )
+
+
+def _why_not(kernel: KernelShare, were_named: bool) -> Obstacle:
+    if kernel.library:
+        return Obstacle(problem=f"it belongs to {kernel.library}")
+    if not kernel.sources:
+        return Obstacle(problem="its source is not in the project", fix="name the folder that holds it with --project")
+    problem = "other kernels were named" if were_named else "other kernels take more of the time"
+    return Obstacle(problem=problem, fix=f"name it with --kernel {qualified_name(kernel.name)}")
+
+
+def launches_to_capture(by_kernel: Sequence[Sequence[SeenLaunch]], most_bytes: int) -> list[SeenLaunch]:
+    """Each kernel's longest launches. A kernel's second size comes only after every kernel's first, while they fit."""
+    ranked = [_longest(launches) for launches in by_kernel]
+    chosen = [launches[0] for launches in ranked if launches]
+    for rank in range(1, MOST_SHAPES):
+        for launch in (launches[rank] for launches in ranked if rank < len(launches)):
+            if sum(memory.size_bytes for each in (*chosen, launch) for memory in each.memory) <= most_bytes:
+                chosen.append(launch)
+    return chosen
+
+
+def _longest(launches: Sequence[SeenLaunch]) -> list[SeenLaunch]:
+    usable = sorted((each for each in launches if not each.obstacle), key=lambda each: -each.time_ms)
+    least_ms = LEAST_SHAPE_SHARE * sum(each.time_ms for each in usable)
+    return [each for rank, each in enumerate(usable[:MOST_SHAPES]) if rank == 0 or each.time_ms >= least_ms]
+
+
+def headroom(launch_ms: float, moved_bytes: int, copy_gb_s: float | None) -> float | None:
+    if not copy_gb_s or not launch_ms:
+        return None
+    return max(LEAST_HEADROOM, 1 - moved_bytes / (copy_gb_s * 1e6) / launch_ms)
+
+
+def allotment(waiting: Sequence[float], trials: int, seconds: float) -> tuple[int, float] | None:
+    """The trials and seconds for the first of the kernels that wait, which are given with what each could gain.
+
+    What a task leaves unspent is shared out again for the next. None if too little is left for any task.
+    """
+    served = min(len(waiting), max(1, int(seconds // LEAST_TASK_SECONDS)), trials // LEAST_TASK_TRIALS)
+    if served < 1 or seconds <= 0:
+        return None
+    gains = waiting[:served]
+    share = gains[0] / sum(gains) if sum(gains) > 0 else 1 / served
+    least_s = min(seconds, LEAST_TASK_SECONDS)
+    own_trials = LEAST_TASK_TRIALS + int(share * (trials - served * LEAST_TASK_TRIALS))
+    return own_trials, least_s + share * (seconds - served * least_s)

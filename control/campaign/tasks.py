@@ -1,0 +1,101 @@
+"""One task for each captured kernel, in turn, under the campaign's one budget and one approval."""
+
+from collections.abc import Callable
+from concurrent.futures import wait
+from typing import Protocol
+
+from ...records.approval import Answer, Approval
+from ...records.base import changes
+from ...records.campaign import Campaign, HotKernel
+from ...records.errors import InputError
+from ...records.handoff import Handoff
+from ...records.task import Obstacle, Status, TaskRequest
+from ...system.threads import in_background
+from ..project.project import Project
+from ..task.run import POLL_SECONDS
+from .choice import allotment
+
+_APPROVED = frozenset({"execute", "compile", "benchmark"})
+_SPENT = Obstacle(problem="the budget was spent on other kernels", fix="raise --minutes or --trials")
+
+
+class TaskFollower(Protocol):
+    """A follower is given each task's status many times a second, and last of all when it has ended."""
+
+    def follow(self, status: Status) -> None: ...
+
+
+def tuned_in_turn(
+    project: Project, campaign: Campaign, by: str, follower: TaskFollower, update: Callable[[HotKernel], None]
+) -> None:
+    """`by` has approved the campaign. Raises KeyboardInterrupt if the campaign or one of its tasks is stopped."""
+    request = campaign.request
+    waiting = sorted((each for each in campaign.kernels if each.target), key=lambda each: -_stake_ms(each))
+    trials, seconds = request.trials, 60 * request.minutes
+    for place, hot in enumerate(waiting):
+        if (allowed := allotment([_stake_ms(each) for each in waiting[place:]], trials, seconds)) is None:
+            update(hot.replace(obstacle=_SPENT))
+            continue
+        target = str(project.folder / (hot.target or ""))
+        asked = TaskRequest(target=target, trials=allowed[0], minutes=round(allowed[1] / 60, 3), seed=request.seed)
+        try:
+            task_id, lock = project.create(asked, f"campaign {campaign.id}")
+        except InputError as error:
+            update(hot.replace(obstacle=Obstacle(problem=error.problem, fix=error.fix)))
+            continue
+        update(hot := hot.replace(state="tuning", task_id=task_id))
+        handoff = _run(project, task_id, lock, by, follower)
+        update(_with_result(hot, handoff))
+        if handoff.state == "stopped":
+            raise KeyboardInterrupt
+        spent = project.status(task_id).budget
+        trials, seconds = trials - int(spent.trials.used), seconds - spent.seconds.used
+
+
+def _stake_ms(hot: HotKernel) -> float:
+    return hot.kernel.time_ms * (hot.headroom or 1.0)
+
+
+def _run(project: Project, task_id: str, lock: int, by: str, follower: TaskFollower) -> Handoff:
+    running = in_background(lambda: project.run(task_id, lock))
+    answered: set[str] = set()
+    is_interrupted = False
+    while not running.done():
+        try:
+            status = project.status(task_id)
+            if is_interrupted and status.live:
+                project.stop(task_id, by)
+                wait([running])
+            elif status.approval and status.approval.id not in answered:
+                answered.add(status.approval.id)
+                project.answer(status.approval, _answer(status.approval, by))
+            follower.follow(status)
+            wait([running], POLL_SECONDS)
+        except KeyboardInterrupt:
+            is_interrupted = True
+        except InputError:  # It ended by itself as it was being stopped.
+            wait([running])
+    running.result()
+    follower.follow(project.status(task_id))
+    handoff = project.handoff(task_id)
+    assert handoff is not None
+    return handoff.replace(state="stopped") if is_interrupted else handoff
+
+
+def _answer(approval: Approval, by: str) -> Answer:
+    if _APPROVED.issuperset(approval.question.classes):
+        return Answer(approved=True, by=by)
+    return Answer(approved=False, by=by, note="a campaign asks only once")
+
+
+def _with_result(hot: HotKernel, handoff: Handoff) -> HotKernel:
+    if handoff.state != "finished" or handoff.baseline is None or handoff.champion is None:
+        return hot.replace(state="captured", obstacle=handoff.error or Obstacle(problem=handoff.stop_reason))
+    has_won = handoff.verdict == "improved" and handoff.confirmed
+    return hot.replace(
+        state="tuned",
+        verdict=handoff.verdict,
+        headline=handoff.headline,
+        speedup=handoff.speedup if has_won else None,
+        champion=changes(handoff.champion.params, handoff.baseline.params),
+    )

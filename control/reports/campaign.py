@@ -1,0 +1,139 @@
+"""A campaign's handoff."""
+
+import shlex
+from collections.abc import Iterator
+
+from ...records.base import describe
+from ...records.campaign import Campaign, HotKernel
+from ...records.task import Obstacle
+from ..task import markdown as md
+from ..task.formatting import interval_text
+from .program import findings, short_name
+from .proof import proof_lines
+
+_LEAST_LISTED_SHARE = 0.01  # Of a kernel that was never worked on.
+_MOST_LISTED = 12
+
+
+def headline_of(campaign: Campaign) -> str:
+    """Of one that has ended."""
+    if campaign.error:
+        return f"No result: {campaign.error.problem}."
+    if campaign.state == "stopped":
+        return "The campaign was stopped, so nothing is proven."
+    if not campaign.request.tune:
+        written = [each.target for each in campaign.kernels if each.target]
+        return (
+            f"Wrote {', '.join(written)}. Replaying {'it' if len(written) == 1 else 'each'} gave the program's output."
+        )
+    gains = [(each, each.speedup) for each in campaign.kernels if each.speedup]
+    if not gains:
+        tuned = sum(each.state == "tuned" for each in campaign.kernels)
+        if not tuned:
+            return "No kernel reached a verdict."
+        return f"No real gain: no candidate beat what you ship, in {tuned} {'kernel' if tuned == 1 else 'kernels'}."
+    patched = [(each, speedup) for each, speedup in gains if each.in_patch]
+    alone = ", ".join(
+        f"`{short_name(each.kernel)}` is {speedup.estimate:.3f}x as fast" for each, speedup in patched or gains
+    )
+    if not patched:
+        return f"By itself {alone}, but no complete patch could be made."
+    if (proof := campaign.proof) is None:
+        why = f": {campaign.unproven.problem}" if campaign.unproven else ""
+        return f"By itself {alone}, but the patch is not proven on the program{why}."
+    if proof.failure:
+        return f"By itself {alone}, but the patch failed its proof: {proof.failure.problem}."
+    inside = (f"`{each.kernel}` is {interval_text(each.speedup)} as fast" for each in proof.kernels)
+    whole = (("GPU time", proof.gpu_speedup), ("wall time", proof.wall_speedup))
+    program = " and ".join(f"{interval_text(speedup)} in {what}" for what, speedup in whole if speedup)
+    slower = "".join(f" `{each.kernel}` is slower at {size}." for each in proof.kernels for size in each.slower_sizes)
+    return (
+        f"Proven on your program: {', '.join(inside) or alone}."
+        + (program and f" The whole run gains {program}.")
+        + slower
+    )
+
+
+def result_text(hot: HotKernel) -> str:
+    """A few words for a table."""
+    if hot.speedup:
+        return f"{hot.speedup.estimate:.3f}x with {describe(hot.champion)}" + (" (no patch)" if hot.obstacle else "")
+    if hot.verdict:
+        return "inconclusive" if hot.verdict == "inconclusive" else "no real gain"
+    if hot.state == "left_out":
+        return f"part of {hot.kernel.library}" if hot.kernel.library else "left out"
+    return "no verdict" if hot.obstacle else {"chosen": "waiting", "captured": "captured"}.get(hot.state, "tuning")
+
+
+def listed_kernels(campaign: Campaign) -> list[HotKernel]:
+    return [
+        each
+        for place, each in enumerate(campaign.kernels)
+        if each.state != "left_out"
+        or (place < _MOST_LISTED and (each.kernel.sources or each.kernel.share >= _LEAST_LISTED_SHARE))
+    ]
+
+
+def campaign_markdown(campaign: Campaign) -> str:
+    kernels = listed_kernels(campaign)
+    rows = [
+        (
+            f"{each.kernel.share:.1%}",
+            md.code(short_name(each.kernel)),
+            result_text(each),
+            each.task_id or each.target or "",
+        )
+        for each in kernels
+    ]
+    spent = f"All this took {campaign.seconds:.0f} s, with {campaign.program_seconds:.0f} s in its builds and runs."
+    return md.document(
+        f"# Campaign {campaign.id}: {md.text(md.code(shlex.join(campaign.request.command)))}",
+        f"**{md.text(campaign.headline or campaign.activity)}**",
+        md.table(("Share", "Kernel", "Result", "Task" if campaign.request.tune else "Target"), rows),
+        md.section("The program", " ".join([*findings(campaign.profile), spent])) if campaign.profile else "",
+        md.section("Kernels", md.bullets(line for each in kernels for line in _kernel_lines(each))),
+        md.section("The patch", md.fenced(campaign.diff.splitlines())) if campaign.patched_tasks else "",
+        md.section("The proof", md.bullets(proof_lines(campaign.proof))) if campaign.proof else "",
+        md.section("Next", md.bullets(_next_steps(campaign))),
+    )
+
+
+def _kernel_lines(hot: HotKernel) -> Iterator[str]:
+    if hot.kernel.library:
+        return
+    sentences = [hot.headline] if hot.headline else []
+    if hot.target:
+        sizes = "; ".join(map(describe, hot.shapes))
+        sentences.append(
+            f"Its target is {md.code(hot.target)}, with {hot.data_bytes / 2**20:,.1f} MiB of data at {sizes}"
+        )
+    sentences += (*([_with_fix(hot.obstacle)] if hot.obstacle else []), *hot.notes)
+    if sentences:
+        yield f"{md.code(short_name(hot.kernel))}: " + " ".join(map(_sentence, sentences))
+
+
+def _with_fix(obstacle: Obstacle) -> str:
+    return f"{obstacle.problem.removesuffix('.')}. Fix: {obstacle.fix}" if obstacle.fix else obstacle.problem
+
+
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
+
+
+def _next_steps(campaign: Campaign) -> Iterator[str]:
+    if campaign.live:
+        return
+    if campaign.error and campaign.error.fix:
+        yield _sentence(campaign.error.fix)
+    if not campaign.request.tune:
+        targets = (shlex.quote(each.target) for each in campaign.kernels if each.target)
+        yield from (f"Read it over, then `mctl tune {target}`." for target in targets)
+    elif campaign.proof and campaign.proof.failure:
+        yield from [_sentence(campaign.proof.failure.fix)] if campaign.proof.failure.fix else []
+    elif campaign.patched_tasks and campaign.proof:
+        yield f"`mctl apply {campaign.id}` writes the patch. Your files have not changed."
+    elif campaign.patched_tasks:
+        fix = f" First, {campaign.unproven.fix}." if campaign.unproven and campaign.unproven.fix else ""
+        yield f"`mctl apply {campaign.id}` proves the patch, and writes it if it holds.{fix}"
+    if tasks := [each.task_id for each in campaign.kernels if each.task_id]:
+        yield f"`mctl handoff {tasks[0]}` gives a task's evidence, and `mctl brief {tasks[0]}` what a rewrite needs."
