@@ -139,6 +139,10 @@ class Problem(Record):
     redrawn: bool = False
     """Captured data could not show a fault at all, so random data stands in for it."""
 
+    @property
+    def is_captured(self) -> bool:
+        return any(case.is_captured for case in self.cases)
+
 
 class Member(Record):
     """A member is one value inside a kernel's argument."""

@@ -41,6 +41,10 @@ def python_command(module: str) -> tuple[str, ...]:
 class WorkerDiedError(Exception):
     """A worker ended by its own fault, or by our kill. The message says how, and what it last printed."""
 
+    @property
+    def how(self) -> str:
+        return str(self).partition("\n")[0]
+
 
 class WorkerKilledError(InfrastructureError):
     """A worker was killed from outside. Unlike WorkerDiedError, that says nothing about what it was given."""

@@ -104,7 +104,7 @@ class WorkerDevice:
     def prepare(self, problem: Problem, baseline: Candidate, seed: int) -> Preparation:
         self._problem, self._baseline, self._seed = problem, baseline, seed
         with self._using(prepared=False):
-            return self._prepare_captured() if any(case.is_captured for case in problem.cases) else self._prepare()
+            return self._prepare_captured() if problem.is_captured else self._prepare()
 
     def _prepare_captured(self) -> Preparation:
         """The data is altered as far as the baseline bears it, and is drawn anew if it still cannot show a fault."""
@@ -131,7 +131,7 @@ class WorkerDevice:
         try:
             found = self._harness.replay(problem, baseline, after)
         except WorkerDiedError as error:
-            found = Replay(measurement=_crash(error))
+            found = Replay(measurement=_crash(error, problem))
         if found.measurement.status in ("ok", "wrong"):
             return found
         self._discard()
@@ -156,7 +156,7 @@ class WorkerDevice:
         except WorkerDiedError as error:
             if len(runs) > 1:  # Nothing says which of them it was.
                 return self._probed(problem, runs[:1])
-            results = [ProbeResult(counts=runs[0][1] is not None, measurement=_crash(error))]
+            results = [ProbeResult(counts=runs[0][1] is not None, measurement=_crash(error, problem))]
         last = results[-1]
         self._maybe_damaged |= last.measurement.status != "ok"
         if last.measurement.status not in ("ok", "wrong"):
@@ -303,7 +303,7 @@ class WorkerDevice:
         try:
             found = self._harness.prepare(self._problem, self._baseline, self._seed, self._scratch.path)
         except WorkerDiedError as error:
-            found = Preparation(baseline=_crash(error))
+            found = Preparation(baseline=_crash(error, self._problem))
         self._prepared, self._maybe_damaged = found.baseline.status == "ok", False
         if not self._prepared:
             self._discard()
@@ -315,7 +315,7 @@ class WorkerDevice:
             if measurement.status == "ok" or (measurement.status == "wrong" and self._recovers()):
                 return measurement
         except WorkerDiedError as error:
-            measurement = _crash(error)
+            measurement = _crash(error, self._problem)
         self._replace_worker()
         return measurement
 
@@ -347,8 +347,9 @@ def _less_altered(problem: Problem) -> Problem | None:
     return problem.replace(may_alter="floats" if problem.may_alter == "anything" else "nothing")
 
 
-def _crash(error: WorkerDiedError) -> Measurement:
-    return Measurement(status="crashed", detail=f"the GPU worker {error}")
+def _crash(error: WorkerDiedError, problem: Problem) -> Measurement:
+    """What the worker last printed may come from a kernel's `printf`, and so hold captured data."""
+    return Measurement(status="crashed", detail=f"the GPU worker {error.how if problem.is_captured else error}")
 
 
 @contextmanager

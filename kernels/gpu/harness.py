@@ -216,8 +216,7 @@ class Harness:
                         problem = f"the kernel writes `{name}`, which is marked as an input"
                         raise InputError.at(self._problem.file, "args", problem, 'give it role = "inout"')
 
-        is_captured = any(case.is_captured for case in self._problem.cases)
-        return self._attempt(baseline, work) if is_captured else Measurement(status="ok")
+        return self._attempt(baseline, work) if self._problem.is_captured else Measurement(status="ok")
 
     def _launcher(self, runnable: Runnable, workspace: Workspace) -> Launcher:
         launch = runnable.on(workspace)

@@ -10,9 +10,12 @@ from mctl.control.approaches.rewrites.brief import write_brief
 from mctl.control.project.project import Project
 from mctl.control.project.replay import Replayer, replay
 from mctl.control.task.settings import Settings
+from mctl.kernels.gpu.client import _crash
 from mctl.kernels.limits import capability
 from mctl.kernels.load.target import read_target
 from mctl.kernels.target.captured import store
+from mctl.records.device import Problem
+from mctl.system.worker import WorkerDiedError
 from support.backends import GpuBackend, require_gpu
 from support.captures import buffer, captured_shape
 from support.targets import VECTORS, run_task, write_target
@@ -158,6 +161,15 @@ def test_one_replayer_tells_of_each_launch_whether_the_baseline_is_faithful(back
         assert "`x` has 44 bytes in the target, and 40 in the" in outcome(shape(10).replace(sizes={"n": 11}))
         changed_input = captured_shape(tmp_path, {"n": N}, {"x": X, "y": 2 * X}, {"x": -X})
         assert "elements of `x` differ" in outcome(changed_input)
+
+
+def test_a_crash_on_captured_data_does_not_repeat_what_the_worker_printed(tmp_path):
+    unchecked = {"reference": None, "scripts": {}, "rtol": None, "atol": None, "l2": "cold", "launch_seconds": 1}
+    error, details = WorkerDiedError("exited with status 1\nx[0] = 7391"), []
+    for args in (VECTORS, X_AND_Y):
+        target = read_target(write_target(tmp_path, "", args=args, top='capture = "k.data"'))
+        details.append(_crash(error, Problem(file=target.path, cases=target.cases, **unchecked)).detail)
+    assert details == [f"the GPU worker {error}", "the GPU worker exited with status 1"]
 
 
 def test_a_replay_finds_the_outputs_that_the_launch_left_as_they_were(backend, tmp_path):
