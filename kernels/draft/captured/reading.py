@@ -135,9 +135,10 @@ class Reading:
         facts, host = self.facts, self.host
         for slot in (each for each in self.slots if each.kind == "number"):
             column = self._column(slot.value)
-            is_count = all(0 < int(each) < 2**30 for each in column) if slot.dtype == "int32" else False
-            is_new_count = is_count and column not in map(facts.columns.get, facts.countable)
-            if is_size(slot.name, slot.ctype) if slot.is_declared else is_new_count:
+            is_count = not slot.is_declared and slot.dtype == "int32" and all(1 < int(each) < 2**30 for each in column)
+            if is_count and (product := facts.multiple(column, facts.countable)):
+                self.scalars[slot.name] = product  # Such as a stride, which must follow the sizes on a probe.
+            elif is_count or (slot.is_declared and is_size(slot.name, slot.ctype)):
                 self.scalars[slot.name] = name = facts.add(slot.name, column, is_countable=True)
                 self.sizes[name] = slot
             else:
@@ -164,11 +165,11 @@ class Reading:
         """It is no size of its own after all."""
         self.facts.remove(size)
         del self.sizes[size]
-        self._substitute({size: expression})
+        self.substitute({size: expression})
         if self.host:
             self.host.define(size, expression)
 
-    def _substitute(self, meanings: Mapping[str, object]) -> None:
+    def substitute(self, meanings: Mapping[str, object]) -> None:
         self.scalars = {key: substituted(each, meanings) for key, each in self.scalars.items()}
         self.numbers = {key: substituted(each, meanings) for key, each in self.numbers.items()}
 
@@ -218,7 +219,8 @@ class Reading:
     def _suspects(self, key: str, expression: str | None, column: Sequence[Value]) -> Iterator[str]:
         code, named = self.reach.code, names_in(expression or "")
         takes_any_grid = key.startswith("grid") and f"gridDim.{key[-1]}" in code and "for(" in code
-        numbers_threads = re.search(r"blockIdx[^;]*blockDim|blockDim[^;]*blockIdx|this_grid|meta_group_size", code)
+        index = rf"blockIdx\.{key[-1]}"
+        numbers_threads = re.search(rf"{index}[^;,]*blockDim|blockDim[^;,]*{index}|this_grid|meta_group_size", code)
         for name, knob in self.knobs.items():
             if name in named:
                 yield name
@@ -240,7 +242,7 @@ class Reading:
             return
         others = [each for each in facts.sized(facts.countable) if each != size]
         for name in self.knobs:
-            counts = any(facts.holds(f"ceil_div({each}, {name})", column) for each in others)
+            counts = set(column) != {1} and any(facts.holds(f"ceil_div({each}, {name})", column) for each in others)
             is_hinted = is_schedule(size) or counts or (not slot.is_declared and facts.holds(name, column))
             if name in named or (is_hinted and (host is None or host.uses(name))):
                 yield name
@@ -273,7 +275,7 @@ class Reading:
     def _fix(self, name: str) -> None:
         compiled, value = self.compiled, spell(self.knobs.pop(name).baseline)
         del self.facts.baseline[name]
-        self._substitute({name: value})
+        self.substitute({name: value})
         compiled.template = [value if each == name else each for each in compiled.template]
         compiled.in_kernel = {key: value if each == name else each for key, each in compiled.in_kernel.items()}
 

@@ -21,7 +21,6 @@ from ..compose import Subject
 from ..extents import Extents
 from ..restrictions import asserted_at
 from ..space import DraftSpace
-from .host import substituted
 from .instance import Instance
 from .machine_code import architecture_of
 from .memory import BY_HAND, MemoryReader
@@ -30,6 +29,7 @@ from .regions import variable_named
 from .slots import Slot
 
 _MOST_ALTERNATIVES = 6
+_LIBRARY_COMPILE_SECONDS = 300  # PyTorch's headers alone can take a minute on a busy machine.
 _LIKELY_FLAGS = ("--use_fast_math", "-DNDEBUG")  # What a build that cannot be read is likeliest to pass.
 
 
@@ -105,11 +105,11 @@ class DraftText:
         """A word of a struct is a size only if some formula needs it."""
         reading = self.reading
         formulas = repr((reading.numbers.values(), self.layout.keys, self.layout.stores))
-        formulas += repr([each for key, each in reading.scalars.items() if each not in reading.sizes])
+        formulas += repr([reading.scalars.get(each.name) for each in reading.slots if each.is_declared])
         for name, slot in reading.sizes.items():
             values = set(self.facts.columns[name][: self.facts.captured])
             if not slot.is_declared and len(values) == 1 and name not in IDENTIFIER.findall(formulas):
-                reading.scalars[slot.name] = substituted(reading.scalars[slot.name], {name: values.pop()})
+                reading.substitute({name: values.pop()})
                 self.facts.remove(name)
 
     def _sizes(self, index: int) -> Configuration:
@@ -145,7 +145,7 @@ class DraftText:
             sizes | {"weight": float(f"{max(share, 1e-6):.3g}")} for sizes, share in zip(shapes, shares, strict=True)
         ]
         listed = d.entries("shapes", [*map(d.Entry, weighted if len(shapes) > 1 else shapes)]) if shapes[0] else ""
-        space = self._space()
+        space, is_slow = self._space(), bool(reading.reach.unit.tree.system)
         launch = [d.Line("grid", [*map(d.as_data, space.tuned_grid() or reading.axes("grid"))])]
         launch += (
             d.Line(key, [*map(d.as_data, reading.axes(key))]) for key in ("block", "cluster") if reading.axes(key)
@@ -155,6 +155,7 @@ class DraftText:
             d.entries("args", arguments) + (d.entries("symbols", self.symbols) if self.symbols else "") + listed,
             *space.sections(),
             d.table("launch", launch, f"From {site.place}." if site else "As the program was seen to launch it."),
+            d.table("budget", [d.Line("compile_seconds", _LIBRARY_COMPILE_SECONDS)] if is_slow else []),
             "".join(d.comment(f"{note}.") for note in reading.notes),
         )
         return "\n".join(filter(None, sections))

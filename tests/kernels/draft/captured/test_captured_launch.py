@@ -68,6 +68,16 @@ def test_a_count_of_tiles_in_a_struct_follows_the_parameter(write, ones, passed)
     assert (written.tables["shapes"], written.grid(TILE=64)) == ([{"n": 100}], (2, 1, 1))
 
 
+def test_a_size_inside_a_librarys_struct_is_found_by_its_value(write, ones):
+    code = """__global__ void fill(lib::Accessor<float, 2> x) {
+      int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < x.size(1)) x[blockIdx.y][i] = 1; }
+    void run(Tensor x) { const auto width = x.size(1); const int threads = 128;
+      fill<<<dim3((width + threads - 1) / threads, x.size(0)), threads>>>(x.accessor()); }"""
+    written = write(code, [seen("_Z4fillN3lib8AccessorIfLi2EEE", (3, 16), 128, [ones(16 * 300), 16, 300, 300, 1])])
+    assert written.grid(threads=64) == (5, 16, 1)
+    assert (written.args["x_at0"]["shape"], written.args["x_at16"]["value"]) == (["x_at8", "x_at12"], "x_at12")
+
+
 def test_a_block_that_only_the_run_shows_is_the_baseline(write, ones):
     code = FILL.replace("TILE", "blockDim.x")
     code += "void run(float* x, int n, int threads) { fill<<<(n + threads - 1) / threads, threads>>>(x, n); }"
