@@ -145,9 +145,11 @@ class ApplyFlow:
     @cached_property
     def program(self) -> UserProgram | None:
         """What the patch is proven on. Raises InputError if it needs a build line, and none can be told."""
+        return self._with_build([part.target.tree.main for part in self._parts if isinstance(part.target, Target)])
+
+    def _with_build(self, sources: Sequence[Path]) -> UserProgram | None:
         if (program := self._parts[0].program) is None:
             return None
-        sources = [part.target.tree.main for part in self._parts if isinstance(part.target, Target)]
         return with_build(self._project.folder, program.replace(build=self._build or program.build), sources)
 
     def require_complete(self) -> None:
@@ -161,6 +163,7 @@ class ApplyFlow:
         leaves none.
         """
         self.require_complete()
+        self.program = self._with_build(())  # The line that could be shown before any kernel was known.
         if len(self._parts) > 1:
             self._take(self._parts, compiling=True)
         if len(self._parts) == 1:

@@ -91,7 +91,12 @@ def _last_of(
     last = [sum(each.count for each in launches) - 1 for launches in (old, new)]
     if not is_same or last[0] != last[1] or one.obstacle or other.obstacle:
         return []
-    return [(one.replace(position=last[0]), other.replace(position=last[0]))]
+    return [(_at(one, last[0]), _at(other, last[0]))]
+
+
+def _at(launch: SeenLaunch, position: int) -> SeenLaunch:
+    """A capture takes the first Triton call that has the key, and goes by the position only where none has."""
+    return launch.replace(position=position, key=f"{launch.key}-last" if launch.call else launch.key)
 
 
 def later_outputs(

@@ -15,7 +15,7 @@ _UNIT = re.compile(
 )
 _TIMING = re.compile(
     r"tim(?:e|ing)|elapsed|took|duration|latency|throughput|bandwidth|speed|perf|flop|faster|slower|efficiency"
-    r"|utili[sz]ation|\brate\b|/s\b|(?<![a-z])(?:[mun]s|secs?|seconds)\b",
+    r"|utili[sz]ation|\brate\b|\bmem(?:ory)?\b|/s\b|(?<![a-z])(?:[mun]s|secs?|seconds)\b",
     re.IGNORECASE,
 )
 _OF_A_LAUNCH = re.compile(
@@ -23,6 +23,7 @@ _OF_A_LAUNCH = re.compile(
     re.IGNORECASE,
 )
 _OF_AN_ERROR = re.compile(r"err|diff|resid|deviat|\brms|\bmse|\bulp", re.IGNORECASE)
+_OF_A_LINE = re.compile(r"(?:\.(?:py|cu|cuh|cpp|h|hpp)[:(]|\bline )$")  # A patch moves the lines below it.
 _MOST_ERROR_GROWTH = 10  # A program's own measure of its rounding error moves with the order of a sum.
 
 
@@ -99,21 +100,13 @@ def _alike(
     label = ""
     for index in range(1, len(first), 2):
         a, b, following = first[index], second[index], first[index + 1]
-        own = (
-            _UNIT.sub("", first[index - 1], count=1)
-            if index > 1 and _UNIT.match(first[index - 1])
-            else first[index - 1]
-        )
+        before = first[index - 1]
+        own = before[unit.end() :] if index > 1 and (unit := _UNIT.match(before)) else before
         label = own if re.search(r"[^\W\dx]{2}", own) else label  # In `time: 1.5, 1.7` it labels both.
-        is_relative = following.lstrip()[:1] in ("%", "x") and _TIMING.search(one)
-        if (
-            a == b
-            or a.startswith("0x")
-            or b.startswith("0x")
-            or _UNIT.match(following)
-            or _TIMING.search(label)
-            or is_relative
-        ):
+        is_ratio = following.lstrip()[:1] in ("%", "x") and _TIMING.search(one)
+        is_timing = _UNIT.match(following) or _TIMING.search(label) or is_ratio
+        is_place = a.startswith("0x") or b.startswith("0x") or _OF_A_LINE.search(before)
+        if a == b or is_timing or is_place:
             continue
         if a.lstrip("+-").isdigit() and b.lstrip("+-").isdigit():
             if renamed is None or not (_OF_A_LAUNCH.search(label + following) or ((a, b) in renamed and label)):

@@ -27,21 +27,24 @@ PAIR_SECONDS = 15.0
 LEAST_PAIRS, MOST_PAIRS = 3, 12
 PAIRS_FOR_A_LOSS = 6  # Three pairs can agree by chance, and a loss refuses the patch.
 MOST_CAPTURED_BYTES = 4 * 2**30
-_OTHER_RUNS = 5  # The first of each program, and up to three captures.
+CLOCK_SECONDS = 1.0  # Two runs within one second can agree only because both seed from the clock, or print it.
+_LEAST_TOLERANCE = 1e-6
+_OTHER_RUNS = 6  # The first of each program, up to three captures, and one more of the original.
 Say = Callable[[str], object]
 
 
-def proof_actions(program: UserProgram, limit_s: float, pair_seconds: float = PAIR_SECONDS) -> list[Action]:
+def proof_actions(program: UserProgram, limit_s: float) -> list[Action]:
     """What `prove` needs approved."""
     withheld = f". It does not get {', '.join(names)}" if (names := withheld_names()) else ""
-    risk = f"runs with your rights in scratch copies of the project, and writes outside it as it does by hand{withheld}"
-    limit, least = f"of at most {limit_s / 60:g} min each", 2 * LEAST_PAIRS + 2
+    where = f"in scratch copies of {program.folder}"
+    risk = f"runs with your rights {where}, and writes outside the project as it does by hand{withheld}"
+    limit, least, most = f"of at most {limit_s / 60:g} min each", 2 * LEAST_PAIRS + 4, 2 * MOST_PAIRS + _OTHER_RUNS
     run = Action(
         kind="execute",
         command=program.command,
         why="run the original and the patched program in turn, and keep the patch only if they do the same",
         risk=risk,
-        bound=f"{least} to {2 * MOST_PAIRS + _OTHER_RUNS} runs {limit}, and fewer the sooner {pair_seconds:g} s are up",
+        bound=f"about {least} runs {limit}. A short program, or a doubtful result, takes up to {most}",
     )
     build = Action(
         kind="execute",
@@ -138,11 +141,18 @@ class _Prover:
         for each in found:
             own = {shape: captured[wanted.index(launch)] for shape, launch in each.chosen.items()}
             yield list(replayed(self._project, each.kernel, own))
-        capture = lambda: self._capture(original, [old for old, _ in twins])  # noqa: E731
+
+        @cache
+        def again() -> list[SeenLaunch]:
+            time.sleep(CLOCK_SECONDS)
+            return self._capture(original, [old for old, _ in twins])
+
         # One launch is copied once, so the last of its kind may have gone to the request for a timed size.
-        copied = {each.key: each for each in captured if not each.obstacle}
-        late = [copied.get(each.key, each) if each.obstacle else each for each in captured[len(wanted) - len(twins) :]]
-        yield list(later_outputs(capture(), late, cache(capture), self._kernels))
+        copied = {each.symbol: each for each in sorted(captured, key=lambda each: each.position) if not each.obstacle}
+        late = [
+            copied.get(each.symbol, each) if each.obstacle else each for each in captured[len(wanted) - len(twins) :]
+        ]
+        yield list(later_outputs(self._capture(original, [old for old, _ in twins]), late, again, self._kernels))
 
     def _in_pairs(
         self, original: BuiltProgram, patched: BuiltProgram, found: Sequence[KernelLaunches], seconds: float
@@ -161,7 +171,12 @@ class _Prover:
                 if spent + last > seconds and not is_unsettled:
                     break
         olds, news = zip(*self.pairs, strict=True)
-        yield list(same_results(olds, news, self._kernels, max(tolerance_of(self._kernels), 1e-6)))
+        tolerance = max(tolerance_of(self._kernels), _LEAST_TOLERANCE)
+        findings = list(same_results(olds, news, self._kernels, tolerance))
+        if any(each.outcome == "failed" for each in findings):
+            time.sleep(CLOCK_SECONDS)
+            findings = list(same_results([*olds, self._survey(original)], news, self._kernels, tolerance))
+        yield findings
         detail = "the original's exit status differs between runs, so too few pairs were timed"
         yield self.speed.findings if self.speed else [Finding(claim="speed", outcome="not_shown", detail=detail)]
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ...system.run import capture
 from ...system.text import decode
+from ..target.captured import MANIFEST
 
 # Every build pays for a copy, so a data set must stay outside.
 MAX_BYTES = 512 * 2**20
@@ -23,7 +24,6 @@ SCRIPTS = (".sh", ".bash", ".py")
 
 _NEVER = frozenset({".git", ".hg", ".svn", ".mctl", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
 _OF_CMAKE = frozenset({"CMakeCache.txt", "CMakeFiles", "cmake_install.cmake", "Makefile", "build.ninja"})
-_CAPTURED_DATA = "mctl-capture.json"
 _OBJECTS = (".o", ".obj", ".cubin", ".fatbin", ".gch")
 _LIBRARY = re.compile(r"\.(a|so(\.\d+)*)$")
 _RULE = re.compile(r"^([\w./+ -]+):(?!=)", re.MULTILINE)
@@ -131,7 +131,7 @@ class _Walk:
             is_cmakes = "CMakeCache.txt" in names or (self.of_program and "cmake_install.cmake" in names)
             if self.of_program and name == "CMakeCache.txt":
                 self.found.cmake_folders.append(prefix[:-1])
-            elif ((self.rebuilt or is_ignored) and is_cmakes and name in _OF_CMAKE) or _holds(path, _CAPTURED_DATA):
+            elif ((self.rebuilt or is_ignored) and is_cmakes and name in _OF_CMAKE) or _holds(path, MANIFEST):
                 continue
             if is_ignored and not os.access(path, os.R_OK):
                 continue

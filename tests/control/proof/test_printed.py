@@ -24,6 +24,7 @@ RENAMED = frozenset({("16", "32")})
         ("result: yes", "result: yes", "result: no", "differs"),
         ("value 0.5", "value 0.5", "value nan", "differs"),
         ("config 1: 2 ms\nconfig 2: 3 ms\nok", "config 1: 2 ms\nconfig 2: 3 ms\nok", "ok", "same"),
+        ("k.py:45: a warning", "k.py:45: a warning", "k.py:48: a warning", "same"),
         ("at 0x7f00", "at 0x7fa0", "at 0x7e10", "same"),
         ("sum 0.25", "sum 0.75", "sum 0.50", "unrepeatable"),
         ("a", "a\nb", "c", "unrepeatable"),

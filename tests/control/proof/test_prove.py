@@ -42,7 +42,7 @@ class World:
     def survey(self, program, project):
         v = int(re.search(r"-DV=(\d)", (program.folder / "built").read_text())[1])
         self.runs.append(v)
-        code = self.folder / f"code-{len(self.runs)}"
+        code = self.folder / f"code-{self.code(v)}"
         code.write_text(str(self.code(v)))
         memory = tuple(Memory(address=address, size_bytes=4000) for address in (2**32, 2**33))
         own = [
@@ -83,6 +83,7 @@ class World:
 def world(tmp_path_factory, monkeypatch):
     made = World(tmp_path_factory.mktemp("world"))
     monkeypatch.setattr(prove, "Observer", lambda _: made)
+    monkeypatch.setattr(prove, "CLOCK_SECONDS", 0)
     monkeypatch.setattr(kernel_outputs, "replay", lambda *_: made.replayed)
     monkeypatch.setattr(launches, "_text", lambda cubin, symbol: cubin)
     return made
@@ -138,13 +139,14 @@ def test_each_way_to_go_wrong_is_found_and_each_doubt_is_told(project, world):
         ({"output": lambda v: f"sum {12.5 + v}"}, {("output", "failed")}),
         ({"output": lambda v: f"sum {noise.random()}"}, {("output", "not_shown")}),
         ({"output": lambda v: f"{noise.random()} {'FAILED' if v else 'ok'}"}, {("output", "failed")}),
+        ({"output": lambda v: f"second {len(world.runs) // 10}"}, {("output", "not_shown")}),
         ({"times": lambda v: {1000: (10, 8.0 + v)}}, {("speed", "failed")}),
         ({"wall": lambda v: 4.0 + v}, {("speed", "failed")}),
         ({"wall": lambda v: noise.uniform(2, 4)}, set()),
         ({"times": lambda v: {1000: (10 + 5 * v, 8.0 + v)}}, {("speed", "not_shown")}),
     ]
     for changes, expected in cases:
-        vars(world).update(changes)
+        vars(world).update(changes, runs=[])
         proof = ApplyFlow(project).prove(pair_seconds=1)
         assert outcomes(proof) == expected, proof.findings
         assert proof.holds == all(outcome != "failed" for _, outcome in expected)
