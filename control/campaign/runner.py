@@ -5,13 +5,11 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from ...kernels.capture.observer import Observer, Program
 from ...kernels.gpu.client import gpu_lock
-from ...kernels.patch.changes import Patch
 from ...records.base import CAMPAIGNS_FOLDER
 from ...records.campaign import Campaign, CampaignState, HotKernel
 from ...records.capture import Observation, SeenLaunch
@@ -23,7 +21,6 @@ from ...system.locks import release
 from ...system.run import run
 from ...system.scratch import Scratch
 from ...system.signals import uninterrupted
-from ..apply.flow import ApplyFlow, IncompleteError
 from ..project.file_writes import PendingAction
 from ..project.program_profile import error_of_run
 from ..project.project import Project
@@ -33,6 +30,7 @@ from ..proof.scratch import ScratchProgram
 from ..reports.campaign import headline_of
 from ..reports.program import short_name
 from .choice import hot_kernels, launches_to_capture
+from .proving import proven_patch
 from .question import question_for
 from .targets import TargetWriter, remove_if_empty
 from .tasks import TaskFollower, tuned_in_turn
@@ -177,22 +175,13 @@ class CampaignRunner:
         winners = {each.task_id: each for each in self._campaign.kernels if each.task_id and each.speedup}
         if not winners:
             return
-        flow = ApplyFlow(self._project, *sorted(winners, key=lambda task_id: -_saved_ms(winners[task_id])))
-        proof, unproven = None, None
-        try:
-            flow.require_complete()
-            if (program := flow.program) and program.build not in (None, approved.build):
-                raise InputError(f"its build line, `{program.build}`, was not approved", "`mctl apply` asks for it")
-            proof = flow.prove(self._say)
-        except IncompleteError as error:
-            flow.left_out |= dict.fromkeys(flow.task_ids, " ".join(error.application.to_do))
-        except (InputError, KernelError) as error:
-            unproven = _obstacle(error)
+        task_ids = sorted(winners, key=lambda task_id: -_saved_ms(winners[task_id]))
+        found = proven_patch(self._project, task_ids, approved, self._say)
         for task_id, hot in winners.items():
-            why = flow.left_out.get(task_id)
+            why = found.left_out.get(task_id)
             self._update(hot.replace(obstacle=Obstacle(problem=why)) if why else hot.replace(in_patch=True))
-        campaign = self._campaign.replace(proof=proof, unproven=unproven, diff=_source_diff(flow.patch))
-        self._save(campaign.replace(program_seconds=campaign.program_seconds + (proof.seconds if proof else 0)))
+        campaign = self._campaign.replace(proof=found.proof, unproven=found.unproven, diff=found.diff)
+        self._save(campaign.replace(program_seconds=campaign.program_seconds + found.program_seconds))
 
     def _watched(self, quiet: bool) -> Program:
         return Program(self._asked.command, self._asked.folder, self._limit_s, quiet=quiet)
@@ -249,12 +238,6 @@ def _with_target(
         raise
     except Exception as error:
         return hot.replace(state="left_out", obstacle=_obstacle(explained(error)))
-
-
-def _source_diff(patch: Patch) -> str:
-    """Without the changes to the campaign's own target files."""
-    own = tuple(each for each in patch.changes if not each.path.is_relative_to(patch.folder / CAMPAIGNS_FOLDER))
-    return replace(patch, changes=own).readable
 
 
 def _saved_ms(hot: HotKernel) -> float:

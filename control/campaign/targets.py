@@ -26,7 +26,6 @@ from ..project.replay import Replayer
 from .choice import headroom
 
 _MOST_SOURCES = 4  # Of the files that define a kernel of one name.
-_HEAD = "# Captured from a run of the program. Its baseline, on the data beside it, gave the program's own output.\n"
 
 
 class TargetWriter:
@@ -47,7 +46,7 @@ class TargetWriter:
             is_written = False
             try:
                 draft = self._faithful_draft(captured, surveyed, source, path, room_bytes)
-                write_atomically(path, (_HEAD + draft.text + self._program_table(path)).encode())
+                write_atomically(path, (draft.text + self._program_table(path)).encode())
                 is_written = True
             except (InputError, KernelError) as error:
                 errors.append(error)

@@ -200,7 +200,8 @@ class WorkerDevice:
     @surviving_kills
     def ceilings(self) -> Ceilings:
         if self._ceilings is None:
-            with self._using():
+            with self._using(prepared=False):
+                self.warm_up()
                 self._ceilings = self._own_work.ceilings()
         return self._ceilings
 

@@ -147,6 +147,7 @@ class Harness:
 
     def ceilings(self) -> Ceilings:
         driver, kernels = self._driver, self._kernels
+        self._timer.calibrate()
         size = min(COPY_BYTES, self._device.memory_bytes // 32)
         source, target = driver.allocate(size), driver.allocate(size)
         kernels.fill(source, size // 4, DTYPES["float32"], Init(kind="range", low=0, high=1), seed=0)

@@ -68,7 +68,7 @@ class HostCompiler:
         kernels = {name: f"&{name}" for name in re.findall(r"__global__ void (mctl_\w+)", main.read_text())}
         kernels |= {each.entry: address_of(name) for each, name in zip((binary, *others), job.kernels, strict=True)}
         # Host code is never run, and its launches are not C++.
-        lines = [re.sub(r"<<<.*?>>>", "", main.read_text()), 'extern "C" {']
+        lines = [re.sub(r"<<<.*?>>>|(?ms:^int main\([^\n]*\{\n.*?^\})", "", main.read_text()), 'extern "C" {']
         lines += (f"void launch_{e}(void** a, dim3* s) {{ run_grid({k}, a, s); }}" for e, k in kernels.items())
         lines += (f"size_t symbol_{s}[] = {{(size_t)&{name}, sizeof {name}}};" for name, s in binary.symbols.items())
         defines = [option for option in job.options if option.startswith("-D")]
