@@ -275,7 +275,7 @@ class MemoryReader:
         is_plain = len(part) == 1 and access.writes and not (access.reads or access.unknown)
         if is_plain and self.partials and {each and key_of(each[0]) for each in access.indices} == {"blockIdx.x"}:
             return self._partial_sums(part[0], regions)
-        is_whole = all(each is not None and each.view(f"u{size}").all() for each in changes)
+        is_whole = is_changed and all(each is None or not each.any() or each.view(f"u{size}").all() for each in changes)
         # A launch that wrote what was already there would make a kernel that writes nothing look right.
         is_rewritten = is_idle and part[0].shape == shape and any(map(names_in, shape))
         return {"role": "out"} if is_plain and (is_whole or is_rewritten) else {"role": "inout", "init": "captured"}

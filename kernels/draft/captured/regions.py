@@ -52,8 +52,14 @@ def regions_of(target: Target, launch: SeenLaunch, params: Configuration | None 
                 memory=memory, offset_bytes=0, dtype=symbol.dtype, shape=symbol.shape
             )
         if None not in regions.values():
-            grid = tuple(each.whole(scope) for each in step.table.grid)
-            misses = len(wrong) + (grid != launch.grid[: len(grid)])
+            table = step.table
+            launched = (
+                (table.grid, launch.grid),
+                (table.block, launch.block),
+                ([table.shared_bytes], [launch.shared_bytes]),
+            )
+            pairs = (pair for stated, seen in launched for pair in zip(stated, seen, strict=False))
+            misses = len(wrong) + sum(own.whole(scope) != seen for own, seen in pairs)
             whole = {name: region for name, region in regions.items() if region}
             found.append((misses, CapturedShape(sizes=shape.sizes, regions=whole)))
     if not found:

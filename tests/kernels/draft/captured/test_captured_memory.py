@@ -64,11 +64,12 @@ def test_a_length_that_no_formula_gives_is_a_size(write, memory):
 
 
 def test_an_output_is_only_out_if_all_of_it_is_written(write, memory):
-    def role(after):
-        launch = seen(SHIFTED, 1, 32, memory(numbers(32)), memory(np.zeros(32, "f4"), after), None, 32)
-        return write(SHIFT, [launch]).args["y"]["role"]
+    def role(*afters):
+        outputs = [memory(np.zeros(32, "f4"), after) for after in afters]
+        launches = [seen(SHIFTED, 1, 32 * at, memory(numbers(32)), y, None, 32) for at, y in enumerate(outputs, 1)]
+        return write(SHIFT, launches).args["y"]["role"]
 
-    assert role(numbers(32)) == "out"
+    assert role(numbers(32)) == role(numbers(32), None) == "out"
     assert role(changed(numbers(32), 0, 0)) == "inout"
     assert role(None) == "out"  # It wrote what was there, so only poison can show that a candidate writes.
 
