@@ -59,7 +59,9 @@ def captured_call(folder: Path, project: Path, wanted: SeenLaunch, most_bytes: i
     entries = [each for each in _entries(folder) if each.get("wanted") == wanted.key and "grid" in each]
     if wanted.obstacle or not entries:
         return wanted.replace(obstacle=wanted.obstacle or did_not_recur(run))
-    entry = max(entries, key=lambda each: (bool(each["folder"]), each["key"] == wanted.key))
+    entry = max(
+        entries, key=lambda each: (bool(each["folder"]), each["key"] == wanted.key, each["position"] == wanted.position)
+    )
     launch = _launch(entry, wanted.count, folder, project).replace(key=wanted.key, time_ms=wanted.time_ms)
     if entry["folder"] or launch.obstacle:
         return launch

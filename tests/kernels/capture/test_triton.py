@@ -176,6 +176,14 @@ def test_a_launch_with_random_sizes_is_found_by_its_position(watched):
     assert [each.before.stat().st_size for each in launch.memory] == [4 * launch.call.arguments["n"]] * 2
 
 
+def test_a_later_launch_with_the_same_sizes_can_be_asked_for(watched):
+    wanted = watched.surveyed[0].replace(position=1)
+    folder, _ = run(watched.project, ["triton_kernels.py"], [wanted])
+    launch = captured_call(folder, watched.project, wanted, LIMIT, WHOLE_RUN)
+    assert (launch.symbol, launch.position, launch.obstacle) == ("doubled", 1, None)
+    assert [bool(each.before and not each.untuned) for each in launch.memory] == [True] * 3
+
+
 def test_what_cannot_be_copied_says_why(watched):
     assert "`sizes` is a tuple" in watched.of("paired")[0].obstacle.problem
     assert "CUDA graph" in watched.of("block_sums")[1].obstacle.problem

@@ -109,7 +109,7 @@ class Call:
     def _copy(self, moment: str) -> None:
         if self._wanted and not self._folder and moment != "after" and not copies.is_recording_graph():
             size_bytes = sum(each.end - each.start for each in stretches_of(self._tensors))
-            self._folder = self._journal.claim(self._wanted, self._tally, size_bytes)
+            self._folder = self._journal.claim(self._wanted, self._tally, self._position, size_bytes)
         if not self._folder or self._failure:
             return
         try:

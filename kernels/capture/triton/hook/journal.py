@@ -58,13 +58,14 @@ class Journal:
         return self._launches[function] - 1
 
     def wanted_as(self, tally: Tally, function: str, position: int) -> str | None:
-        """The key of the wanted call that this one is. Random sizes differ between runs, so its position also tells."""
-        return tally.key if tally.key in self._keys else self._positions.get((function, position))
+        """The key of the wanted call that this one is: the one at its position, or else the first with its sizes."""
+        return self._positions.get((function, position)) or (tally.key if tally.key in self._keys else None)
 
-    def claim(self, wanted: str, tally: Tally, size_bytes: int) -> Path | None:
+    def claim(self, wanted: str, tally: Tally, position: int, size_bytes: int) -> Path | None:
         """The folder for a wanted call's files. Only the first process and thread to ask gets it."""
-        self._keys.discard(tally.key)
-        folder = self.folder / f"{wanted}-as-{tally.key}"
+        if wanted == tally.key:
+            self._keys.discard(wanted)
+        folder = self.folder / f"{wanted}-as-{tally.key}-at-{position}"
         if size_bytes > self._most_bytes:
             return None
         try:
