@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 
 from ...kernels.capture.origins import qualified_name
@@ -42,10 +42,12 @@ class TargetWriter:
         """Raises InputError or KernelError, which say why this kernel has no target. Nothing of it is then left."""
         path = next(self._free_paths(qualified_name(hot.kernel.name).rpartition("::")[2]))
         errors: list[InputError | KernelError] = []
-        for source in self._sources(hot, captured[0]):
+        # A program may read outside its buffers at one size, which no replay repeats, and be sound at another.
+        choices = [captured, *([launch] for launch in captured if len(captured) > 1)]
+        for source, launches in product(self._sources(hot, captured[0]), choices):
             is_written = False
             try:
-                draft = self._faithful_draft(captured, surveyed, source, path, room_bytes)
+                draft = self._faithful_draft(launches, surveyed, source, path, room_bytes)
                 write_atomically(path, (draft.text + self._program_table(path)).encode())
                 is_written = True
             except (InputError, KernelError) as error:
@@ -54,14 +56,15 @@ class TargetWriter:
             finally:
                 if not is_written:
                     shutil.rmtree(path.with_suffix(".data"), ignore_errors=True)
+            is_alone = launches is not captured
             moved = sum(map(region_bytes, draft.shapes[0].regions.values()))
             return hot.replace(
                 state="captured",
                 target=os.path.relpath(path, self._project),
                 shapes=tuple(shape.sizes for shape in draft.shapes),
                 data_bytes=bytes_needed(draft.shapes),
-                headroom=headroom(captured[0].time_ms / captured[0].count, moved, self._replayer.copy_gb_s()),
-                notes=(*hot.notes, *draft.notes),
+                headroom=headroom(launches[0].time_ms / launches[0].count, moved, self._replayer.copy_gb_s()),
+                notes=(*draft.notes, *([f"it has only one of its sizes: {errors[0].problem}"] if is_alone else [])),
             )
         raise errors[0]
 
