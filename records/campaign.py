@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from .base import Configuration, Record
+from .device import CacheState
 from .program import KernelShare, ProgramProfile
 from .proof import Proof
 from .task import Interval, Obstacle, Verdict
@@ -51,6 +52,9 @@ class HotKernel(Record):
     data_bytes: int = 0
     headroom: float | None = None
     """The part of its time that moving its data at the GPU's copy rate would not take."""
+    compile_seconds: float = 0.0
+    l2: CacheState = "cold"
+    """`warm` where all its data fits the L2 cache, in which the program will then mostly find it."""
     task_id: str | None = None
     verdict: Verdict | None = None
     headline: str = ""

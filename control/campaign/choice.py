@@ -1,6 +1,8 @@
 """Which kernels and sizes a campaign works on, and what each gets of its budget."""
 
 from collections.abc import Sequence
+from itertools import accumulate
+from math import isclose
 
 from ...kernels.capture.origins import qualified_name
 from ...records.campaign import HotKernel
@@ -9,12 +11,12 @@ from ...records.errors import InputError, suggest
 from ...records.program import KernelShare, ProgramProfile
 from ...records.task import Obstacle
 
-MOST_KERNELS = 6  # A task needs some ten seconds, so the default budget would not serve more.
+MOST_KERNELS = 6  # The default budget would not serve more.
 LEAST_SHARE = 0.02  # Of the time of the project's own kernels.
 MOST_SHAPES = 3  # Each trial is checked and timed on every one.
 LEAST_SHAPE_SHARE = 0.05  # Of its kernel's time.
 LEAST_HEADROOM = 0.15  # The estimate counts whole buffers, of which a launch may touch a part.
-LEAST_TASK_SECONDS = 10.0
+LEAST_TASK_SECONDS = 20.0  # Half of a task may go to its confirmation, which takes up to ten.
 LEAST_TASK_TRIALS = 2
 
 
@@ -67,9 +69,24 @@ def launches_to_capture(by_kernel: Sequence[Sequence[SeenLaunch]], most_bytes: i
 
 
 def _longest(launches: Sequence[SeenLaunch]) -> list[SeenLaunch]:
-    usable = sorted((each for each in launches if not each.obstacle), key=lambda each: -each.time_ms)
-    least_ms = LEAST_SHAPE_SHARE * sum(each.time_ms for each in usable)
-    return [each for rank, each in enumerate(usable[:MOST_SHAPES]) if rank == 0 or each.time_ms >= least_ms]
+    """Launches that differ only in a scalar, such as a step's number, and take as long, count as one size."""
+    sizes: list[SeenLaunch] = []
+    for launch in sorted((each for each in launches if not each.obstacle), key=lambda each: -each.time_ms):
+        if (place := next((at for at, known in enumerate(sizes) if _is_alike(known, launch)), None)) is not None:
+            known = sizes[place]
+            sizes[place] = known.replace(count=known.count + launch.count, time_ms=known.time_ms + launch.time_ms)
+        else:
+            sizes.append(launch)
+    sizes.sort(key=lambda each: -each.time_ms)
+    least_ms = LEAST_SHAPE_SHARE * sum(each.time_ms for each in sizes)
+    return [each for rank, each in enumerate(sizes[:MOST_SHAPES]) if rank == 0 or each.time_ms >= least_ms]
+
+
+def _is_alike(one: SeenLaunch, other: SeenLaunch) -> bool:
+    def extent(launch: SeenLaunch) -> object:
+        return launch.grid, launch.block, launch.shared_bytes, sorted(each.size_bytes for each in launch.memory)
+
+    return extent(one) == extent(other) and isclose(one.time_ms / one.count, other.time_ms / other.count, rel_tol=0.15)
 
 
 def headroom(launch_ms: float, moved_bytes: int, copy_gb_s: float | None) -> float | None:
@@ -78,16 +95,22 @@ def headroom(launch_ms: float, moved_bytes: int, copy_gb_s: float | None) -> flo
     return max(LEAST_HEADROOM, 1 - moved_bytes / (copy_gb_s * 1e6) / launch_ms)
 
 
-def allotment(waiting: Sequence[float], trials: int, seconds: float) -> tuple[int, float] | None:
-    """The trials and seconds for the first of the kernels that wait, which are given with what each could gain.
+def allotment(waiting: Sequence[HotKernel], trials: int, seconds: float) -> tuple[int, float] | None:
+    """The trials and seconds for the first of the kernels that wait. None if too little is left for it.
 
-    What a task leaves unspent is shared out again for the next. None if too little is left for any task.
+    Each kernel that the budget can serve gets what any task needs, and the rest goes by their stakes. What a task
+    leaves unspent is shared out again for the next.
     """
-    served = min(len(waiting), max(1, int(seconds // LEAST_TASK_SECONDS)), trials // LEAST_TASK_TRIALS)
-    if served < 1 or seconds <= 0:
+    needs = [LEAST_TASK_SECONDS + 2 * each.compile_seconds for each in waiting]  # A candidate's, and a margin.
+    served = min(max(1, sum(total <= seconds for total in accumulate(needs))), trials // LEAST_TASK_TRIALS)
+    if served < 1:
         return None
-    gains = waiting[:served]
-    share = gains[0] / sum(gains) if sum(gains) > 0 else 1 / served
-    least_s = min(seconds, LEAST_TASK_SECONDS)
+    stakes = [stake_ms(each) for each in waiting[:served]]
+    share = stakes[0] / sum(stakes) if sum(stakes) > 0 else 1 / served
     own_trials = LEAST_TASK_TRIALS + int(share * (trials - served * LEAST_TASK_TRIALS))
-    return own_trials, least_s + share * (seconds - served * least_s)
+    return own_trials, needs[0] + share * (seconds - sum(needs[:served]))
+
+
+def stake_ms(hot: HotKernel) -> float:
+    """The most that tuning it could save."""
+    return hot.kernel.time_ms * (hot.headroom or 1.0)

@@ -139,16 +139,24 @@ class CampaignRunner:
         self._save(self._campaign.replace(kernels=tuple(hot_kernels(survey.profile, self._request.kernels))))
         return survey
 
+    def _capture(self, survey: Observation, sizes: Sequence[SeenLaunch], most_bytes: int) -> list[SeenLaunch]:
+        """One launch of each size, with the count and the time of all that it stands for."""
+        if not sizes:
+            return []
+        seen = {(each.symbol, each.key): each for each in survey.launches}
+        wanted = [seen[each.symbol, each.key] for each in sizes]
+        with self._in_program("Running it again, to copy their arguments."), gpu_lock(self._card):
+            copies = self._observer.capture(self._watched(quiet=True), self._project.folder, wanted, most_bytes)
+        if copies.profile.ending == "interrupted":
+            raise KeyboardInterrupt
+        pairs = zip(copies.launches, sizes, strict=True)
+        return [copy.replace(count=size.count, time_ms=size.time_ms) for copy, size in pairs]
+
     def _write_targets(self, survey: Observation, program: UserProgram, replayer: Replayer) -> None:
         chosen = [each for each in self._campaign.kernels if each.state == "chosen"]
-        surveyed = [_launches_of(each, survey) for each in chosen]
+        surveyed = [_launches_of(each, survey.launches) for each in chosen]
         room_bytes = self._request.data_mib * 2**20
-        copies = survey.replace(launches=())
-        if wanted := launches_to_capture(surveyed, room_bytes):
-            with self._in_program("Running it again, to copy their arguments."), gpu_lock(self._card):
-                copies = self._observer.capture(self._watched(quiet=True), self._project.folder, wanted, room_bytes)
-            if copies.profile.ending == "interrupted":
-                raise KeyboardInterrupt
+        copies = self._capture(survey, launches_to_capture(surveyed, room_bytes), room_bytes)
         self._folder.mkdir(parents=True, exist_ok=True)
         with closing(ScratchProgram(self._project.folder, program, self._limit_s)) as scratch:
 
@@ -219,8 +227,8 @@ def _require_whole_run(survey: Observation) -> None:
         raise error
 
 
-def _launches_of(hot: HotKernel, seen: Observation) -> list[SeenLaunch]:
-    return sorted((each for each in seen.launches if each.symbol == hot.kernel.symbol), key=lambda each: -each.time_ms)
+def _launches_of(hot: HotKernel, seen: Sequence[SeenLaunch]) -> list[SeenLaunch]:
+    return sorted((each for each in seen if each.symbol == hot.kernel.symbol), key=lambda each: -each.time_ms)
 
 
 def _with_target(

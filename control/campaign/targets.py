@@ -16,6 +16,8 @@ from ...kernels.draft.captured.machine_code import closest_draft
 from ...kernels.draft.triton import captured as triton
 from ...kernels.load.target import read_target
 from ...kernels.target.captured import bytes_needed, region_bytes, store, with_outputs
+from ...kernels.target.model import Target
+from ...records.build import Build
 from ...records.campaign import HotKernel
 from ...records.capture import CapturedDraft, SeenLaunch
 from ...records.errors import InputError, KernelError
@@ -35,6 +37,7 @@ class TargetWriter:
         self, project: Path, folder: Path, program: UserProgram, replayer: Replayer, ask: Rebuild | None
     ) -> None:
         self._project, self._folder, self._program, self._replayer, self._ask = project, folder, program, replayer, ask
+        self._compile_seconds = 0.0
 
     def write(
         self, hot: HotKernel, captured: Sequence[SeenLaunch], surveyed: Sequence[SeenLaunch], room_bytes: int
@@ -64,6 +67,8 @@ class TargetWriter:
                 shapes=tuple(shape.sizes for shape in draft.shapes),
                 data_bytes=bytes_needed(draft.shapes),
                 headroom=headroom(launches[0].time_ms / launches[0].count, moved, self._replayer.copy_gb_s()),
+                compile_seconds=self._compile_seconds,
+                l2="warm" if moved < self._replayer.card().l2_bytes else "cold",
                 notes=(*draft.notes, *([f"it has only one of its sizes: {errors[0].problem}"] if is_alone else [])),
             )
         raise errors[0]
@@ -93,6 +98,7 @@ class TargetWriter:
     def _faithful_draft(
         self, captured: Sequence[SeenLaunch], surveyed: Sequence[SeenLaunch], source: Path, path: Path, room_bytes: int
     ) -> CapturedDraft:
+        self._compile_seconds = 0.0
         language = triton if captured[0].call else writer
         draft = language.draft_captured(captured, surveyed, source, self._project, path, self._ask)
         if (needed := bytes_needed(draft.shapes)) > room_bytes:
@@ -100,12 +106,17 @@ class TargetWriter:
             raise InputError(problem, "raise --data-mib, or run the program on a smaller problem")
         store(path.with_suffix(".data"), draft.shapes)
         if language is writer:
-            draft, _ = closest_draft(draft, path, captured[0], self._replayer.baseline_of)
+            draft, _ = closest_draft(draft, path, captured[0], self._baseline_of)
         replay = self._replayer.replay(read_target(path, tables=draft.tables), draft.shapes, find_outputs=True)
         if replay.measurement.status != "ok":
             problem = f"replaying it does not give the program's own output: {replay.measurement.detail}"
             raise KernelError(problem, "check that the program was built from these sources, as they are now")
         return draft.replace(text=with_outputs(draft.text, replay.written)) if replay.written else draft
+
+    def _baseline_of(self, target: Target) -> Build:
+        build = self._replayer.baseline_of(target)
+        self._compile_seconds = build.seconds
+        return build
 
     def _program_table(self, path: Path) -> str:
         program = self._program

@@ -13,7 +13,7 @@ from ...records.task import Obstacle, Status, TaskRequest
 from ...system.threads import in_background
 from ..project.project import Project
 from ..task.run import POLL_SECONDS
-from .choice import allotment
+from .choice import LEAST_TASK_SECONDS, allotment, stake_ms
 
 _APPROVED = frozenset({"execute", "compile", "benchmark"})
 _SPENT = Obstacle(problem="the budget was spent on other kernels", fix="raise --minutes or --trials")
@@ -30,14 +30,16 @@ def tuned_in_turn(
 ) -> None:
     """`by` has approved the campaign. Raises KeyboardInterrupt if the campaign or one of its tasks is stopped."""
     request = campaign.request
-    waiting = sorted((each for each in campaign.kernels if each.target), key=lambda each: -_stake_ms(each))
+    waiting = sorted((each for each in campaign.kernels if each.target), key=lambda each: -stake_ms(each))
     trials, seconds = request.trials, 60 * request.minutes
     for place, hot in enumerate(waiting):
-        if (allowed := allotment([_stake_ms(each) for each in waiting[place:]], trials, seconds)) is None:
+        allowed = allotment(waiting[place:], trials, seconds)
+        if allowed is None or (place and seconds < LEAST_TASK_SECONDS / 2):
             update(hot.replace(obstacle=_SPENT))
             continue
         target = str(project.folder / (hot.target or ""))
         asked = TaskRequest(target=target, trials=allowed[0], minutes=round(allowed[1] / 60, 3), seed=request.seed)
+        asked = asked.replace(l2=hot.l2)
         try:
             task_id, lock = project.create(asked, f"campaign {campaign.id}")
         except InputError as error:
@@ -50,10 +52,6 @@ def tuned_in_turn(
             raise KeyboardInterrupt
         spent = project.status(task_id).budget
         trials, seconds = trials - int(spent.trials.used), seconds - spent.seconds.used
-
-
-def _stake_ms(hot: HotKernel) -> float:
-    return hot.kernel.time_ms * (hot.headroom or 1.0)
 
 
 def _run(project: Project, task_id: str, lock: int, by: str, follower: TaskFollower) -> Handoff:

@@ -14,6 +14,7 @@ from .launches import KernelLaunches, describe_size
 Pair = tuple[Observation, Observation]
 """A run of the original, and one of the patched program."""
 _MOST_NAMED = 5
+_LEAST_SHOWN = 0.97  # An interval that reaches below this leaves a real loss open.
 _FIX = "keep your files as they are: the champion wins alone, and not inside this program"
 
 
@@ -57,8 +58,15 @@ def speed_of(pairs: Sequence[Pair], kernels: Sequence[KernelLaunches]) -> Speed:
         gap = next(gap for pair in profiles for each in pair for gap in each.gaps)
         findings.append(Finding(claim="speed", outcome="not_shown", detail=f"the GPU's time is not whole: {gap}"))
     if (gains or gpu or wall) and not any(each.outcome == "failed" for each in findings):
-        findings.insert(0, Finding(claim="speed", outcome="shown", detail=f"{len(pairs)} paired runs show no loss"))
+        findings.insert(0, _no_loss([gain.speedup for gain in gains] or list(filter(None, [gpu or wall])), len(pairs)))
     return Speed(tuple(gains), gpu, wall, tuple(findings))
+
+
+def _no_loss(speedups: Sequence[Interval], pairs: int) -> Finding:
+    if all(each.low >= _LEAST_SHOWN for each in speedups):
+        return Finding(claim="speed", outcome="shown", detail=f"{pairs} paired runs show no loss")
+    detail = f"{pairs} paired runs vary too much to rule out a loss. Look for other work on the GPU"
+    return Finding(claim="speed", outcome="not_shown", detail=detail)
 
 
 def _slower(what: str, speedup: Interval, task_id: str | None) -> Finding:

@@ -5,14 +5,12 @@ from collections.abc import Iterator
 
 from ...records.base import describe
 from ...records.campaign import Campaign, HotKernel
-from ...records.task import Obstacle
+from ...records.task import Interval, Obstacle
 from ..task import markdown as md
-from ..task.formatting import interval_text
 from .program import findings, short_name
 from .proof import proof_lines
 
-_LEAST_LISTED_SHARE = 0.01  # Of a kernel that was never worked on.
-_MOST_LISTED = 12
+_MOST_OWN, _MOST_OTHERS = 12, 3
 
 
 def headline_of(campaign: Campaign) -> str:
@@ -22,36 +20,45 @@ def headline_of(campaign: Campaign) -> str:
     if campaign.state == "stopped":
         return "The campaign was stopped, so nothing is proven."
     if not campaign.request.tune:
-        written = [each.target for each in campaign.kernels if each.target]
-        return (
-            f"Wrote {', '.join(written)}. Replaying {'it' if len(written) == 1 else 'each'} gave the program's output."
-        )
-    gains = [(each, each.speedup) for each in campaign.kernels if each.speedup]
-    if not gains:
-        tuned = sum(each.state == "tuned" for each in campaign.kernels)
-        if not tuned:
-            return "No kernel reached a verdict."
-        return f"No real gain: no candidate beat what you ship, in {tuned} {'kernel' if tuned == 1 else 'kernels'}."
-    patched = [(each, speedup) for each, speedup in gains if each.in_patch]
-    alone = ", ".join(
-        f"`{short_name(each.kernel)}` is {speedup.estimate:.3f}x as fast" for each, speedup in patched or gains
-    )
+        written = [md.code(each.target) for each in campaign.kernels if each.target]
+        each = "it" if len(written) == 1 else "each"
+        return f"Wrote {', '.join(written)}. Replaying {each} gave the program's output."
+    winners = [each for each in campaign.kernels if each.speedup]
+    if not winners:
+        return _without_a_gain(campaign)
+    patched = [each for each in winners if each.in_patch]
+    gains = ((short_name(each.kernel), each.speedup.estimate) for each in patched or winners if each.speedup)
+    alone = "By itself " + ", and ".join(f"`{name}` is {speedup:.3f}x as fast" for name, speedup in gains)
     if not patched:
-        return f"By itself {alone}, but no complete patch could be made."
+        return f"{alone}, but no complete patch could be made."
     if (proof := campaign.proof) is None:
         why = f": {campaign.unproven.problem}" if campaign.unproven else ""
-        return f"By itself {alone}, but the patch is not proven on the program{why}."
+        return f"{alone}, but the patch is not proven on the program{why}."
     if proof.failure:
-        return f"By itself {alone}, but the patch failed its proof: {proof.failure.problem}."
-    inside = (f"`{each.kernel}` is {interval_text(each.speedup)} as fast" for each in proof.kernels)
+        return f"{alone}, but the patch failed its proof: {proof.failure.problem}."
+    inside = ", and ".join(f"`{each.kernel}` {_times(each.speedup)}" for each in proof.kernels)
+    if not any(each.speedup.low > 1 for each in proof.kernels):
+        seen = f": {inside}" if inside else ""
+        return f"{alone}, and the patch keeps the program's results, but no gain showed inside the program{seen}."
     whole = (("GPU time", proof.gpu_speedup), ("wall time", proof.wall_speedup))
-    program = " and ".join(f"{interval_text(speedup)} in {what}" for what, speedup in whole if speedup)
-    slower = "".join(f" `{each.kernel}` is slower at {size}." for each in proof.kernels for size in each.slower_sizes)
-    return (
-        f"Proven on your program: {', '.join(inside) or alone}."
-        + (program and f" The whole run gains {program}.")
-        + slower
-    )
+    program = " and ".join(f"{_times(speedup)} in {what}" for what, speedup in whole if speedup)
+    sentences = [f"Faster, and proven on your program: {inside}.", *([f"The whole run: {program}."] if program else [])]
+    sentences += (f"`{each.kernel}` is slower at {size}." for each in proof.kernels for size in each.slower_sizes)
+    return " ".join(sentences)
+
+
+def _times(speedup: Interval) -> str:
+    return f"{speedup.estimate:.3f}x ({speedup.low:.2f} to {speedup.high:.2f})"
+
+
+def _without_a_gain(campaign: Campaign) -> str:
+    verdicts = [each.verdict for each in campaign.kernels if each.verdict]
+    if not verdicts:
+        return "No kernel reached a verdict."
+    count = f"{len(verdicts)} {'kernel' if len(verdicts) == 1 else 'kernels'}"
+    if unsure := verdicts.count("inconclusive"):
+        return f"No confirmed gain in {count}, of which {unsure} ended inconclusive. Your files can stay as they are."
+    return f"No real gain: in {count}, no candidate beat what you ship."
 
 
 def result_text(hot: HotKernel) -> str:
@@ -66,22 +73,21 @@ def result_text(hot: HotKernel) -> str:
 
 
 def listed_kernels(campaign: Campaign) -> list[HotKernel]:
-    return [
-        each
-        for place, each in enumerate(campaign.kernels)
-        if each.state != "left_out"
-        or (place < _MOST_LISTED and (each.kernel.sources or each.kernel.share >= _LEAST_LISTED_SHARE))
-    ]
+    """All that were worked on, the project's other hot kernels, and the longest few of the rest."""
+    own = [each for each in campaign.kernels if each.kernel.sources][:_MOST_OWN]
+    others = [each for each in campaign.kernels if not each.kernel.sources][:_MOST_OTHERS]
+    return [each for each in campaign.kernels if each.state != "left_out" or each in own or each in others]
 
 
 def campaign_markdown(campaign: Campaign) -> str:
     kernels = listed_kernels(campaign)
+    rest = [each.kernel.share for each in campaign.kernels if each not in kernels]
     rows = [
         (
             f"{each.kernel.share:.1%}",
             md.code(short_name(each.kernel)),
             result_text(each),
-            each.task_id or each.target or "",
+            each.task_id or (md.code(each.target) if each.target else ""),
         )
         for each in kernels
     ]
@@ -90,6 +96,7 @@ def campaign_markdown(campaign: Campaign) -> str:
         f"# Campaign {campaign.id}: {md.text(md.code(shlex.join(campaign.request.command)))}",
         f"**{md.text(campaign.headline or campaign.activity)}**",
         md.table(("Share", "Kernel", "Result", "Task" if campaign.request.tune else "Target"), rows),
+        f"The other {len(rest)} kernels take {sum(rest):.1%} of the GPU's time." if rest else "",
         md.section("The program", " ".join([*findings(campaign.profile), spent])) if campaign.profile else "",
         md.section("Kernels", md.bullets(line for each in kernels for line in _kernel_lines(each))),
         md.section("The patch", md.fenced(campaign.diff.splitlines())) if campaign.patched_tasks else "",

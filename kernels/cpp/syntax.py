@@ -29,8 +29,8 @@ CASTS = frozenset({"reinterpret_cast", "static_cast", "const_cast"})
 
 
 @cache
-def _parser() -> Parser:
-    return Parser(Language(tree_sitter_cuda.language()))
+def _language() -> Language:
+    return Language(tree_sitter_cuda.language())
 
 
 def without_attributes(code: str) -> str:
@@ -41,7 +41,8 @@ def parse(code: str) -> Node:
     """Every offset stays as it is in `code`."""
     code = _NUMBERED_TYPE.sub(lambda match: blanked(match[0]), without_attributes(code))
     code = _SPACED_LAUNCH.sub(lambda match: match[0].replace(" ", "") + " ", code)
-    return _parser().parse(code.encode("ascii", errors="replace")).root_node
+    # A parser serves one thread at a time, and making one costs next to nothing.
+    return Parser(_language()).parse(code.encode("ascii", errors="replace")).root_node
 
 
 @lru_cache(maxsize=4096)
