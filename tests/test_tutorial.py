@@ -1,4 +1,4 @@
-"""The tutorial's commands, as it gives them."""
+"""The tutorial's commands, as it gives them. Its first part is in control/campaign/test_commands.py."""
 
 import re
 import shlex
@@ -14,7 +14,7 @@ from support.backends import EmulatedBackend, require_gpu
 
 pytestmark = pytest.mark.slow
 
-PAGE = (Path(__file__).parent.parent / "docs/tutorial.md").read_text()
+PAGE = (Path(__file__).parent.parent / "docs/tutorial.md").read_text().partition("## From a plain")[2]
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="nvcc needs a host compiler")
