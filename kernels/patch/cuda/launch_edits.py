@@ -70,7 +70,8 @@ class LaunchEdit:
         """The baseline's explicit instantiations, each with the one to add after it."""
         self.build_test = "" if build.surrounds(self.site.span) else build.test
         """For an #if that keeps the old launch in other builds."""
-        tests = [*map(self._was_measured, match.chosen.items()), *map(self._compared, match.unproven)]
+        tests = [f"{self.site.function.text} == {self.site.held.text}"] if self.site.held else []
+        tests += (*map(self._was_measured, match.chosen.items()), *map(self._compared, match.unproven))
         match.terms = {key: term for key, term in match.terms.items() if key not in match.shipped.target.file.params}
         tests += [self._cpp(each, {}, 2) for each in champion.condition]
         tests += (test for each in (*earlier, match) for test in self._null_pointers(each))

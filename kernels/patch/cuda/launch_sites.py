@@ -49,6 +49,8 @@ class WrittenLaunch:
     """The arguments whose types decide between this kernel and another of its name."""
     instantiations: list[Declaration]
     """The kernel's explicit ones."""
+    held: Span | None = None
+    """What the pointer must equal, where it may also be given another kernel."""
 
 
 @dataclass
@@ -174,10 +176,26 @@ class _Follower:
                 self.follow(each)
             if len(self.kernel.others) > others:  # It may be given another kernel.
                 del self.kernel.sites[known:]
+                self._follow_changing(pointer, node)
         else:
             self.kernel.others.append(use)
+            if use == self.name and parent and syntax.operator(parent) == "=" and node != parts(parent)[0]:
+                for variable in self.code.meanings_of(use.source.span(parts(parent)[0])):
+                    self._follow_changing(variable, node)
 
-    def _add(self, launch: syntax.LaunchCall, named: Node, arguments: list[Span]) -> None:
+    def _follow_changing(self, pointer: Declaration, value: Node) -> None:
+        """The launches through a local pointer that holds this value at times. Each can ask whether it does."""
+        held = self.name.source.span(value)
+        if self.rivals or pointer.kind != "variable" or not pointer.extent or any(word.local for word in held.words):
+            return
+        for use in self.code.uses(pointer):
+            launch = syntax.launch_call(use.node.parent)
+            arguments = self._arguments(use.source, launch) if launch and launch.callee == use.node else None
+            earlier = (each.held for each in self.kernel.sites if each.function == use)
+            if launch and arguments is not None and not any(each and each.text == held.text for each in earlier):
+                self._add(launch, use.node, arguments, held)
+
+    def _add(self, launch: syntax.LaunchCall, named: Node, arguments: list[Span], held: Span | None = None) -> None:
         source, first = self.name.source, self.kernel.declarations[0]
         template = self.name.node.parent
         listed = template_arguments(template) if template and template.type == "template_function" else []
@@ -203,6 +221,7 @@ class _Follower:
             sees_definition=self.sees_definition,
             contested={at for each in rivals.values() for at in each},
             instantiations=[each for each in self.kernel.declarations if _is_instantiation(each)],
+            held=held,
         )
         if is_unclear or re.search(r"\n[ \t]*#", site.span.text):
             self.kernel.others.append(self.name)

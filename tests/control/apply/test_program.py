@@ -427,6 +427,14 @@ COMPLETE = {
     ),
     "a pointer": Case(MACRO, "auto chosen = &k; chosen<<<(n + B - 1) / B, B>>>(x, y, n);", "chosen<<<"),
     "a pointer to a template": Case(TEMPLATE, "auto f = k<64>; f<<<(n + 63) / 64, 64>>>(x, y, n);", kernel="k<B>"),
+    "a pointer that changes": Case(
+        MACRO + OTHER % "B", "auto f = k; if (n < 300) f = other; f<<<(n + B - 1) / B, B>>>(x, y, n);", "if (f == k) {"
+    ),
+    "a pointer that a branch sets": Case(
+        MACRO + OTHER % "B",
+        f"void (*f){RUN}; if (n < 300) f = &other; else f = &k; f<<<(n + B - 1) / B, B>>>(x, y, n);",
+        "if (f == &k) {",
+    ),
     "a table of pointers": Case(
         MACRO, f"decltype(&k) all[] = {{k}}; auto f = all[0]; f<<<(n + 63) / 64, 64>>>(x, y, n); {LAUNCH}", "k_tuned<<<"
     ),
@@ -803,8 +811,8 @@ INCOMPLETE = {
         Case(PLAIN, "k<<<n / 128, 64>>>(x, y, n);", top="baseline.B = 64"),
         "k.cu:4: this launch cannot",
     ),
-    "a pointer that changes": (
-        Case(MACRO + OTHER % "B", "auto f = k; if (n) f = other; f<<<(n + B - 1) / B, B>>>(x, y, n);"),
+    "a pointer in a struct": (
+        Case(MACRO + OTHER % "B", "struct { decltype(&k) f; } s; s.f = k; s.f<<<(n + B - 1) / B, B>>>(x, y, n);"),
         "k.cu:6: the kernel is used here",
     ),
     "the caller's partial sums": (Case(PARTIAL, LAUNCH, y=SUMS), "allocated outside this function"),
