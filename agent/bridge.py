@@ -13,6 +13,7 @@ from ..records.errors import MctlError
 from ..records.task import TaskRequest
 from ..system.environment import without_keys
 from ..system.error_log import explained
+from ..system.quotes import without_output
 from .events import Event, Notice, Text, Usage
 from .llm.conversation import Conversation, Message
 from .llm.endpoint import NO_MODEL, configured_model, endpoint_for
@@ -77,12 +78,12 @@ class Bridge:
         async for event in self._rules.reply(without_keys(message)):
             words += event.delta if isinstance(event, Text) else ""
             yield event
-        conversation.entries.append(Message(role="assistant", text=without_keys(words)))
+        conversation.entries.append(Message(role="assistant", text=without_output(without_keys(words))))
         conversation.fit(self._settings.model.context_tokens)
 
     def observe(self, fact: str) -> None:
         """Tells the next reply of something that happened outside the chat, such as a denial and its note."""
-        self._conversation.observe(fact)
+        self._conversation.observe(without_output(fact))
 
     def look_at(self, planned: TaskRequest) -> None:
         """The user has this plan in view, so it is what "tune it" means."""

@@ -31,7 +31,7 @@ class ToolFinished:
 
 @dataclass(frozen=True)
 class TaskChosen:
-    """The bridge started or resumed this task, so the app should show it."""
+    """The bridge started or resumed this task or campaign, so the app should show it."""
 
     task_id: str
 

@@ -10,6 +10,7 @@ from ..control.reports.pages import handoff_markdown
 from ..control.task.formatting import parse_changes
 from ..control.task.markdown import printable
 from ..records.approval import Answer
+from ..records.campaign import is_campaign_id
 from ..records.errors import InfrastructureError, InputError, KernelError, MctlError, NotApprovedError
 from ..records.handoff import Handoff
 from ..records.protocols import Rewriter
@@ -172,10 +173,11 @@ def approve(
 ) -> None:
     """Show the question that is waiting (the newest, unless TASK is given), and answer it."""
     project = open_project(folder)
-    task_id = project.task(task).id if task or project.task_ids() else None
-    if task_id:
-        project.wait_until_started(task_id)
-    if not (waiting := [each for each in project.questions() if task is None or each.task_id == task_id]):
+    if campaign := project.campaign_meant(task):
+        asker = project.wait_until_asked(campaign.id).id
+    else:
+        asker = project.wait_until_started(project.task(task).id).task_id if task or project.task_ids() else None
+    if not (waiting := [each for each in project.questions() if not task or asker in (each.task_id, each.campaign_id)]):
         raise InputError("no question is waiting for an answer", "see `mctl status`")
     approval, classes = waiting[-1], waiting[-1].question.classes
     sys.stderr.write(question_text(approval.question))
@@ -194,8 +196,13 @@ def approve(
 
 
 def runner(task: str, lock: int, attended: bool = False, folder: o.Folder = None) -> None:
-    """The process behind a task that the app or an agent started."""
+    """The process behind a task or a campaign that the app or an agent started."""
     project = open_project(folder)
+    if is_campaign_id(task):
+        from .campaign_runner import run_spawned
+
+        run_spawned(project, task, lock, attended)
+        return
     running = in_background(lambda: project.run(task, lock))
     if attended:
         decline_when_abandoned(project, task, running)

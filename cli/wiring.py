@@ -36,6 +36,7 @@ class LocalBackend:
 
     placement: Placement | None = None
     folder = Path()
+    mctl_command: Sequence[str] = python_command("mctl")
 
     def compiler(self, slots: int | None = None) -> Compiler:
         from ..kernels.compile.pool import CompilerPool
@@ -59,7 +60,7 @@ class LocalBackend:
     def spawn_runner(self, folder: Path, task_id: str, lock_fd: int, attended: bool) -> None:
         from ..kernels.cluster.link import ray_credentials
 
-        command = [*python_command("mctl"), "runner", task_id, str(lock_fd), "--project", str(folder)]
+        command = [*self.mctl_command, "runner", task_id, str(lock_fd), "--project", str(folder)]
         with (folder / STATE_FOLDER / "runner.log").open("ab") as log:
             runner = subprocess.Popen(
                 [*command, *(["--attended"] if attended else [])],

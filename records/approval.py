@@ -1,7 +1,9 @@
 """Questions to the user, their answers, and what other processes ask of a task's runner."""
 
 from datetime import datetime
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
+
+from pydantic import Field
 
 from .base import Record, Unprinted
 
@@ -31,6 +33,15 @@ class Action(Record):
     """What an `execute` action runs with: every compile, or the user's own benchmark."""
 
 
+class ProgramTerms(Record):
+    """These terms are the essentials of a long question about the user's program."""
+
+    command: tuple[str, ...]
+    build: str | None
+    bound: str
+    risk: str
+
+
 class Question(Record):
     """A question is all that is shown. One answer covers all of it, and a change to any of it asks again."""
 
@@ -40,6 +51,8 @@ class Question(Record):
     check: str = ""
     sources: dict[str, str] = {}
     """The SHA-256 of each file that will be compiled or run, by its path."""
+    terms: Annotated[ProgramTerms | None, Field(exclude_if=lambda terms: terms is None)] = None
+    """Shown first, where there is little room."""
 
     @property
     def classes(self) -> tuple[ApprovalClass, ...]:
@@ -74,6 +87,8 @@ class Approval(Record):
     digest: str
     asked_at: datetime
     answer: Answer | None = None
+    campaign_id: Unprinted[str | None] = None
+    """Of the campaign whose runner process asks."""
 
 
 class SignedAnswer(Record):

@@ -20,6 +20,11 @@ DEFAULT_TRIALS = 400
 DEFAULT_DATA_MIB = 2048
 
 
+def is_campaign_id(name: str) -> bool:
+    """A task's id is hexadecimal."""
+    return name.startswith("p")
+
+
 class CampaignRequest(Record):
     """A campaign's request is what the user asked for."""
 
@@ -37,6 +42,11 @@ class CampaignRequest(Record):
     seed: int = 0
     tune: bool = True
     """False: only write the target files, into the project folder."""
+    profile_only: bool = False
+    """It ends once the kernels have been timed."""
+
+    def as_profile(self) -> "CampaignRequest":
+        return self.replace(tune=False, profile_only=True)
 
 
 class HotKernel(Record):
@@ -91,6 +101,20 @@ class Campaign(Record):
     @property
     def live(self) -> bool:
         return self.state in LIVE_CAMPAIGN_STATES
+
+    @property
+    def task_ids(self) -> list[str]:
+        return [each.task_id for each in self.kernels if each.task_id]
+
+    @property
+    def tuning(self) -> str | None:
+        """The id of the task that it is running."""
+        return next((each.task_id for each in self.kernels if self.live and each.state == "tuning"), None)
+
+    @property
+    def has_patch(self) -> bool:
+        """One that has not failed its proof."""
+        return bool(self.patched_tasks) and not (self.proof and self.proof.failure)
 
     @property
     def patched_tasks(self) -> list[str]:

@@ -28,6 +28,7 @@ from .chat.transcript import Transcript
 from .commands.completion import Completer, project_files
 from .commands.handlers import CommandHandlers
 from .commands.table import COMMANDS, is_command
+from .panes.kernels import KernelsPane
 from .panes.trial_rows import trial_rows
 from .panes.trial_table import TrialTable
 from .state.controller import Controller
@@ -109,6 +110,8 @@ class MissionControl(App[None]):
         try:
             if self._target:
                 await self._commands.run(f"/plan {shlex.quote(self._target)}")
+            elif campaign := await asyncio.to_thread(project.campaign_meant, None):
+                self.controller.follow_campaign(campaign)
             elif (tasks := await asyncio.to_thread(project.task_ids)) and self.controller.task_id is None:
                 self.controller.follow(tasks[0])
         finally:
@@ -147,7 +150,8 @@ class MissionControl(App[None]):
         controller, bridge = self.controller, self.chat.bridge
         self._bar.status = controller.task and controller.task.status
         self._bar.machine = controller.machine
-        self.views.show(controller.subject, bridge.usage if bridge else None)
+        self._bar.campaign = leading = controller.campaign_in_view
+        self.views.show(controller.subject, bridge.usage if bridge else None, controller.campaign, leading is not None)
         self._card.show(next(iter(controller.questions), None), len(controller.questions))
         if news:
             self._turn_to("chat" if news == "task" and not self.views.wide else news)
@@ -234,6 +238,13 @@ class MissionControl(App[None]):
     def on_trial_table_opened(self, event: TrialTable.Opened) -> None:
         rows = trial_rows(event.trial, event.task.plan, event.task.lineage)
         self.push_screen(TextPage(f"Trial {event.trial.id}", RowList(rows)))
+
+    def on_kernels_pane_opened(self, event: KernelsPane.Opened) -> None:
+        if (task_id := event.kernel.task_id) is None:
+            self.notify("This kernel has no task.")
+        else:
+            self.controller.follow(task_id)
+            self.action_view("trials" if event.kernel.state == "tuning" else "handoff")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return len(self.screen_stack) == 1 or action not in ("review", "view", "next_view", "escape", "command")

@@ -221,7 +221,9 @@ def unmeasured_claims(text: str, project: Project) -> list[str]:
     if not claims:
         return []
     handoffs = filter(None, map(project.handoff, project.task_ids()[:_RECENT_TASKS]))
-    measured = (each.speedup for handoff in handoffs for each in (handoff, *handoff.rewrites))
+    measured = [each.speedup for handoff in handoffs for each in (handoff, *handoff.rewrites)]
+    for proof in filter(None, (project.campaign(each).proof for each in project.campaign_ids()[:_RECENT_TASKS])):
+        measured += [proof.gpu_speedup, proof.wall_speedup, *(each.speedup for each in proof.kernels)]
     gains = [x for speedup in measured if speedup for x in dict(speedup).values()]
     return [number + ("%" if unit == "%" else "x") for number, unit in claims if not _is_among(number, unit, gains)]
 

@@ -52,6 +52,10 @@ def answer_in(result: object, by: str) -> Answer | None:
 
 def _essentials(question: Question, project: Path) -> tuple[str, str, str]:
     """What is asked; each command that is more than a compile, a launch or a profile, with its risk; the bound."""
+    asks = f"mctl asks to {', '.join(question.classes)}: {question.title}"
+    if terms := question.terms:  # Its title holds its command.
+        build = f". So does its build: {terms.build}" if terms.build else ""
+        return asks, f"Risk: {terms.risk}{build}", f"Spends: {terms.bound}"
     commands: dict[str, list[str]] = {}
     for action in question.actions:
         if action.kind not in STANDING_CLASSES:
@@ -61,7 +65,7 @@ def _essentials(question: Question, project: Path) -> tuple[str, str, str]:
     # A benchmark's bound has the task's minutes as well as its trials.
     bounds = (action.bound for kind in ("benchmark", "compile") for action in question.actions if action.kind == kind)
     return (
-        f"mctl asks to {', '.join(question.classes)}: {question.title}",
+        asks,
         f"Risk: {risks}" if risks else _ONLY_KERNELS,
         f"Spends: {next(bounds, question.actions[-1].bound)}",
     )

@@ -3,8 +3,10 @@
 import re
 
 from ...control.project.project import Project
+from ...control.reports.campaign import campaign_markdown
 from ...control.reports.pages import decisions_markdown, handoff_markdown, validation_markdown
 from ...records.errors import InputError, suggest
+from ...system.quotes import without_output
 
 CURRENT = "current"
 _LATEST_TASKS = 20
@@ -29,7 +31,9 @@ def _decisions(project: Project) -> str:
 
 
 def _handoff(project: Project) -> str:
-    """The latest task's handoff."""
+    """The handoff of the latest task or campaign."""
+    if campaign := project.campaign_meant(None):
+        return without_output(campaign_markdown(campaign))
     if not project.task_ids():
         return "# Handoff\n\nNo task has run yet.\n"
     task = project.task()

@@ -24,6 +24,7 @@ from ...system.error_log import explained
 from ..tools import table
 from ..tools.apply import ApplyResult
 from ..tools.base import Failure, Result, Tool
+from ..tools.campaigns import CampaignBrief
 from ..tools.context import Call, ToolContext
 from ..tools.status import StatusBrief, get_status
 from . import elicitation
@@ -85,11 +86,11 @@ class Connection:
 
     def _question_to_put(self, name: str, result: Result) -> Approval | None:
         """A task asks its later questions while it runs, so a status brings up those of this connection's, once."""
-        reported = result.approval if isinstance(result, StatusBrief | ApplyResult) else None
+        reported = result.approval if isinstance(result, StatusBrief | CampaignBrief | ApplyResult) else None
         approval = reported and next((each for each in self._project.questions() if each.id == reported.id), None)
         if approval is None:
             return None
-        ours = any(each.task_id == approval.task_id for each in self._tools.allowance.charges)
+        ours = any(each.task_id in (approval.task_id, approval.campaign_id) for each in self._tools.allowance.charges)
         later = name == get_status.name and ours and approval.id not in self._shown
         return approval if later or table.TOOLS[name].effect in ("starts", "writes") else None
 
@@ -127,7 +128,8 @@ class Connection:
                 return _packed(Failure.of(error))
         if isinstance(asked.result, ApplyResult):  # The question was that of the task that checks the files.
             return _packed(await self._run(context, asked.params))
-        status = types.CallToolRequestParams(name=get_status.name, arguments={"task_id": asked.approval.task_id})
+        asker = asked.approval.task_id or asked.approval.campaign_id
+        status = types.CallToolRequestParams(name=get_status.name, arguments={"task_id": asker})
         return await self._reply(context, status, await self._run(context, status))
 
     async def _list_resources(self, _context: ServerRequestContext, _params: object) -> types.ListResourcesResult:

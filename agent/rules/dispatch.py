@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ...control.reports.campaign import campaign_markdown
 from ...control.reports.pages import handoff_markdown
 from ...control.task import markdown as md
 from ...kernels.formats.recording import is_recording
@@ -21,6 +22,7 @@ from ...records.task import TaskRequest
 from ..events import CommandMeant, Event, Text, ToolStarted
 from ..tools import table
 from ..tools.base import Failure, Tool
+from ..tools.campaigns import CampaignBrief, start_campaign
 from ..tools.context import Call, ToolContext
 from ..tools.diagnosis import DiagnosisBrief, get_diagnosis, list_constraints, read_profile_report
 from ..tools.status import HandoffBrief, StatusBrief, get_handoff_summary, get_overview, get_status
@@ -38,12 +40,13 @@ from ..tools.tasks import (
 )
 from . import replies as say
 from .parse import Intent, Phrase, Setting, read_phrase
+from .programs import ProgramPhrase, read_program
 
 _Arguments = dict[str, Setting | list[str]]
 LABEL = "rules (no model)"
 _MAX_MESSAGE = 2000
 _RECENT_TASKS = 50
-_WRITE_ONE = "draft a target file with `/init FILE.cu`"
+_WRITE_ONE = "name the command that runs it, as in `make ./app faster`, or draft a target file with `/init FILE.cu`"
 _STEERING = {"stop": stop_task, "pause": pause_task, "resume": resume_task}
 _COURTESIES: frozenset[Intent] = frozenset({"help", "assent"})  # "Hi, tune gemm" and "yes, stop" are plain requests.
 _WORK: frozenset[Intent] = frozenset({"tune", "compare", "replay", "plan", "profile"})
@@ -120,7 +123,10 @@ class Rules:
         proposed, self._proposed = self._proposed, None
         if len(message) > _MAX_MESSAGE:
             return f"That is too long for the rules to read, so nothing was done.\n\n{say.HELP}"
-        phrase = read_phrase(message, self._known_names())
+        known = self._known_names()
+        if program := read_program(message, self._context.workspace, known):
+            return self._campaign(program)
+        phrase = read_phrase(message, known)
         intents = (phrase.intents - _COURTESIES) or phrase.intents
         bare = not (phrase.names or phrase.settings or phrase.changes or phrase.unknown or phrase.task_ids)
         if intents == {"proceed"} and proposed and bare and not (phrase.negated or phrase.question):
@@ -147,6 +153,15 @@ class Rules:
         if intents & _WORK or phrase.names:
             return self._work(phrase, intents)
         return say.HELP if "help" in intents else f"I did not understand that, and did nothing.\n\n{say.HELP}"
+
+    def _campaign(self, program: ProgramPhrase) -> _Step | str:
+        if program.problem:
+            return f"{program.problem} Nothing was started."
+        step = _Step(start_campaign, program.arguments, say.campaign_started)
+        if not (program.rest.question or "plan" in program.rest.intents):
+            return step
+        self._proposed = step
+        return say.campaign_offer(program.command, program.profile)
 
     def _known_names(self) -> set[str]:
         own = {Path(each.name).stem for each in self._context.workspace.targets()}
@@ -350,7 +365,9 @@ class Rules:
     def _started(self, status: StatusBrief, verb: str = "Started") -> str:
         return say.started(self._project.task(status.task_id).plan, status, self._project.examples(), verb)
 
-    def _handoff(self, brief: HandoffBrief) -> str:
+    def _handoff(self, brief: HandoffBrief | CampaignBrief) -> str:
+        if isinstance(brief, CampaignBrief):
+            return campaign_markdown(self._project.campaign(brief.campaign_id))
         handoff = self._project.handoff(brief.task_id)
         return handoff_markdown(handoff) if handoff else md.text(brief.headline)
 

@@ -125,10 +125,11 @@ _HARMLESS = frozenset(
     let let's lets like limit limited list make max maximum mctl me most my need now of ok okay on only or our over path
     please project recorded recording run see set --set should show spend start take target task than thank thanks that
     the then this time to total try under up us use using versus vs want we what what's whichever will with within would
-    you comes first again champion winner too also search
+    you comes first again champion winner too also search campaign
     """.split()  # noqa: SIM905
 )
 _FILE_NAME = re.compile(r"@.+|.*/.*|.+\.(?:toml|csv|json|gz|cu|cuh|py|ptx|ncu-repz?)", re.IGNORECASE)
+_ID = re.compile("[0-9a-fp][0-9a-f]{7}")  # A task's, or a campaign's.
 _LABEL = re.compile(r"(?<!\S)(?:as|called|named|--approach|--kernel)[ =](\"[^\"]+\"|(?!an? )\w[\w:+-]*)(?![\w/]|\.\w)")
 _LABELLED = re.compile(r"(?<![\w/.])(?:submit|rewrite|init|draft)(?![\w/]|\.\w)", re.IGNORECASE)
 _WORD = re.compile(r"""@?"[^"]+"|`[^`]+`|\S+""")
@@ -184,7 +185,7 @@ def _take_names(message: str, known: Collection[str], phrase: Phrase) -> str:
             phrase.names.append(bare)
         elif bare.lower() in by_lower and not _is_objective(bare, rest, bool(phrase.names)):
             phrase.names.append(by_lower[bare.lower()])
-        elif re.fullmatch("[0-9a-f]{8}", bare) or (rest[-1:] == ["task"] and re.fullmatch("[0-9a-f]{3,8}", bare)):
+        elif _ID.fullmatch(bare) or (rest[-1:] == ["task"] and re.fullmatch("[0-9a-f]{3,8}", bare)):
             phrase.task_ids.append(bare)
         else:
             rest.append(word)

@@ -8,6 +8,7 @@ from ...records.errors import MctlError
 from ...records.machine import Example
 from ...records.objectives import OBJECTIVES
 from ...records.task import CONTROLS, Obstacle, Plan
+from ..tools.campaigns import CampaignBrief
 from ..tools.diagnosis import ConstraintList, DiagnosisBrief, ReportBrief
 from ..tools.status import Overview, StatusBrief
 from ..tools.tasks import Tuning
@@ -15,6 +16,7 @@ from ..tools.tasks import Tuning
 HELP = """\
 No model is in use, so fixed rules read what you type. They understand requests like these:
 
+- `make ./app 4096 faster`, `speed up python train.py, 2 minutes`, `profile ./app`
 - `tune the rmsnorm example, at most 60 trials and 2 minutes`
 - `minimise spills in kernels/foo.toml for sm_80, 30 seconds` (needs no GPU)
 - `compare gemm with BM=64`
@@ -122,7 +124,28 @@ def blocked(obstacles: Sequence[Obstacle], plan: Plan, examples: Sequence[Exampl
     return "\n".join([*lines, *(["What needs no GPU:", "", *offers] if offers else [])]).rstrip()
 
 
-def status_text(status: StatusBrief) -> str:
+def campaign_offer(command: str, profile: bool) -> str:
+    then = "" if profile else " It would tune the hottest, and prove the patch on that command."
+    return f"Nothing has run. A campaign would run {code(command)} and time its kernels.{then} Say `go ahead`."
+
+
+def campaign_started(campaign: CampaignBrief) -> str:
+    """The app itself says why one has ended."""
+    if campaign.error:
+        return f"Campaign {code(campaign.campaign_id)} could not start."
+    waiting = " Nothing runs until you approve it." if campaign.approval else ""
+    return f"Started campaign {code(campaign.campaign_id)} on {code(campaign.command)}.{waiting}"
+
+
+def _campaign_status(campaign: CampaignBrief) -> str:
+    state = f"**{campaign.state.replace('_', ' ')}**. {md.text(campaign.headline or campaign.activity)}"
+    kernels = (f"- {each.share:.1%} {code(each.kernel)}: {md.text(each.result)}" for each in campaign.kernels)
+    return "\n".join([f"Campaign {code(campaign.campaign_id)}, {code(campaign.command)}: {state}\n", *kernels])
+
+
+def status_text(status: StatusBrief | CampaignBrief) -> str:
+    if isinstance(status, CampaignBrief):
+        return _campaign_status(status)
     trials, seconds = status.budget.trials, status.budget.seconds
     lines = [
         f"Task {code(status.task_id)}, {code(status.target)}: **{status.state.replace('_', ' ')}**"

@@ -40,9 +40,10 @@ class ApplyResult(Result):
 
 @tool("writes")
 def apply_champion(context: ToolContext, arguments: OneTask, call: Call) -> ApplyResult:
-    """Show the user the patch for a confirmed champion. If they approve, it is written and checked again."""
+    """Show the user the patch of a confirmed champion, or of a campaign. If they approve, it is written and checked
+    again."""
     # The patchers are slow to import, and most chats never need them.
-    from ...control.apply.champion import delivered_task
+    from ...control.apply.champion import delivered_task, tasks_meant
     from ...control.apply.flow import ApplyFlow, DisprovedError, IncompleteError
 
     project = context.project
@@ -51,11 +52,13 @@ def apply_champion(context: ToolContext, arguments: OneTask, call: Call) -> Appl
         context.allowance.charge(task_id)
         project.spawn(task_id, lock, context.attended)
 
-    task = delivered_task(project, arguments.task_id)
-    key = f"{task.id} after pass {len(project.passes(task.id))}"  # A rewrite may leave the task another champion.
+    tasks = [delivered_task(project, each) for each in tasks_meant(project, [arguments.task_id])]
+    # A rewrite may leave a task another champion. Once a campaign's files are checked, the default is one of its tasks.
+    meant = frozenset(f"{task.id} after pass {len(project.passes(task.id))}" for task in tasks)
+    key = next((each for each in context.applies if meant <= each), meant)
     if key not in context.applies:
-        new = ApplyFlow(project, task.id)
-        context.allowance.require_room(TaskRequest(target=task.plan.file, compare={}))
+        new = ApplyFlow(project, *(task.id for task in tasks))
+        context.allowance.require_room(*(TaskRequest(target=task.plan.file, compare={}) for task in tasks))
         context.applies[key] = new, BackgroundWork(project, lambda ask: new.run(ask, launch))
     flow, work = context.applies[key]
     if question := context.wait_for(work, call):

@@ -12,6 +12,7 @@ from ...records.errors import InputError, MctlError
 from ...records.task import (
     Obstacle,
 )
+from ...system.quotes import without_output
 from .context import MAX_RESULT_CHARACTERS, Call, ToolContext
 
 EXCERPT_CHARACTERS = 10_000
@@ -43,13 +44,21 @@ class Result(Record):
     """A result is what a tool returns."""
 
     def as_json(self, limit: int = MAX_RESULT_CHARACTERS) -> str:
-        """JSON, with its longest texts and lists cut until it fits."""
-        whole = self.model_dump(mode="json")
+        """JSON, without what the user's program printed, and with its longest texts and lists cut until it fits."""
+        whole = _without_output(self.model_dump(mode="json"))
         text, keep = _dump(whole), limit
         while len(text) > limit and keep > 20:
             keep = keep * 3 // 4
             text = _dump(cut(whole, keep))
         return text
+
+
+def _without_output(value: JsonValue) -> JsonValue:
+    if isinstance(value, list):
+        return [_without_output(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _without_output(item) for key, item in value.items()}
+    return without_output(value) if isinstance(value, str) else value
 
 
 def _dump(value: JsonValue) -> str:

@@ -59,7 +59,7 @@ class ToolContext:
         self.allowance = Allowance(project)
         self.reported_questions: set[str] = set()
         self.drafts: dict[Path, tuple[str, BackgroundWork[Answer]]] = {}
-        self.applies: dict[str, tuple[ApplyFlow, BackgroundWork[Answer | None]]] = {}
+        self.applies: dict[frozenset[str], tuple[ApplyFlow, BackgroundWork[Answer | None]]] = {}
 
     def target(self, given: str) -> str:
         """The Manager would look beyond the project too, and its errors quote the file."""
@@ -84,9 +84,15 @@ class ToolContext:
     def question(self, approval: Approval | None) -> OpenQuestion | None:
         if approval is None:
             return None
-        words = ["mctl", "approve", *filter(None, [approval.task_id]), "--project", str(self.project.folder)]
+        asker = approval.task_id or approval.campaign_id
+        words = ["mctl", "approve", *filter(None, [asker]), "--project", str(self.project.folder)]
         asked = approval.question
         return OpenQuestion(id=approval.id, title=asked.title, classes=asked.classes, command=shlex.join(words))
+
+    def step_for_question(self, asker: str) -> str:
+        if self.attended:
+            return f"The user sees the question now. The {asker} waits until they answer; end your reply."
+        return f"The {asker} waits until the user answers. Give them the command; never run it yourself."
 
     def close(self) -> None:
         """Withdraws the writes that still wait. Tasks go on."""

@@ -1,5 +1,6 @@
 """The tools that say how things stand: the ledger's facts, short enough for a context window."""
 
+import shlex
 import time
 from collections.abc import Sequence
 from typing import Annotated
@@ -10,8 +11,10 @@ from ...control.project.allowance import Remaining
 from ...control.project.project import Project
 from ...control.task.formatting import evidence_text, score_text
 from ...control.task.run import POLL_SECONDS
+from ...records.approval import Approval
 from ...records.base import Configuration, Record
 from ...records.build import Resources
+from ...records.campaign import Campaign
 from ...records.errors import InputError
 from ...records.handoff import Descendant, FailureGroup, Handoff
 from ...records.objectives import Metric, Objective
@@ -29,6 +32,7 @@ from ...records.task import (
     Verdict,
 )
 from .base import Arguments, Data, OneTask, Result, cut, tool
+from .campaigns import CampaignBrief, campaign_brief
 from .context import Call, OpenQuestion, ToolContext
 
 MAX_WAIT_SECONDS = 50  # Under the minute after which common MCP clients give up on a call.
@@ -55,6 +59,7 @@ class Overview(Result):
     examples: dict[str, str]
     recordings: dict[str, str]
     latest_tasks: list[_TaskLine]
+    latest_campaigns: dict[str, str]
     allowance_left: Remaining
 
 
@@ -71,8 +76,13 @@ def get_overview(context: ToolContext, arguments: Arguments, _call: Call) -> Ove
         examples={each.name: each.summary for each in project.examples() if each.kind == "kernel"},
         recordings={each.name: each.summary for each in project.examples() if each.kind == "recording"},
         latest_tasks=[_task_line(project, task_id) for task_id in project.task_ids()[:10]],
+        latest_campaigns={each: _campaign_line(project.campaign(each)) for each in project.campaign_ids()[:3]},
         allowance_left=context.allowance.remaining(),
     )
+
+
+def _campaign_line(campaign: Campaign) -> str:
+    return f"{shlex.join(campaign.request.command)}: {campaign.headline or campaign.activity}"
 
 
 def _task_line(project: Project, task_id: str) -> _TaskLine:
@@ -142,8 +152,18 @@ class StatusBrief(Result):
 
 
 @tool("reads")
-def get_status(context: ToolContext, arguments: _StatusQuery, call: Call) -> StatusBrief:
-    """A task's state, spending and evidence so far, and whether code or infrastructure is in the way."""
+def get_status(context: ToolContext, arguments: _StatusQuery, call: Call) -> StatusBrief | CampaignBrief:
+    """A task's state, spending and evidence so far, and whether code or infrastructure is in the way. For a
+    campaign, its kernels."""
+    if campaign := context.project.campaign_meant(arguments.task_id):
+
+        def is_quiet(now: Campaign) -> bool:
+            return now.live and not _is_new(context, context.project.campaign_question(now.id))
+
+        deadline = time.monotonic() + arguments.wait_seconds
+        while is_quiet(campaign) and time.monotonic() < deadline and not call.cancel.wait(4 * POLL_SECONDS):
+            campaign = context.project.campaign(campaign.id)
+        return campaign_brief(context, campaign)
     status, deadline = context.project.status(arguments.task_id), time.monotonic() + arguments.wait_seconds
     while _no_news(context, status) and time.monotonic() < deadline and not call.cancel.wait(4 * POLL_SECONDS):
         status = context.project.status(status.task_id)
@@ -151,8 +171,18 @@ def get_status(context: ToolContext, arguments: _StatusQuery, call: Call) -> Sta
 
 
 def _no_news(context: ToolContext, status: Status) -> bool:
-    """A question that the caller has not heard of is news: the task would wait for it unseen."""
-    return status.live and (status.approval is None or status.approval.id in context.reported_questions)
+    return status.live and not _is_new(context, _for_the_user(context, status).approval)
+
+
+def _is_new(context: ToolContext, approval: Approval | None) -> bool:
+    """A question that the caller has not heard of is news: it would wait unseen."""
+    return approval is not None and approval.id not in context.reported_questions
+
+
+def _for_the_user(context: ToolContext, status: Status) -> Status:
+    """A campaign answers the questions of its own tasks."""
+    is_answered = status.approval and context.project.campaign_tuning(status.task_id)
+    return status.replace(approval=None, state="running") if is_answered else status
 
 
 def once_started(context: ToolContext, task_id: str) -> StatusBrief:
@@ -162,13 +192,10 @@ def once_started(context: ToolContext, task_id: str) -> StatusBrief:
 def status_brief(context: ToolContext, status: Status) -> StatusBrief:
     if status.just_denied:
         status = context.project.wait_while(status.task_id, lambda now: now.just_denied)
+    status = _for_the_user(context, status)
     if status.approval:
         context.reported_questions.add(status.approval.id)
-        step = (
-            "The user sees the question now. The task waits until they answer; end your reply."
-            if context.attended
-            else "The task waits until the user answers. Give them the command; never run it yourself."
-        )
+        step = context.step_for_question("task")
         if status.approval.question.is_optional:
             step += " After a no it goes on, with a coarser diagnosis."
     elif status.live:
@@ -228,8 +255,11 @@ class HandoffBrief(Result):
 
 
 @tool("reads")
-def get_handoff_summary(context: ToolContext, arguments: OneTask, _call: Call) -> HandoffBrief:
-    """An ended task's verdict, champion, what was not run and what to do next. The only source of a speed-up."""
+def get_handoff_summary(context: ToolContext, arguments: OneTask, _call: Call) -> HandoffBrief | CampaignBrief:
+    """An ended task's verdict, champion, what was not run and what to do next, or a campaign's result. The only
+    source of a speed-up."""
+    if campaign := context.project.campaign_meant(arguments.task_id):
+        return campaign_brief(context, campaign)
     task = context.project.task(arguments.task_id)
     if (handoff := context.project.handoff(task.id)) is None:
         problem = f"task {task.id} has not ended ({task.state.replace('_', ' ')}), so it has no handoff yet"

@@ -10,12 +10,13 @@ from ...records.errors import InputError, suggest
 from ...records.task import Obstacle
 from ...system.error_log import explained
 from ..events import Event, TaskChosen, ToolFinished
-from . import apply, diagnosis, drafts, files, rewrites, status, tasks
+from . import apply, campaigns, diagnosis, drafts, files, rewrites, status, tasks
 from .base import Arguments, Failure, Result, Tool
 from .context import Call, ToolContext
 
 _ROWS = (
     status.get_overview,
+    campaigns.start_campaign,
     tasks.plan_task,
     tasks.start_task,
     tasks.start_comparison,
@@ -65,6 +66,8 @@ def events_after(call_id: str, name: str, result: Result, text: str) -> Iterator
     yield ToolFinished(call_id, text, failed=isinstance(result, Failure))
     if isinstance(result, status.StatusBrief) and TOOLS[name].effect == "starts":
         yield TaskChosen(result.task_id)
+    if isinstance(result, campaigns.CampaignBrief) and TOOLS[name].effect == "starts":
+        yield TaskChosen(result.campaign_id)
     if isinstance(result, apply.ApplyResult) and result.check_task_id and not result.recheck:
         yield TaskChosen(result.check_task_id)
 

@@ -10,6 +10,7 @@ from ...records.device import CacheState
 from ...records.objectives import Metric, Objective
 from ...records.task import Budget, Evidence, Plan, TaskRequest
 from .base import Arguments, OneTask, Result, tool
+from .campaigns import CampaignBrief, campaign_brief
 from .context import Call, ToolContext
 from .status import StatusBrief, evidence_lines, once_started, status_brief
 
@@ -128,7 +129,10 @@ def resume_task(context: ToolContext, arguments: OneTask, call: Call) -> StatusB
 
 
 @tool("steers")
-def stop_task(context: ToolContext, arguments: OneTask, call: Call) -> StatusBrief:
-    """Stop a task now, with an unconfirmed handoff."""
+def stop_task(context: ToolContext, arguments: OneTask, call: Call) -> StatusBrief | CampaignBrief:
+    """Stop a task or a campaign now, with an unconfirmed handoff."""
+    if (campaign := context.project.campaign_meant(arguments.task_id)) and (arguments.task_id or campaign.live):
+        context.project.stop_campaign(campaign.id, call.by)
+        return campaign_brief(context, context.project.wait_while_campaign(campaign.id, lambda now: now.live))
     task_id = context.project.stop(arguments.task_id, call.by)
     return status_brief(context, context.project.wait_while(task_id, lambda status: status.live))

@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from ...records.approval import Action, Question
+from ...records.approval import Action, ProgramTerms, Question
 from ...records.campaign import CampaignRequest
 from ...records.proof import UserProgram
 from ...system.environment import withheld_names
@@ -30,6 +30,12 @@ def question_for(request: CampaignRequest, program: UserProgram, into: Path, lim
         risk=by_hand,
         bound=f"two runs {each} each",
     )
+    if request.profile_only:
+        run = run.replace(why="run it with a library of mctl's loaded into it, to time it", bound=f"one run, {each}")
+        risk = "it runs with your rights, in the project"
+        terms = ProgramTerms(command=run.command, build=program.build if builds else None, bound=run.bound, risk=risk)
+        title = f"Profile {shlex.join(program.command)}"
+        return Question(title=title, actions=(build, run) if builds else (run,), terms=terms)
     rebuild = build.replace(
         why="build and run it with another value of a constant, where the source does not show how a launch follows",
         risk="runs with your rights in a scratch copy of the project",
@@ -57,5 +63,11 @@ def question_for(request: CampaignRequest, program: UserProgram, into: Path, lim
         title=f"{'Tune' if request.tune else 'Draft targets for'} {shlex.join(program.command)}",
         actions=(*actions, compiles, launches),
         space=f"{kernels}. Their target files, and up to {request.data_mib:,} MiB of their data, go into {into}",
+        terms=ProgramTerms(
+            command=program.command,
+            build=program.build,
+            bound=f"{spent}, besides its own builds and runs, {each} each",
+            risk="it runs many times with your rights, in the project and in scratch copies",
+        ),
         check="the program's own output" + (". No source of yours is changed" if request.tune else ""),
     )

@@ -18,6 +18,7 @@ from ...records.proof import UserProgram
 from ...records.task import Obstacle
 from ...system.error_log import explained
 from ...system.locks import release
+from ...system.quotes import quoted
 from ...system.run import run
 from ...system.scratch import Scratch
 from ...system.signals import uninterrupted
@@ -102,6 +103,8 @@ class CampaignRunner:
         if is_missing:
             self._build()
         survey = self._survey()
+        if self._request.profile_only:
+            return
         self._write_targets(survey, program, replayer)
         stack.close()  # The tasks need the GPU's memory and the disk.
         if self._request.tune:
@@ -129,7 +132,7 @@ class CampaignRunner:
             status, output = run(["sh", "-c", self._request.build or ""], self._limit_s, folder=self._asked.folder)
         if status != 0 or not self._is_found():
             how = f"did not make {self._asked.command[0]}" if status == 0 else "failed" if status else "took too long"
-            raise KernelError(f"the build {how}: {output[-600:].strip()}", "check that it works by hand")
+            raise KernelError(f"the build {how}: {quoted(output[-600:].strip())}", "check that it works by hand")
 
     def _survey(self) -> Observation:
         with self._in_program(f"Running {shlex.join(self._asked.command)}, to time its kernels."), gpu_lock(self._card):

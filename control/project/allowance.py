@@ -7,6 +7,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 
 from ...kernels.user_config import config_folder
 from ...records.base import Record
+from ...records.campaign import CampaignRequest, is_campaign_id
 from ...records.errors import InputError
 from ...records.rewrite import Submission
 from ...records.task import LIVE_STATES, Budget, TaskRequest
@@ -14,7 +15,7 @@ from .project import Project
 
 
 class Charge(Record):
-    """A charge is a task that counts against the allowance, with what it had spent before this chat took it up."""
+    """A charge is a task or a campaign that counts against the allowance, with what it had spent before this chat."""
 
     task_id: str
     trials_before: NonNegativeInt = 0
@@ -50,7 +51,7 @@ class Allowance:
 
     def remaining(self) -> Remaining:
         with self._lock:
-            limits, known = self._project.settings.chat, set(self._project.task_ids())
+            limits, known = self._project.settings.chat, {*self._project.task_ids(), *self._project.campaign_ids()}
             held = [self._held(each) for each in self.charges if each.task_id in known]
             return Remaining(
                 tasks=max(0, limits.tasks - len(self._charges)),
@@ -60,18 +61,25 @@ class Allowance:
 
     def start(self, request: TaskRequest, by: str, attended: bool) -> str:
         with self._lock:
-            budget = self.require_room(request)
+            [budget] = self.require_room(request)
             # Spelt out, so that an edit to the target file cannot raise the budget between the check and the start.
             pinned = request.replace(trials=budget.trials, minutes=budget.minutes)
             task_id = self._project.start(pinned, by, attended)
             self.charge(task_id)
             return task_id
 
-    def require_room(self, request: TaskRequest) -> Budget:
-        """Returns the task's budget. A task that is made elsewhere is then given to `charge`."""
-        budget = self._project.plan(request).budget
-        self._require(1, budget.trials, budget.minutes)
-        return budget
+    def start_campaign(self, request: CampaignRequest, by: str, attended: bool) -> str:
+        """It counts as one task, with the budget that its kernels share."""
+        with self._lock:
+            self._require(1, *_budget_of(request))
+            self.charge(campaign_id := self._project.start_campaign(request, by, attended))
+            return campaign_id
+
+    def require_room(self, *requests: TaskRequest) -> list[Budget]:
+        """Returns the tasks' budgets. A task that is made elsewhere is then given to `charge`."""
+        budgets = [self._project.plan(request).budget for request in requests]
+        self._require(len(budgets), sum(each.trials for each in budgets), sum(each.minutes for each in budgets))
+        return budgets
 
     def charge(self, task_id: str) -> None:
         with self._lock:
@@ -105,6 +113,12 @@ class Allowance:
             return status.task_id
 
     def _held(self, charge: Charge) -> tuple[int, float]:
+        if is_campaign_id(charge.task_id):
+            if (campaign := self._project.campaign(charge.task_id)).live:
+                most_trials, minutes = _budget_of(campaign.request)
+                return most_trials, 60 * minutes
+            spent = [self._project.status(each).budget for each in campaign.task_ids]
+            return sum(each.trials.used for each in spent), sum(each.seconds.used for each in spent)
         status = self._project.status(charge.task_id)
         trials, seconds = status.budget.trials, status.budget.seconds
         return (
@@ -122,3 +136,7 @@ class Allowance:
                     f"{smaller}open a new chat, or have the user raise `{key}` under [chat] "
                     f"in {config_folder() / 'config.toml'} or the project's settings",
                 )
+
+
+def _budget_of(request: CampaignRequest) -> tuple[int, float]:
+    return (0, 0.0) if request.profile_only else (request.trials, request.minutes)

@@ -53,11 +53,12 @@ class Answers(Queries):
         cancel: threading.Event | None = None,
         approved: Iterable[ApprovalClass] = (),
         by: str = "--approve",
+        always: bool = False,
     ) -> Answer:
         """Carries out the action if the user approves. Blocks until they answer or `cancel` is set.
 
         `asked` is called once the question is among `questions`, unless policy settles it first. `approved` holds the
-        classes that `by` has allowed beforehand.
+        classes that `by` has allowed beforehand. With `always`, only a denial can be settled without the user.
         """
         approval, question = action.approval, action.approval.question
         ledger, lock, permits = self._ledger, self._lock(approval.id), {by: frozenset(approved)}
@@ -66,6 +67,7 @@ class Answers(Queries):
             if question.may_stand:
                 permits["a standing grant"] = grants.standing(self.folder)
             answer = decide(question.classes, self.settings.policy, permits)
+            answer = None if always and answer and answer.approved else answer
             answer = answer or self._await_answer(approval, asked, cancel or threading.Event())
             record_answer(ledger, approval, answer)
             if answer.approved:

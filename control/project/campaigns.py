@@ -3,13 +3,19 @@
 import math
 import secrets
 import time
+from collections.abc import Callable
+from pathlib import Path
 
-from ...records.base import now
-from ...records.campaign import Campaign, CampaignRequest
+from ...records.approval import Approval
+from ...records.base import CAMPAIGNS_FOLDER, now
+from ...records.campaign import Campaign, CampaignRequest, is_campaign_id
 from ...records.errors import InputError, suggest
 from ...system.locks import release
 from ..task.run import POLL_SECONDS
 from .answers import Answers
+from .queries import SETTLE_SECONDS
+
+_STARTING_SECONDS = 20.0
 
 
 class Campaigns(Answers):
@@ -59,12 +65,44 @@ class Campaigns(Answers):
     def campaign_meant(self, given: str | None) -> Campaign | None:
         """The campaign with that id. With no id, the latest one, unless a task of another origin is newer."""
         if given:
-            return self.campaign(given) if given.startswith("p") and self.campaign_ids() else None
+            return self.campaign(given) if is_campaign_id(given) and self.campaign_ids() else None
         if not self.campaign_ids():
             return None
         campaign, task = self.campaign(), self._stored(None) if self.task_ids() else None
         is_its_own = task is None or task.id in (each.task_id for each in campaign.kernels)
         return campaign if is_its_own or (task and task.created_at < campaign.created_at) else None
+
+    def campaign_log(self, campaign_id: str) -> Path:
+        """Where a campaign with a runner process of its own keeps what the program printed."""
+        return self.folder / CAMPAIGNS_FOLDER / f"{Path(campaign_id).name}.log"
+
+    def campaign_tuning(self, task_id: str) -> Campaign | None:
+        """The campaign that is running this task, and answers its questions."""
+        known = (self._ledger.campaign(each) for each in self.campaign_ids())
+        found = next((each for each in known if each and each.tuning == task_id), None)
+        return found if found and self.campaign(found.id).live else None
+
+    def questions(self) -> list[Approval]:
+        """Those for the user, and so none that a campaign answers for its task."""
+        return [each for each in super().questions() if not (each.task_id and self.campaign_tuning(each.task_id))]
+
+    def campaign_question(self, campaign_id: str) -> Approval | None:
+        return next((each for each in self.questions() if each.campaign_id == campaign_id), None)
+
+    def wait_while_campaign(
+        self, campaign_id: str, passing: Callable[[Campaign], bool], timeout_s: float = SETTLE_SECONDS
+    ) -> Campaign:
+        deadline = time.monotonic() + timeout_s
+        while passing(campaign := self.campaign(campaign_id)) and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+        return campaign
+
+    def wait_until_asked(self, campaign_id: str) -> Campaign:
+        """The campaign once its question is open, or it runs or has ended."""
+        self.wait_while_campaign(campaign_id, lambda now: now.state == "starting", _STARTING_SECONDS)
+        return self.wait_while_campaign(
+            campaign_id, lambda now: now.state == "awaiting_approval" and not self.campaign_question(now.id)
+        )
 
     def stop_campaign(self, campaign_id: str | None, by: str) -> str:
         if not (campaign := self.campaign(campaign_id)).live:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from ...kernels.examples import examples
 from ...records.approval import Action, ApprovalClass, Message, Signal
 from ...records.base import now
+from ...records.campaign import CampaignRequest
 from ...records.diagnosis import Remembered
 from ...records.errors import InputError, MctlError
 from ...records.machine import Example, Machine
@@ -219,6 +220,12 @@ class Project(Campaigns):
         task_id, lock = self.create(request, by)
         self.spawn(task_id, lock, attended)
         return task_id
+
+    def start_campaign(self, request: CampaignRequest, by: str, attended: bool = True) -> str:
+        """As `start` is for a task."""
+        campaign, lock = self.create_campaign(request, by)
+        self.spawn(campaign.id, lock, attended)
+        return campaign.id
 
     def resume(self, task_id: str | None, by: str, attended: bool = True) -> str:
         """`reopen`, and `spawn` if the task has no runner."""

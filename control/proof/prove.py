@@ -13,6 +13,7 @@ from ...records.approval import Action
 from ...records.capture import SeenLaunch
 from ...records.proof import Finding, Proof, UserProgram
 from ...system.environment import withheld_names
+from ...system.quotes import quoted
 from ...system.threads import in_background
 from ..project.project import Project
 from ..reports.program import ending_text
@@ -209,5 +210,5 @@ def _with_ending(finding: Finding, original: Run) -> Finding:
     """A program that launches nothing in a scratch copy has mostly missed a file there."""
     if finding.outcome != "failed" or not original.seen.profile.exit_status:
         return finding
-    last = " ".join(original.seen.output[-300:].split())
+    last = quoted(" ".join(original.seen.output[-300:].split()))
     return finding.replace(detail=f"{finding.detail}. In a scratch copy, {ending_text(original.seen.profile)}: {last}")

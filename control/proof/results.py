@@ -12,6 +12,7 @@ from ...kernels.expr import ExpressionError
 from ...records.base import spell
 from ...records.capture import Observation
 from ...records.proof import Finding
+from ...system.quotes import quoted
 from ..reports.program import ending_text
 from .launches import PatchedKernel
 from .printed import likeness
@@ -66,7 +67,7 @@ def other_ending(before: Sequence[Run], after: Run) -> Finding | None:
     for each in before:
         check.objection(each.seen.output, each.is_cut, is_baseline=True)
     if objection := check.objection(after.seen.output, cut=False, is_baseline=False):
-        return Finding(claim="output", outcome="failed", detail=f"only with the patch, {objection}", fix=_KEEP)
+        return Finding(claim="output", outcome="failed", detail=f"only with the patch, {quoted(objection)}", fix=_KEEP)
     return None
 
 

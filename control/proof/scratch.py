@@ -19,6 +19,7 @@ from ...kernels.command.surroundings import mirrored, paths_above, surround
 from ...records.capture import SeenLaunch
 from ...records.errors import InputError, KernelError
 from ...records.proof import UserProgram
+from ...system.quotes import quoted
 from ...system.scratch import PREFIX, Scratch
 from ...system.text import decode
 from ..reports.program import ending_text
@@ -106,7 +107,7 @@ class ScratchProgram:
                 copy.close()
                 line = self.program.build if failure.command[0] == "sh" else shlex.join(failure.command)
                 ending = "ran past its limit" if failure.status is None else "failed"
-                raise BuildError(f"`{line}` {ending} in a scratch copy: {failure.gist}", GIVE_BUILD)
+                raise BuildError(f"`{line}` {ending} in a scratch copy: {quoted(failure.gist)}", GIVE_BUILD)
             self._complete(copy, repository, withheld)
         program = Program(self._command(copy), copy.workdir, self._limit_s, copy.environment(), quiet=True)
         return BuiltProgram(copy, program, seconds)

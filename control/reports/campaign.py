@@ -7,7 +7,7 @@ from ...records.base import describe
 from ...records.campaign import Campaign, HotKernel
 from ...records.task import Interval, Obstacle
 from ..task import markdown as md
-from .program import findings, short_name
+from .program import findings, program_markdown, short_name
 from .proof import proof_lines
 
 _MOST_OWN, _MOST_OTHERS = 12, 3
@@ -19,6 +19,8 @@ def headline_of(campaign: Campaign) -> str:
         return f"No result: {campaign.error.problem}."
     if campaign.state == "stopped":
         return "The campaign was stopped, so nothing is proven."
+    if campaign.request.profile_only and campaign.profile:
+        return " ".join(findings(campaign.profile)).replace("**", "")
     if not campaign.request.tune:
         written = [md.code(each.target) for each in campaign.kernels if each.target]
         each = "it" if len(written) == 1 else "each"
@@ -80,6 +82,8 @@ def listed_kernels(campaign: Campaign) -> list[HotKernel]:
 
 
 def campaign_markdown(campaign: Campaign) -> str:
+    if campaign.request.profile_only and campaign.profile:
+        return program_markdown(campaign.profile)
     kernels = listed_kernels(campaign)
     rest = [each.kernel.share for each in campaign.kernels if each not in kernels]
     rows = [

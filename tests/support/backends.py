@@ -113,6 +113,8 @@ def _pool(slots):
 
 
 class EmulatedBackend(LocalBackend):
+    mctl_command = (sys.executable, "-P", str(HERE / "emulated_mctl.py"))
+
     def compiler(self, slots=None):
         return HostCompiler(_pool(slots or 1))
 

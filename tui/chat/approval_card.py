@@ -32,6 +32,14 @@ _SCROLLS = {
 
 def question_rows(question: Question) -> list[Row]:
     rows = []
+    if terms := question.terms:
+        rows += [
+            Row("command", shlex.join(terms.command), "bold", f"bold {WARN}"),
+            Row("build", terms.build, "bold", f"bold {WARN}") if terms.build else Row("build", "none"),
+            Row("limits", terms.bound),
+            Row("risk", terms.risk),
+            Row(),
+        ]
     for action in question.actions:
         rows += [
             Row(action.kind, shlex.join(action.command), "bold", f"bold {WARN}"),

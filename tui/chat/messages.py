@@ -1,9 +1,14 @@
 """What mctl itself says in the chat and on leaving. Every figure in it comes from the ledger or from a probe."""
 
-from collections.abc import Collection, Sequence
+import shlex
+from collections.abc import Collection, Iterator, Sequence
 
 from ...control.project.project import Project
+from ...control.reports import campaign as campaign_report
+from ...control.reports.program import short_name
+from ...control.task import markdown as md
 from ...control.task.formatting import can_do_text, evidence_text, gpu_rows
+from ...records.campaign import Campaign, is_campaign_id
 from ...records.handoff import Descendant, Handoff
 from ...records.machine import Example, Machine
 from ...records.task import LIVE_STATES, Status
@@ -13,7 +18,7 @@ from ..widgets.text import BAD, counted, spoken
 
 WELCOME = """\
 **Mission Control** tunes CUDA kernels, and reports only gains that it can prove.
-Ask in plain words, or type `/` for commands. Nothing runs until you approve it.
+Name your program, as in *make ./app 4096 faster*, or type `/` for commands. Nothing runs until you approve it.
 """
 
 
@@ -78,11 +83,54 @@ def ended(handoff: Handoff) -> str:
     return f"Task {handoff.task_id}{state} {handoff.headline}{why}{fix}"
 
 
+def campaign_started(campaign: Campaign) -> str:
+    request = campaign.request
+    limits = f"at most {counted(request.trials, 'trial')} and {request.minutes:g} min" if request.tune else "no tuning"
+    return f"Campaign {campaign.id}: {shlex.join(request.command)}, {limits}."
+
+
+def kernel_news(before: Campaign | None, now: Campaign) -> Iterator[str]:
+    """A line for each kernel whose task has just ended."""
+    told = [each.task_id for each in (before.kernels if before else ()) if each.state != "tuning"]
+    for hot in now.kernels:
+        if hot.task_id and hot.state != "tuning" and hot.task_id not in told:
+            yield f"{short_name(hot.kernel)}: {campaign_report.result_text(hot)} (task {hot.task_id})."
+
+
+def campaign_ended(campaign: Campaign, project: Project) -> str:
+    """As Markdown."""
+    obstacle = campaign.error or campaign.unproven or (campaign.proof and campaign.proof.failure)
+    blocks = [f"**Campaign {campaign.id}.** {md.text(campaign.headline)}"]
+    if obstacle and obstacle.fix and campaign.state != "denied":
+        blocks.append(f"Fix: {md.text(obstacle.fix)}.")
+    if campaign.error and campaign.profile and (log := project.campaign_log(campaign.id)).exists():
+        blocks.append(f"What it printed is in {md.code(str(log.relative_to(project.folder)))}.")
+    if campaign.has_patch:
+        blocks.append("Your files have not changed. `/apply` shows this patch, and writes it if you approve.")
+        blocks.append(md.fenced(campaign.diff.splitlines()).replace("\n", "diff\n", 1))
+    elif campaign.kernels:
+        blocks.append("F12 lists its kernels, and `/handoff` has the whole report.")
+    return md.document(*blocks)
+
+
+def _campaign_exit_note(project: Project, campaign_id: str, approved: Collection[str]) -> str | None:
+    if not (campaign := project.campaign(campaign_id)).live:
+        return None
+    name, question = (
+        f"Campaign {campaign.id} ({shlex.join(campaign.request.command)})",
+        project.campaign_question(campaign.id),
+    )
+    if campaign.state == "starting" or (question and question.id not in approved):
+        return f"{name} had no answer yet, so it is recorded as not approved."
+    return f"{name} goes on. `mctl --continue` watches it, and `mctl stop {campaign.id}` stops it."
+
+
 def exit_notes(project: Project, attended: Collection[str], approved: Collection[str]) -> list[str]:
     """What becomes of the tasks that this app started. `approved` holds answers that a runner may not have read yet."""
-    lines = []
+    notes = (_campaign_exit_note(project, each, approved) for each in attended if is_campaign_id(each))
+    lines = list(filter(None, notes))
     for task_id in attended:
-        if project.task(task_id).state not in LIVE_STATES:
+        if is_campaign_id(task_id) or project.task(task_id).state not in LIVE_STATES:
             continue
         status = project.wait_until_started(task_id, timeout_s=3)
         task = f"Task {task_id} ({status.target})"

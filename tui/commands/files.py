@@ -104,7 +104,8 @@ class FileCommands:
         project, task_id = self._project, task or self._controller.task_id
         # The task in view may be the one that checked an applied champion. Giving no id sees through that.
         latest = task is None and (await to_thread(project.task_ids))[:1] == [task_id]
-        flow = await to_thread(ApplyFlow, project, None if latest else task_id)
+        campaign = None if task else self._controller.campaign_in_view
+        flow = await to_thread(ApplyFlow, project, campaign.id if campaign else None if latest else task_id)
         work = BackgroundWork(project, lambda ask: flow.run(ask, project.spawn))
         try:
             refusal = await _result_of(work.future)
@@ -116,8 +117,11 @@ class FileCommands:
             self._say(f"Nothing was written{f' ({note})' if note else ''}.")
             return
         self._say(_applied(flow.outcome, flow.recheck_id))
-        self._controller.attend(flow.recheck_id)
-        await self._controller.ended(flow.recheck_id)
+        for recheck_id in reversed(flow.recheck_ids):
+            self._controller.attend(recheck_id)
+        for recheck_id in flow.recheck_ids:
+            self._controller.follow(recheck_id)
+            await self._controller.ended(recheck_id)
         self._say(_rechecked(await to_thread(flow.conclude)))
 
     async def init(self, source: str, kernel: str | None = None) -> None:

@@ -8,8 +8,10 @@ from pathlib import Path
 from textual.app import App
 from textual.widget import Widget
 
+from ...control.reports.campaign import campaign_markdown
 from ...control.reports.diagnosis import profile_markdown
 from ...control.reports.pages import decisions_markdown, handoff_markdown, plan_markdown, validation_markdown
+from ...records.campaign import Campaign
 from ...records.errors import InputError, suggest
 from ...records.handoff import Handoff
 from ...records.task import TaskRequest
@@ -22,7 +24,7 @@ from ..widgets.markdown import Prose
 from ..widgets.pages import TextPage, constraint_list, task_list
 from ..widgets.rows import Row, RowList
 from ..widgets.text import ACCENT, clean
-from .table import COMMANDS, OPTIONS, parse, read_request, report_named
+from .table import COMMANDS, OPTIONS, parse, read_campaign, read_request, report_named
 
 _LISTED = 200
 _LISTED_KERNELS = 10
@@ -34,7 +36,7 @@ _KEYS = (
     ("/  @", "commands and files; Tab completes"),
     ("Ctrl+G, F2", "review the open approval: ← → choose, Enter answers"),
     ("Esc", "interrupt a reply, or go back to typing"),
-    ("F3 to F10", "a view; Ctrl+T is the next one"),
+    ("F3 to F10, F12", "a view; Ctrl+T is the next one"),
     ("Tab", "move between the prompt, the panes and the tool calls"),
     ("PgUp PgDn", "scroll"),
     ("← → Ctrl+R", "in the trials: sort by a column, and reverse; Enter opens one"),
@@ -42,6 +44,7 @@ _KEYS = (
     ("Ctrl+Q", "leave; so does Ctrl+C twice"),
 )
 _SUBMIT = "/submit takes --trials, --minutes, --task and --lower-precision."
+_PROGRAM = "/tune -- COMMAND tunes a whole program. --build, --kernel, --trials and --minutes go before the --."
 
 
 def _help_page() -> list[Widget]:
@@ -52,11 +55,16 @@ def _help_page() -> list[Widget]:
         RowList([*(Row(keys, what, label_style=style) for keys, what in _KEYS), Row()]),
         RowList(commands),
         RowList([Row(), Row(text=f"/tune and /plan take {options}. /compare takes --set NAME=VALUE. {_SUBMIT}")]),
+        RowList([Row(), Row(text=_PROGRAM)]),
     ]
 
 
-def _save(handoff: Handoff, path: Path) -> None:
-    text = handoff.model_dump_json(indent=2) + "\n" if path.suffix == ".json" else handoff_markdown(handoff)
+def _markdown(handoff: Handoff | Campaign) -> str:
+    return campaign_markdown(handoff) if isinstance(handoff, Campaign) else handoff_markdown(handoff)
+
+
+def _save(handoff: Handoff | Campaign, path: Path) -> None:
+    text = handoff.model_dump_json(indent=2) + "\n" if path.suffix == ".json" else _markdown(handoff)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
@@ -90,8 +98,16 @@ class CommandHandlers:
 
     async def run(self, line: str) -> None:
         """Raises MctlError."""
+        if request := read_campaign(line, self._project.folder):
+            campaign_id = await to_thread(self._project.start_campaign, request, self._controller.by)
+            self._controller.attend(campaign_id)
+            self._chat.observe(f"The user started campaign {campaign_id} with {line}")
+            return
         command, words = parse(line)
-        if command.name in _VIEWS:
+        if command.name == "handoff" and (campaign := await self._campaign_meant(*words)):
+            page = campaign_markdown(campaign)
+            self._app.push_screen(TextPage(f"The handoff of campaign {campaign.id}", Prose(clean(page)), copies=page))
+        elif command.name in _VIEWS:
             await self._look(_VIEWS[command.name], *words)
         elif command.name in ("tune", "compare"):
             await self._start(command.name, *words)
@@ -106,12 +122,19 @@ class CommandHandlers:
         last = (await to_thread(self._project.task, task_id)).request if task_id else self._planned
         return read_request(command, words, last)
 
+    async def _campaign_meant(self, given: str | None = None) -> Campaign | None:
+        return await to_thread(self._project.campaign_meant, given) if given else self._controller.campaign_in_view
+
     async def _task_id(self, given: str | None) -> str:
         if not (given or await to_thread(self._project.task_ids)):
             raise InputError("this project has no task yet", "ask for one, or start one with /tune TARGET")
         return (await to_thread(self._project.task, given or self._controller.task_id)).id
 
-    async def _ended_handoff(self) -> Handoff:
+    async def _ended_handoff(self) -> Handoff | Campaign:
+        if campaign := await self._campaign_meant():
+            if campaign.live:
+                raise InputError(f"campaign {campaign.id} has not ended", "wait for it, or /stop it")
+            return campaign
         task_id = await self._task_id(None)
         if (handoff := await to_thread(self._project.handoff, task_id)) is None:
             raise InputError(f"task {task_id} has not ended, so it has no handoff yet", "wait for it, or /stop it")
@@ -179,13 +202,18 @@ class CommandHandlers:
             self._controller.follow(await self._task_id(task))
         self._open(view)
 
+    async def _kernels(self, campaign_id: str | None = None) -> None:
+        if campaign_id or not self._controller.campaign_in_view:
+            self._controller.follow_campaign(await to_thread(self._project.campaign, campaign_id))
+        self._open("kernels")
+
     async def _copy(self) -> None:
-        self._app.copy_to_clipboard(handoff_markdown(await self._ended_handoff()))
+        self._app.copy_to_clipboard(_markdown(await self._ended_handoff()))
         self._tell("Sent the handoff to the terminal's clipboard. If it is not there, use /save.")
 
     async def _save(self, name: str | None = None) -> None:
         handoff = await self._ended_handoff()
-        name = name or f"handoff-{handoff.task_id}.md"
+        name = name or f"handoff-{handoff.id if isinstance(handoff, Campaign) else handoff.task_id}.md"
         await to_thread(_save, handoff, self._controller.path(name))
         self._tell(f"Saved the handoff as {name}.")
 
@@ -210,6 +238,10 @@ class CommandHandlers:
         self._tell(f"Task {task_id} carries on.")
 
     async def _stop(self, task: str | None = None) -> None:
+        if (campaign := await self._campaign_meant(task)) and (task or campaign.live):
+            await to_thread(self._project.stop_campaign, campaign.id, self._controller.by)
+            self._chat.say("info", f"Campaign {campaign.id} is stopping.")
+            return
         task_id = await to_thread(self._project.stop, await self._task_id(task), self._controller.by)
         self._chat.say("info", f"Task {task_id} is stopping.")
 

@@ -1,14 +1,18 @@
 """The slash commands: their names, and how their arguments are read."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from pydantic import ValidationError
 
+from ...control.project.typed_command import split_command
 from ...control.task.formatting import parse_changes
 from ...records.base import Record
+from ...records.campaign import CampaignRequest
 from ...records.errors import InputError, suggest
 from ...records.task import TaskRequest
 
@@ -18,14 +22,14 @@ class Command:
     """A command is one row of /help."""
 
     name: str
-    takes: Literal["", "TARGET", "[TASK]", "[FILE]", "[NAME]", "[retire ID]", "FILE [NAME]"]
+    takes: Literal["", "TARGET", "[TASK]", "[FILE]", "[NAME]", "[ID]", "[retire ID]", "FILE [NAME]"]
     summary: str
 
 
 COMMANDS = {
     each.name: each
     for each in (
-        Command("tune", "TARGET", "search configurations and confirm the best"),
+        Command("tune", "TARGET", "search configurations; or -- COMMAND, for a program"),
         Command("plan", "TARGET", "show what would run; runs nothing"),
         Command("compare", "TARGET", "time one configuration against the baseline"),
         Command("profile", "TARGET", "what limits a kernel; or --from an ncu report"),
@@ -34,6 +38,7 @@ COMMANDS = {
         Command("submit", "FILE [NAME]", "try new device code against the champion"),
         Command("rewrites", "[TASK]", "the tree of rewrites, with diffs and verdicts"),
         Command("apply", "[TASK]", "put the champion into your files, and check it"),
+        Command("kernels", "[ID]", "a campaign's hot kernels, and its headline"),
         Command("status", "[TASK]", "the target, the budget and the evidence"),
         Command("trials", "[TASK]", "the plot and the table of trials"),
         Command("parameters", "[TASK]", "which parameters mattered"),
@@ -62,6 +67,8 @@ _OTHER_OPTIONS = {
     "profile": ("from", "minutes", "arch"),
     "submit": ("approach", "trials", "minutes", "task", "lower-precision"),
     "init": (),
+    "tune --": ("build", "kernel", "trials", "minutes", "seed", "data-mib"),
+    "profile --": ("build",),
 }
 _SWITCHES = {
     "--controls": ("controls", True),
@@ -184,3 +191,26 @@ def read_request(command: str, words: Sequence[str], last: TaskRequest | None) -
     if request.seed < 0:
         raise InputError(f"--seed: cannot use `{request.seed}`", "it should be 0 or more")
     return request
+
+
+def read_campaign(line: str, folder: Path) -> CampaignRequest | None:
+    """Of `/tune OPTIONS -- COMMAND` and `/profile -- COMMAND`. None for any other line."""
+    if not (
+        match := re.fullmatch(
+            r"""(/(?:tune|profile)(?:\s+(?:'[^']*'|"[^"]*"|[^\s'"])+)*?)\s+--(\s.*|)""", line, re.DOTALL
+        )
+    ):
+        return None
+    command, words = parse(match[1])
+    plain, options = _split(f"{command.name} --", words)
+    if plain:
+        raise InputError(f"/{command.name} takes a target or a command, not both", f"leave out `{plain[0]}`")
+    fields = {name.replace("-", "_"): value for name, value in options if name != "kernel"}
+    fields["kernels"] = [value for name, value in options if name == "kernel"]
+    try:
+        request = CampaignRequest.model_validate(fields | {"command": split_command(match[2]), "folder": str(folder)})
+    except ValidationError as error:
+        raise _unusable(error) from None
+    if request.seed < 0:
+        raise InputError(f"--seed: cannot use `{request.seed}`", "it should be 0 or more")
+    return request.as_profile() if command.name == "profile" else request

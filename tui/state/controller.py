@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...control.project.project import Project
 from ...records.approval import Answer, Approval
+from ...records.campaign import Campaign, is_campaign_id
 from ...records.errors import InputError, MctlError
 from ...records.machine import Machine
 from ...records.task import Plan, Status
@@ -14,6 +15,7 @@ from ...system.error_log import explained
 from ..chat import messages
 from ..chat.controller import ChatController
 from ..widgets.layout import View
+from .campaigns import CampaignChange
 from .view_models import Snapshot, SnapshotReader, TaskView
 
 POLL_SECONDS = 0.2  # Five times a second reads as live, and leaves the cores to the compilers.
@@ -27,6 +29,7 @@ class Controller:
         self.project, self.by = project, by
         self.subject: TaskView | Plan | None = None
         self.task_id: str | None = None
+        self.campaign: Campaign | None = None
         self.questions: list[Approval] = []
         self.machine: Machine | None = None
         self._chat = chat
@@ -34,12 +37,22 @@ class Controller:
         self._reader = SnapshotReader(project)
         self._wake = asyncio.Event()
         self._last: dict[str, Status] = {}
+        self._campaigns: dict[str, Campaign] = {}
+        self._led_to: str | None = None
         self._attended: list[str] = []
         self._answers: dict[str, bool] = {}
 
     @property
     def task(self) -> TaskView | None:
         return self.subject if isinstance(self.subject, TaskView) else None
+
+    @property
+    def campaign_in_view(self) -> Campaign | None:
+        """None once the user has turned to a plan, to another task, or to a rewrite of one of its kernels."""
+        if self.task_id is None:
+            return self.campaign if self.subject is None else None
+        is_its_own = self.campaign and self.task_id in self.campaign.task_ids
+        return self.campaign if is_its_own and not (self.task and self.task.lineage) else None
 
     def path(self, typed: str) -> Path:
         name = typed.removeprefix("@")
@@ -49,11 +62,24 @@ class Controller:
         self.task_id = task_id
         self._wake.set()
 
-    def attend(self, task_id: str) -> None:
-        """Follow a task that was started or resumed from here."""
-        if task_id not in self._attended:
-            self._attended.append(task_id)
-        self.follow(task_id)
+    def follow_campaign(self, campaign: Campaign) -> None:
+        self.campaign = campaign
+        self.task_id = campaign.tuning or next(iter(campaign.patched_tasks or campaign.task_ids), None)
+        self._led_to = self.task_id
+        if not (self.task and self.task.status.task_id == self.task_id):
+            self.subject = None
+        self._wake.set()
+        self._changed(None)
+
+    def attend(self, work_id: str) -> None:
+        """Follow a task or a campaign that was started or resumed from here."""
+        if work_id not in self._attended:
+            self._attended.append(work_id)
+        if not is_campaign_id(work_id):
+            self.follow(work_id)
+        elif (seen := self._campaigns.get(work_id)) and seen != self.campaign_in_view:
+            self.follow_campaign(seen)
+            self._changed("kernels" if seen.live else None)
 
     async def ended(self, task_id: str) -> None:
         """Until the chat has told of a new task's end."""
@@ -116,6 +142,8 @@ class Controller:
             self.subject = snapshot.task
         self.questions = [each for each in snapshot.questions if each.id not in self._answers]
         news: View | None = None
+        for change in snapshot.campaigns:
+            news = self._note_campaign(change) or news
         for status in snapshot.changes:
             rewritten = any(each.task_id == status.task_id for each, _ in snapshot.rewrites)
             news = self._note(status, rewritten) or news
@@ -128,6 +156,31 @@ class Controller:
             self._chat.observe(messages.ended(handoff))
         self._changed(news)
 
+    def _note_campaign(self, change: CampaignChange) -> View | None:
+        before, now = change.before, change.now
+        self._campaigns[now.id] = now
+        if before is None and not self._chat.rules_tell_of(now.id):
+            self._chat.say("info", messages.campaign_started(now))
+        for line in messages.kernel_news(before, now):
+            self._chat.say("info", line)
+        if not now.live:
+            self._chat.show_page(messages.campaign_ended(now, self.project))
+            self._chat.observe(f"Campaign {now.id} has ended ({now.state}). {now.headline}")
+        shown = self.campaign_in_view or self.campaign
+        is_idle = not (shown and shown.live) and not (self.task and self.task.status.live)
+        if before is None and (is_idle or now.id in self._attended):
+            self.follow_campaign(now)
+            return "kernels" if now.live else "chat"
+        if self.campaign is None or self.campaign.id != now.id:
+            return None
+        # The panes stay on a task that the user has chosen.
+        is_led = self.campaign_in_view and self.task_id in (None, self._led_to, self.campaign.tuning)
+        self.campaign = now
+        if now.tuning and is_led:
+            self._led_to = now.tuning
+            self.follow(now.tuning)
+        return "chat" if self.campaign_in_view and not (now.live or now.request.profile_only) else None
+
     def _note(self, status: Status, rewritten: bool) -> View | None:
         """`rewritten`: the news is of a rewrite, which is told by itself."""
         before = self._last.get(status.task_id)
@@ -136,6 +189,7 @@ class Controller:
             self._chat.say("info", messages.started(status))
         # A task from elsewhere, new or opened again, takes the panes unless they are busy with a live one.
         idle = self.task is None or (self.task.status.task_id == self.task_id and not self.task.status.live)
+        idle = idle and not (self.campaign_in_view and self.campaign_in_view.live)
         if idle and (before is None or not before.live):
             self.follow(status.task_id)
         if status.task_id != self.task_id or status.just_denied:

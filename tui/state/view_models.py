@@ -15,6 +15,7 @@ from ...records.handoff import Descendant, Handoff
 from ...records.objectives import cost_of
 from ...records.rewrite import without_mark
 from ...records.task import LIVE_STATES, Decision, Pass, Plan, PlannedParameter, Status, Trial
+from .campaigns import CampaignChange, CampaignReader
 from .effects import Effect, Effects
 
 _STALE_SECONDS = 2.0  # A constraint can be retired from elsewhere, and the task's status does not show it.
@@ -87,10 +88,11 @@ class Snapshot:
     task: TaskView | None
     questions: tuple[Approval, ...]
     changes: tuple[Status, ...]
-    """The tasks, shown or not, that are new or have changed state since the last snapshot."""
+    """The tasks, shown or not, that are new or have changed state since the last snapshot. None is a campaign's."""
     ended: tuple[Handoff, ...]
     rewrites: tuple[tuple[Status, Descendant], ...] = ()
     """Those that have just arrived, or have just come to their result."""
+    campaigns: tuple[CampaignChange, ...] = ()
 
 
 class _TaskReader:
@@ -173,6 +175,7 @@ class SnapshotReader:
         self._project = project
         self._reading = threading.Lock()
         self._task_reader: _TaskReader | None = None
+        self._campaigns = CampaignReader(project)
         self._known: set[str] | None = None
         self._live: dict[str, Status | None] = {}
         self._looked_at = -math.inf
@@ -189,9 +192,22 @@ class SnapshotReader:
             task = self._task_reader.read() if self._task_reader else None
             questions = tuple(self._project.questions())
             changes = self._changes(task.status if task else None, questions)
+            campaigns = self._campaigns.read()
+            changes = tuple(each for each in changes if self._is_news(each))
             news, self._news = tuple(self._news), []
             ended = (self._project.handoff(status.task_id) for status in changes if not status.live)
-            return Snapshot(task, questions, changes, tuple(filter(None, ended)), news)
+            return Snapshot(task, questions, changes, tuple(filter(None, ended)), news, campaigns)
+
+    def _is_news(self, status: Status) -> bool:
+        """A campaign tells of its own tasks. One that the user opens again afterwards is as any other."""
+        if status.task_id in self._campaigns.task_ids:
+            if not status.live:
+                self._campaigns.ended(status.task_id)
+            return False
+        # A campaign names a task a moment after making it.
+        return not (
+            status.state == "starting" and any(each.state == "running" for each in self._campaigns.live.values())
+        )
 
     def _changes(self, shown: Status | None, questions: tuple[Approval, ...]) -> tuple[Status, ...]:
         ids = self._project.task_ids()

@@ -1,5 +1,6 @@
 """The two lines that are always in view: the status bar at the top, and the key hints at the bottom."""
 
+import shlex
 from collections.abc import Sequence
 
 from textual.content import Content
@@ -7,6 +8,7 @@ from textual.reactive import reactive
 from textual.widget import Widget
 
 from ...control.task.formatting import BOUND
+from ...records.campaign import Campaign
 from ...records.machine import Machine
 from ...records.task import Status
 from .text import ACCENT, BAD, GOOD, MUTED, WARN, evidence_label, plain, spoken, state_style
@@ -30,14 +32,23 @@ def _machine_badge(machine: Machine | None) -> Content:
 
 
 class StatusBar(Widget):
-    """The status bar shows the task, its kind of evidence, and whether code or infrastructure bounds it."""
+    """The status bar shows the campaign, or else the task, its kind of evidence and what bounds it."""
 
     status = reactive[Status | None](None)
+    campaign = reactive[Campaign | None](None)
     machine = reactive[Machine | None](None)
 
     def render(self) -> Content:
         status, machine = self.status, self.machine
         left = plain(" mctl  ", f"bold {ACCENT}")
+        if campaign := self.campaign:
+            right = _machine_badge(machine)
+            state = plain(f"  {spoken(campaign.state)}", state_style(campaign))
+            if status and status.task_id == campaign.tuning:
+                state += plain(f"  {status.budget.trials.used}/{status.budget.trials.limit} trials", MUTED)
+            room = max(8, self.size.width - left.cell_length - state.cell_length - right.cell_length - 1)
+            left += plain(shlex.join(campaign.request.command), "bold").truncate(room, ellipsis=True)
+            return self._spread(left + state, right)
         if status is None:
             return self._spread(left + plain("Mission Control", MUTED), _machine_badge(machine))
         bound = "bound: unknown" if status.bound == "unknown" else BOUND[status.bound]

@@ -11,9 +11,11 @@ from textual.style import Style
 from textual.widget import Widget
 
 from ...agent.events import Usage
+from ...records.campaign import Campaign
 from ...records.task import Plan
 from ..chat.log import ChatLog
 from ..panes.diagnosis import DiagnosisPane
+from ..panes.kernels import KernelList, KernelsPane
 from ..panes.lineage import LineagePane, LineageTree
 from ..panes.plot import Plot
 from ..panes.reports import DecisionsPane, EffectsPane, HandoffPane
@@ -25,10 +27,14 @@ from .text import ACCENT, MUTED, plain
 WIDE_COLUMNS = 120  # From here the chat stays beside the panes.
 ROOMY_COLUMNS, ROOMY_LINES = 150, 40  # From here the target and the evidence stay above the other views.
 _STAGGER_SECONDS = 0.08  # A live table gets a frame of its own, because a key waits for the frame that it lands in.
-View = Literal["chat", "task", "trials", "parameters", "handoff", "decisions", "diagnosis", "rewrites"]
-KEYS: Mapping[View, str] = {view: f"f{number}" for number, view in enumerate(get_args(View), start=3)}
+View = Literal["chat", "task", "trials", "parameters", "handoff", "decisions", "diagnosis", "rewrites", "kernels"]
+# Terminals keep F11 for their full screen.
+KEYS: Mapping[View, str] = {
+    view: f"f{number}" for view, number in zip(get_args(View), (*range(3, 11), 12), strict=True)
+}
 _SHORT: Mapping[View, str] = {"parameters": "params"}  # With this, all but the rewrites fit 80 columns.
 _SHORTER: Mapping[View, str] = {**_SHORT, "diagnosis": "diag"}
+_SHORTEST: Mapping[View, str] = {**_SHORTER, "decisions": "dec", "rewrites": "rewr", "kernels": "kern"}
 
 
 class ViewTabs(Widget):
@@ -52,7 +58,10 @@ class ViewTabs(Widget):
         snug = Content("").join(self._tab(view, _SHORT.get(view, view)) for view in self._views)
         if snug.cell_length <= self.size.width:
             return snug
-        return Content(" ").join(self._tab(view, _SHORTER.get(view, view), "") for view in self._views)
+        tight = Content(" ").join(self._tab(view, _SHORTER.get(view, view), "") for view in self._views)
+        if tight.cell_length <= self.size.width:
+            return tight
+        return Content(" ").join(self._tab(view, _SHORTEST.get(view, view), "") for view in self._views)
 
     def _tab(self, view: View, title: str, margin: str = " ") -> Content:
         key, name = f"{margin}{KEYS[view].upper()} ", title.capitalize() + margin
@@ -70,9 +79,13 @@ class ViewArea(Container):
         self._pinned: tuple[View, ...] = ()
         self._subject: TaskView | Plan | None = None
         self._usage: Usage | None = None
+        self._campaign: Campaign | None = None
+        self._leading: View = "task"
+        """What stays above the other views, where there is room."""
 
     def compose(self) -> ComposeResult:
         with Vertical(id="panes"):
+            yield KernelsPane(id="kernels")
             yield TaskPane(id="task")
             yield ViewTabs()
             with Vertical(id="trials"):
@@ -88,7 +101,8 @@ class ViewArea(Container):
     @property
     def view(self) -> View:
         """The one that is shown besides those that are always in view."""
-        return self._wanted if self._wanted in self._tabs else self._tabs[0]
+        first = "trials" if "kernels" in self._pinned else self._tabs[0]
+        return self._wanted if self._wanted in self._tabs else first
 
     @property
     def wide(self) -> bool:
@@ -96,9 +110,9 @@ class ViewArea(Container):
 
     @property
     def _tabs(self) -> list[View]:
-        """Most tasks have no rewrite, and are spared that tab."""
-        rewrites = self._wanted == "rewrites" or (self._task_view and self._task_view.lineage)
-        return [view for view in KEYS if view not in self._pinned and (rewrites or view != "rewrites")]
+        """Most tasks have no rewrite and no campaign, and are spared those tabs."""
+        has: dict[View, object] = {"rewrites": self._task_view and self._task_view.lineage, "kernels": self._campaign}
+        return [view for view in KEYS if view not in self._pinned and (has.get(view, True) or view == self._wanted)]
 
     @property
     def _task_view(self) -> TaskView | None:
@@ -111,12 +125,16 @@ class ViewArea(Container):
         """What takes the keys in that view."""
         if view == "rewrites":
             return self.query_one(LineageTree)
+        if view == "kernels":
+            return self.query_one(KernelList)
         return self.query_one(TrialTable) if view == "trials" else self.query_one(f"#{view}")
 
     def page(self) -> Widget:
         """What PgUp and PgDn scroll from the prompt."""
         if self.view == "rewrites":
             return self.query_one(LineagePane).body
+        if self.view == "kernels":
+            return self.query_one(KernelsPane).body
         return self.pane(self.view if self.view in ("handoff", "diagnosis") or not self.wide else "chat")
 
     def next_view(self) -> View:
@@ -127,8 +145,14 @@ class ViewArea(Container):
             self._wanted = view
             self._arrange()
 
-    def show(self, subject: TaskView | Plan | None, usage: Usage | None) -> None:
-        tabs, self._subject, self._usage = self._tabs, subject, usage
+    def show(
+        self, subject: TaskView | Plan | None, usage: Usage | None, campaign: Campaign | None, leads: bool
+    ) -> None:
+        """With `leads`, the subject is part of the campaign."""
+        tabs, self._subject, self._usage, self._campaign = self._tabs, subject, usage, campaign
+        if self._leading != (leading := "kernels" if leads else "task"):
+            self._leading = leading
+            self._fit()
         if tabs != self._tabs:
             self.query_one(ViewTabs).show(self._tabs, self.view)
         self._draw_above()
@@ -142,14 +166,22 @@ class ViewArea(Container):
     def _fit(self) -> None:
         columns, lines = self.app.size
         roomy, wide = columns >= ROOMY_COLUMNS and lines >= ROOMY_LINES, columns >= WIDE_COLUMNS
-        self._pinned = ("chat", "task") if roomy else ("chat",) if wide else ()
+        self._pinned = ("chat", self._leading) if roomy else ("chat",) if wide else ()
         self._arrange()
 
     def _arrange(self) -> None:
+        panes, tabs = self.query_one("#panes"), self.query_one(ViewTabs)
+        for view in ("task", "kernels"):
+            pane = self.query_one(f"#{view}")
+            if view in self._pinned:
+                panes.move_child(pane, before=tabs)
+            else:
+                panes.move_child(pane, after=tabs)
+        self.set_class("kernels" in self._pinned, "-campaign")
         self.set_class(self.wide, "-wide")
         self.set_class("task" in self._pinned, "-roomy")
         self.set_class(self.view == "rewrites", "-rewrites")
-        self.query_one("#panes").styles.height = 1 if self.view == "chat" else "1fr"
+        panes.styles.height = 1 if self.view == "chat" else "1fr"
         for view in KEYS:
             self.query_one(f"#{view}").display = self.shows(view)
         self.query_one(ViewTabs).show(self._tabs, self.view)
@@ -160,6 +192,8 @@ class ViewArea(Container):
         """A hidden pane is drawn when it comes into view."""
         if self.shows("task"):
             self.query_one(TaskPane).show(self._subject, self._usage)
+        if self.shows("kernels"):
+            self.query_one(KernelsPane).show(self._campaign)
         if self.shows("trials"):
             self.query_one(Plot).show(self._task_view)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from textual.content import Content
 
 from ...control.task.markdown import printable
+from ...records.campaign import Campaign
 from ...records.task import Evidence, Plan, Status
 
 MUTED = "$foreground 68%"
@@ -51,7 +52,7 @@ def evidence_label(status: Status) -> str:
     return "to be measured" if status.live else "nothing measured"
 
 
-def state_style(status: Status) -> str:
+def state_style(status: Status | Campaign) -> str:
     if status.live:
         return WARN if status.state in ("awaiting_approval", "paused") else ACCENT
     return GOOD if status.state == "finished" else WARN if status.state in ("stopped", "denied") else BAD

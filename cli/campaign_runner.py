@@ -1,0 +1,54 @@
+"""The process behind a campaign that the app or an agent started."""
+
+import os
+import select
+import sys
+
+from ..control.campaign.runner import CampaignRunner
+from ..control.project.file_writes import PendingAction
+from ..control.project.project import Project
+from ..control.task.approvals import require_yes
+from ..records.approval import Approval
+from ..records.task import Status
+from ..system.threads import in_background
+from .programs import stop_on_request
+from .watch import CLOSED
+
+
+class _ThroughLedger:
+    """This front end leaves its question in the ledger, where the app, an MCP client and `mctl approve` find it."""
+
+    def __init__(self, project: Project, campaign_id: str, attended: bool) -> None:
+        self._project, self._campaign_id, self._attended = project, campaign_id, attended
+
+    def require(self, action: PendingAction) -> str:
+        """No policy allows it beforehand: the request came from a ledger, and a model may have chosen the command."""
+        action.approval = action.approval.replace(campaign_id=self._campaign_id)
+        answer = self._project.ask(action, self._asked, always=True)
+        require_yes(action.approval.question, answer)
+        return answer.by
+
+    def _asked(self, approval: Approval) -> None:
+        if self._attended:
+            in_background(self._decline_when_abandoned, approval)
+
+    def _decline_when_abandoned(self, approval: Approval) -> None:
+        """Standard input closes when the app ends. An answer that it gave before then comes first, and holds."""
+        select.select([sys.stdin], [], [])
+        if approval in self._project.questions():
+            self._project.answer(approval, CLOSED)
+
+    def say(self, text: str) -> None:
+        print(f"mctl: {text}", file=sys.stderr, flush=True)
+
+    def follow(self, status: Status) -> None:
+        """Whoever watches reads the ledger."""
+
+
+def run_spawned(project: Project, campaign_id: str, lock: int, attended: bool) -> None:
+    stop_on_request(project, campaign_id)
+    log = project.campaign_log(campaign_id)
+    log.parent.mkdir(exist_ok=True)
+    with log.open("ab") as file:
+        os.dup2(file.fileno(), sys.stderr.fileno())
+    CampaignRunner(project, project.campaign(campaign_id), _ThroughLedger(project, campaign_id, attended)).run(lock)
