@@ -7,8 +7,8 @@ import sys
 from ..control.campaign.runner import CampaignRunner
 from ..control.project.file_writes import PendingAction
 from ..control.project.project import Project
-from ..control.task.approvals import require_yes
 from ..records.approval import Approval
+from ..records.errors import NotApprovedError
 from ..records.task import Status
 from ..system.threads import in_background
 from .programs import stop_on_request
@@ -25,7 +25,10 @@ class _ThroughLedger:
         """No policy allows it beforehand: the request came from a ledger, and a model may have chosen the command."""
         action.approval = action.approval.replace(campaign_id=self._campaign_id)
         answer = self._project.ask(action, self._asked, always=True)
-        require_yes(action.approval.question, answer)
+        if not answer.approved:
+            problem = f"it was not approved ({answer.by}{answer.note and ': '}{answer.note})"
+            fix = "change [policy] in the settings" if answer.by == "policy" else ""
+            raise NotApprovedError(problem, fix)
         return answer.by
 
     def _asked(self, approval: Approval) -> None:

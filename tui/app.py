@@ -81,7 +81,7 @@ class MissionControl(App[None]):
         self.chat = ChatController(project, by, log, self._transcript, self._follow_up)
         self.controller = Controller(project, by, self.chat, self._draw)
         self._commands = CommandHandlers(
-            self, self.controller, self.chat, self.views.open, lambda text: self._prompt.put(text)
+            self, self.controller, self.chat, self.views, lambda text: self._prompt.put(text)
         )
         for theme in (DARK, LIGHT):
             self.register_theme(theme)

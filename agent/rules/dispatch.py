@@ -86,12 +86,23 @@ class Rules:
         self._proposed = _Step(start_task, self._current_terms(), self._started)
 
     def _remember(self, planned: TaskRequest) -> None:
-        self._planned, self._latest_then = planned, self._project.task_ids()[:1]
+        self._planned, self._latest_then = planned, self._latest()
+
+    def _latest(self) -> list[str]:
+        return self._project.task_ids()[:1] + self._project.campaign_ids()[:1]
+
+    def _current_program(self, phrase: Phrase) -> ProgramPhrase | None:
+        """What "make it faster" means after a campaign, unless a plan has been seen since."""
+        is_planned = self._planned and self._latest() == self._latest_then
+        if is_planned or phrase.names or not phrase.refers_back or phrase.intents - _COURTESIES != {"tune"}:
+            return None
+        campaign = self._project.campaign_meant(None)
+        return campaign and ProgramPhrase.again(campaign.request, phrase)
 
     def _current_terms(self) -> _Arguments:
         """What "it" means: the plan last seen, until a task is started, and then the latest task. Else nothing."""
         latest = self._project.task_ids()[:1]
-        if self._planned and latest == self._latest_then:
+        if self._planned and self._latest() == self._latest_then:
             return self._planned.model_dump(include=set(Tuning.model_fields), exclude_defaults=True)
         if not latest:
             return {}
@@ -124,9 +135,9 @@ class Rules:
         if len(message) > _MAX_MESSAGE:
             return f"That is too long for the rules to read, so nothing was done.\n\n{say.HELP}"
         known = self._known_names()
-        if program := read_program(message, self._context.workspace, known):
-            return self._campaign(program)
         phrase = read_phrase(message, known)
+        if program := read_program(message, self._context.workspace, known) or self._current_program(phrase):
+            return self._campaign(program)
         intents = (phrase.intents - _COURTESIES) or phrase.intents
         bare = not (phrase.names or phrase.settings or phrase.changes or phrase.unknown or phrase.task_ids)
         if intents == {"proceed"} and proposed and bare and not (phrase.negated or phrase.question):

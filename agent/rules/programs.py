@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...records.campaign import CampaignRequest
 from ...records.errors import InputError
 from ..tools.workspace import Workspace
 from . import replies as say
@@ -39,6 +40,10 @@ class ProgramPhrase:
     builds: list[str]
     kernels: list[str]
     rest: Phrase
+
+    @classmethod
+    def again(cls, request: CampaignRequest, rest: Phrase) -> "ProgramPhrase":
+        return cls(shlex.join(request.command), False, [request.build] if request.build else [], [], rest)
 
     @property
     def arguments(self) -> dict[str, Setting | list[str]]:

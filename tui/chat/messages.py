@@ -108,6 +108,8 @@ def campaign_ended(campaign: Campaign, project: Project) -> str:
     if campaign.has_patch:
         blocks.append("Your files have not changed. `/apply` shows this patch, and writes it if you approve.")
         blocks.append(md.fenced(campaign.diff.splitlines()).replace("\n", "diff\n", 1))
+    elif campaign.kernels and campaign.request.profile_only:
+        blocks.append("F12 lists its kernels. To tune them, say *make it faster*.")
     elif campaign.kernels:
         blocks.append("F12 lists its kernels, and `/handoff` has the whole report.")
     return md.document(*blocks)

@@ -19,7 +19,7 @@ from ..chat import messages
 from ..chat.controller import ChatController
 from ..state.controller import Controller
 from ..state.themes import DARK, LIGHT, remember_theme
-from ..widgets.layout import View
+from ..widgets.layout import View, ViewArea
 from ..widgets.markdown import Prose
 from ..widgets.pages import TextPage, constraint_list, task_list
 from ..widgets.rows import Row, RowList
@@ -88,10 +88,11 @@ class CommandHandlers:
         app: App[None],
         controller: Controller,
         chat: ChatController,
-        open_view: Callable[[View], None],
+        views: ViewArea,
         put_in_prompt: Callable[[str], None],
     ) -> None:
-        self._app, self._controller, self._chat, self._open = app, controller, chat, open_view
+        self._app, self._controller, self._chat, self._open = app, controller, chat, views.open
+        self._shows = views.shows
         self._put_in_prompt = put_in_prompt
         self._project = controller.project
         self._planned: TaskRequest | None = None
@@ -131,7 +132,8 @@ class CommandHandlers:
         return (await to_thread(self._project.task, given or self._controller.task_id)).id
 
     async def _ended_handoff(self) -> Handoff | Campaign:
-        if campaign := await self._campaign_meant():
+        """A campaign's, unless the user is reading that of one of its tasks."""
+        if (campaign := self._controller.campaign_in_view) and not self._shows("handoff"):
             if campaign.live:
                 raise InputError(f"campaign {campaign.id} has not ended", "wait for it, or /stop it")
             return campaign

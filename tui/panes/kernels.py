@@ -94,6 +94,10 @@ def _detail_rows(campaign: Campaign, hot: HotKernel) -> list[Row]:
     return [each for each in rows if each.text]
 
 
+def _first_gain(kernels: Sequence[HotKernel]) -> int:
+    return next((place for place, each in enumerate(kernels) if each.in_patch), 0)
+
+
 class KernelList(OptionList):
     """The list has a line for each hot kernel, for the user to choose one."""
 
@@ -137,11 +141,12 @@ class KernelsPane(Vertical):
         listed, columns = self.query_one(KernelList), self.query_one("#columns", Static)
         listed.display = columns.display = self.body.display = bool(kernels)
         if campaign is None or not kernels:
+            self.border_subtitle = None
             return
         header, *lines = _lines(campaign, kernels, self.size.width)
         columns.update(header)
         # The choice moves on with the kernel that is tuned, unless the user is choosing.
-        chosen = (listed.highlighted or 0) if before and before.id == campaign.id else 0
+        chosen = (listed.highlighted or 0) if before and before.id == campaign.id else _first_gain(kernels)
         if not listed.has_focus and campaign.tuning and campaign.tuning != (before and before.tuning):
             chosen = next(place for place, each in enumerate(kernels) if each.task_id == campaign.tuning)
         listed.set_options(Option(each) for each in lines)

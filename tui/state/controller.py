@@ -69,7 +69,7 @@ class Controller:
         if not (self.task and self.task.status.task_id == self.task_id):
             self.subject = None
         self._wake.set()
-        self._changed(None)
+        self._changed("kernels" if campaign.live else None)
 
     def attend(self, work_id: str) -> None:
         """Follow a task or a campaign that was started or resumed from here."""
@@ -79,7 +79,6 @@ class Controller:
             self.follow(work_id)
         elif (seen := self._campaigns.get(work_id)) and seen != self.campaign_in_view:
             self.follow_campaign(seen)
-            self._changed("kernels" if seen.live else None)
 
     async def ended(self, task_id: str) -> None:
         """Until the chat has told of a new task's end."""
@@ -170,7 +169,7 @@ class Controller:
         is_idle = not (shown and shown.live) and not (self.task and self.task.status.live)
         if before is None and (is_idle or now.id in self._attended):
             self.follow_campaign(now)
-            return "kernels" if now.live else "chat"
+            return None if now.live else "chat"
         if self.campaign is None or self.campaign.id != now.id:
             return None
         # The panes stay on a task that the user has chosen.

@@ -7,6 +7,7 @@ from textual.content import Content
 from textual.reactive import reactive
 from textual.widget import Widget
 
+from ...control.reports.program import short_name
 from ...control.task.formatting import BOUND
 from ...records.campaign import Campaign
 from ...records.machine import Machine
@@ -44,8 +45,11 @@ class StatusBar(Widget):
         if campaign := self.campaign:
             right = _machine_badge(machine)
             state = plain(f"  {spoken(campaign.state)}", state_style(campaign))
-            if status and status.task_id == campaign.tuning:
-                state += plain(f"  {status.budget.trials.used}/{status.budget.trials.limit} trials", MUTED)
+            for hot in campaign.kernels:
+                if status and hot.task_id == status.task_id:
+                    name, trials = plain(short_name(hot.kernel), MUTED), status.budget.trials
+                    state += Content("  ") + name.truncate(self.size.width // 5, ellipsis=True)
+                    state += plain(f" {trials.used}/{trials.limit} trials", MUTED)
             room = max(8, self.size.width - left.cell_length - state.cell_length - right.cell_length - 1)
             left += plain(shlex.join(campaign.request.command), "bold").truncate(room, ellipsis=True)
             return self._spread(left + state, right)
