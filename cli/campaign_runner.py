@@ -18,12 +18,11 @@ from .watch import CLOSED
 class _ThroughLedger:
     """This front end leaves its question in the ledger, where the app, an MCP client and `mctl approve` find it."""
 
-    def __init__(self, project: Project, campaign_id: str, attended: bool) -> None:
-        self._project, self._campaign_id, self._attended = project, campaign_id, attended
+    def __init__(self, project: Project, attended: bool) -> None:
+        self._project, self._attended = project, attended
 
     def require(self, action: PendingAction) -> str:
         """No policy allows it beforehand: the request came from a ledger, and a model may have chosen the command."""
-        action.approval = action.approval.replace(campaign_id=self._campaign_id)
         answer = self._project.ask(action, self._asked, always=True)
         if not answer.approved:
             problem = f"it was not approved ({answer.by}{answer.note and ': '}{answer.note})"
@@ -54,4 +53,4 @@ def run_spawned(project: Project, campaign_id: str, lock: int, attended: bool) -
     log.parent.mkdir(exist_ok=True)
     with log.open("ab") as file:
         os.dup2(file.fileno(), sys.stderr.fileno())
-    CampaignRunner(project, project.campaign(campaign_id), _ThroughLedger(project, campaign_id, attended)).run(lock)
+    CampaignRunner(project, project.campaign(campaign_id), _ThroughLedger(project, attended)).run(lock)

@@ -88,7 +88,7 @@ class Approval(Record):
     asked_at: datetime
     answer: Answer | None = None
     campaign_id: Unprinted[str | None] = None
-    """Of the campaign whose runner process asks."""
+    """Of the campaign that asks."""
 
 
 class SignedAnswer(Record):

@@ -97,7 +97,7 @@ class CampaignRunner:
             raise InputError(f"`{program.command[0]}` was not found, or is not executable", fix)
         self._save(self._campaign.replace(state="awaiting_approval", activity="waiting for approval"))
         question = question_for(self._request, program, self._folder, self._limit_s, is_missing)
-        approver = self._front_end.require(PendingAction(question))
+        approver = self._front_end.require(PendingAction(question, self._campaign.id))
         self._started = time.monotonic()
         self._save(self._campaign.replace(state="running"))
         if is_missing:

@@ -16,8 +16,8 @@ from .journal import Entry, Journal
 class PendingAction:
     """A pending action is a question, and what a yes sets off. Give it to `Project.ask`."""
 
-    def __init__(self, question: Question) -> None:
-        self.approval = new_approval(None, question)
+    def __init__(self, question: Question, campaign_id: str | None = None) -> None:
+        self.approval = new_approval(None, question).replace(campaign_id=campaign_id)
 
     def carry_out(self) -> None:
         """Nothing here: the caller goes on by itself after a yes."""
