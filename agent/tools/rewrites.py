@@ -44,7 +44,7 @@ def _require_readable(workspace: Workspace, task: Task) -> None:
     """A brief quotes the kernel and its headers, and the user may have tuned files that are off limits to a model."""
     for path in (task.plan.file, *(task.environment.sources if task.environment else ())):
         try:
-            if not is_bundled(Path(path)):
+            if not (is_bundled(Path(path)) or workspace.is_campaigns_target(path)):
                 workspace.resolve(path)
         except InputError as error:
             fix = f"the user can read it with `mctl brief {task.id}`, and pass on what they choose"

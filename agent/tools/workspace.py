@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from ...kernels.target.captured import is_captured_data
+from ...records.base import CAMPAIGNS_FOLDER
 from ...records.errors import InputError, suggest
 from ...system.text import decode
 
@@ -55,6 +56,11 @@ class Workspace:
         if is_captured_data(real):
             raise InputError(f"{given} was copied from a program, so it is off limits", "name another file")
         return real
+
+    def is_campaigns_target(self, path: str) -> bool:
+        """Its folder is hidden, but it holds none of the program's data."""
+        real = Path(os.path.realpath(path))
+        return real.suffix == ".toml" and real.parent.parent == self.folder / CAMPAIGNS_FOLDER
 
     def name(self, path: Path) -> str:
         return str(path.relative_to(self.folder))

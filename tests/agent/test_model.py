@@ -254,10 +254,13 @@ def test_when_a_model_counts_as_configured(project, monkeypatch):
         ("It is **1.25x** faster, about 1.3x faster, or 25% faster", []),
         ("a speed-up of 1.254x on a 17x17 filter with 16x16 tiles", []),
         ("3x faster", ["3x"]),
+        ("The program is 1.07x faster", []),
         ("Speedup: 1.9\u00d7, and 60% faster", ["60%", "1.9x"]),
     ],
 )
 def test_a_claim_is_held_against_the_handoffs(text, flagged):
     handoff = SimpleNamespace(rewrites=(), speedup=Interval(estimate=1.254, low=1.24, high=1.27))
-    ledger = SimpleNamespace(task_ids=lambda: ["one"], handoff=lambda _: handoff)
+    ledger = SimpleNamespace(task_ids=lambda: ["one"], handoff=lambda _: handoff, campaign_ids=lambda: ["p"])
+    proof = SimpleNamespace(kernels=(), gpu_speedup=Interval(estimate=1.07, low=1.06, high=1.08), wall_speedup=None)
+    ledger.campaign = lambda _: SimpleNamespace(proof=proof)
     assert unmeasured_claims(text, ledger) == flagged

@@ -12,6 +12,7 @@ from mctl.records.approval import Answer
 
 PROMISED = {
     "get_overview": "",
+    "start_campaign": "command build kernels minutes trials profile_only",
     "plan_task": "target minutes objective arch seed l2 trials controls",
     "start_task": "target minutes objective arch seed l2 trials controls",
     "start_comparison": "target minutes objective arch seed l2 changes",

@@ -1,5 +1,7 @@
 import pytest
 
+from mctl.agent.tools.context import Call, ToolContext
+from mctl.agent.tools.table import call_tool
 from mctl.records.errors import InputError
 from mctl.system.locks import release
 from mctl.tui.commands.table import read_campaign
@@ -56,6 +58,8 @@ async def test_a_sentence_becomes_a_proven_patch_after_one_question(opened, proj
         assert not asked
         await user.sees("/apply shows this patch", "#chat")
         assert "#define THREADS 64" in (tmp_path / "app.cu").read_text()
+        brief = call_tool(ToolContext(project, False), "mission_control_get_rewrite_brief", "{}", Call("a model"))
+        assert "__global__ void scale" in brief.markdown
         await user.press("f12", "enter")
         await user.sees("Handoff: measured")
         await user.send("apply the patch")

@@ -29,9 +29,7 @@ def _heading_rows(campaign: Campaign) -> list[Row]:
         activity = campaign.activity[:1].upper() + campaign.activity[1:].removesuffix(".")
         return [Row(text=f"{activity}…", style=WARN if campaign.state == "awaiting_approval" else ACCENT)]
     style = BAD if campaign.error else GOOD if campaign.has_patch and campaign.proof else ""
-    rows = [
-        Row(text=campaign.headline.replace("`", ""), style=style if campaign.request.profile_only else f"bold {style}")
-    ]
+    rows = [Row(text=campaign.headline, style=style if campaign.request.profile_only else f"bold {style}")]
     return rows + ([Row(text="/apply shows the patch, and asks before it writes.")] if campaign.has_patch else [])
 
 
