@@ -102,8 +102,9 @@ class Case(Record):
 
     @property
     def buffers(self) -> list[Buffer]:
-        """Of its arguments."""
-        return [argument for argument in self.arguments if isinstance(argument, Buffer)]
+        """Of its arguments, and of the symbols that the kernel writes."""
+        written = (each for each in self.symbols if isinstance(each, Buffer) and each.role != "in")
+        return [*(argument for argument in self.arguments if isinstance(argument, Buffer)), *written]
 
     @property
     def is_captured(self) -> bool:

@@ -123,9 +123,11 @@ def _patched(base: Target, texts: Mapping[Path, str], headers: Mapping[Path, str
     copy_of = tree.write(root, {path: text for path, text in texts.items() if path in tree.texts}).copy_of
     tables = tomllib.loads(texts[base.path]) if base.path in texts else dict(base.tables)
     include = [*map(copy_of, tree.include), *tree.system]
-    given = {"source": str(copy_of(tree.main)), "include": list(map(str, include)), "compile_commands": False}
+    given: dict[str, object] = {"source": str(copy_of(tree.main)), "include": list(map(str, include))}
     flags = [each for each in tables.get("flags", ()) if not str(each).startswith("-I")]  # pyright: ignore[reportGeneralTypeIssues]
-    target = read_target(base.path, base.space.sm_count, tables | given | {"flags": flags, "compiler": base.compiler})
+    given |= {"flags": flags, "compile_commands": False, "compiler": base.compiler}
+    # Read as a rewrite is, with no search for what is shipped: that would find other files' launches unpatched.
+    target = read_target(base.path, base.space.sm_count, tables | given, is_rewrite=True)
     own = {flag.partition("=")[0] for flag in target.flags} - {"-Xptxas", "--ptxas-options"}
     inherited = [flag for flag in base.flags if flag.partition("=")[0] not in own]
     inherited += (

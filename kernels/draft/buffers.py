@@ -1,9 +1,13 @@
 """The entry of a buffer: its dtype, its shape, its role and what it first holds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..cpp.arithmetic import names_in
+from ..cpp.arithmetic import names_in, value_of
 from ..cpp.declarations import Variable, qualified
+from ..cpp.names import IDENTIFIER
+from ..cpp.syntax import text
+from ..cpp.translation_unit import TranslationUnit
 from ..cpp.types import CType, spelled, type_of
 from ..dtypes import DTYPES
 from ..languages.cuda.reachable import Reach
@@ -12,6 +16,7 @@ from .access import Access, access_to
 from .document import BLANK, Data, Entry, as_data
 from .extents import Extents
 
+_IN_DEVICE_MEMORY = frozenset({"__constant__", "__device__", "__managed__"})
 _DATA_HIGH = 100  # For integers that are only computed with: it fits every type, and long sums of them do not overflow.
 
 
@@ -55,23 +60,46 @@ class Buffers:
         varies = bool(self.blocks and names_in(self.blocks) & self.extents.scope.barred)
         return varies and {each and key_of(each[0]) for each in access.indices} == {"blockIdx.x"}
 
-    def symbols(self) -> list[Entry]:
-        """The variables in device memory that the kernel reads and that host code must fill."""
-        found = (each for name, each in self.reach.unit.globals.items() if name in self.reach.names)
-        declared = (each for each in found if each.words & {"__constant__", "__device__"} and each.value is None)
-        return [entry for each in declared if "__shared__" not in each.words and (entry := self._symbol(each))]
+    def symbols(self, launching: Sequence[TranslationUnit]) -> list[Entry]:
+        """The variables in device memory that host code must fill for the kernel, and those that hold its results.
 
-    def _symbol(self, variable: Variable) -> Entry | None:
+        `launching` holds the units that launch the kernel.
+        """
+        found = (each for name, each in self.reach.unit.globals.items() if name in self.reach.names)
+        declared = (each for each in found if each.words & _IN_DEVICE_MEMORY and "__shared__" not in each.words)
+        return [entry for each in declared if (entry := self._symbol(each, launching))]
+
+    def _symbol(self, variable: Variable, launching: Sequence[TranslationUnit]) -> Entry | None:
         unit = self.reach.unit
         ctype = type_of(variable, unit, {})
         uses = [access_to(variable.name, each, unit, bool(ctype.extents)) for each in self.reach.functions]
-        if any(each.writes for each in uses) or not any(each.reads or each.unknown for each in uses):
+        is_read, is_written = any(each.reads or each.unknown for each in uses), any(each.writes for each in uses)
+        if is_written and (ctype.pointers or (is_read and self._is_private(variable, launching))):
+            return None
+        if not is_written and (not is_read or variable.value is not None):
             return None
         dtype, lanes, about = elements_of(ctype)
         shape = [*(as_data(self.extents.scope.expression(each)) for each in ctype.extents), *lanes]
         keys: dict[str, Data] = {"name": qualified(variable.name, variable.node), "dtype": dtype, "shape": shape or [1]}
-        ranged = _add_range(keys, dtype, Access(as_index=not ctype.extents or any(each.as_index for each in uses)))
+        ranged, start = "", value_of(self.extents.scope.expression(variable.value))
+        if is_written:
+            keys["role"] = "inout" if is_read else "out"
+        if is_written and dtype == BLANK:  # Such as a struct, whose bytes can still be compared.
+            about = f'the kernel writes it; to compare the bytes of its {ctype.spelling}, use "uint8" and their number'
+        elif is_written and start and isinstance(start, int) and DTYPES[dtype].kind in ("int", "uint"):
+            keys["init"] = {"low": start, "high": start + 1}
+        elif is_written and (not is_read or not ctype.extents or any(each.atomic for each in uses)):
+            keys["init"] = "zeros"
+        else:
+            ranged = _add_range(keys, dtype, Access(as_index=not ctype.extents or any(each.as_index for each in uses)))
         return Entry(keys, "; ".join(filter(None, (about, ranged))))
+
+    def _is_private(self, variable: Variable, launching: Sequence[TranslationUnit]) -> bool:
+        """Whether the kernel's own code alone uses it, as it does a workspace or a count of finished blocks."""
+        own = {(each.path, each.line) for each in self.reach.functions}
+        functions = (each for unit in (self.reach.unit, *launching) for each in unit.every_function)
+        others = (each for each in functions if (each.path, each.line) not in own)
+        return bool(launching) and not any(variable.name in IDENTIFIER.findall(text(each.body)) for each in others)
 
 
 def elements_of(ctype: CType) -> tuple[str, list[int], str]:

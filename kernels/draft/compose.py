@@ -197,7 +197,7 @@ class _Composer:
         buffers = Buffers(self.reach, replace(self.extents, limits=steady), self.grid.axes[0])
         taken: set[str] = set()
         args = [self.entry(*each, buffers, taken) for each in zip(self.names, self.types, strict=True)]
-        symbols = buffers.symbols()
+        symbols = buffers.symbols([each.unit for each in self.subject.sites])
         sections = (
             d.lines(self.head(path.parent)),
             d.entries("args", args) + (d.entries("symbols", symbols) if symbols else "") + self.shapes(),

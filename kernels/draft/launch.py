@@ -10,7 +10,7 @@ from ...records.base import Value
 from ..cpp.arithmetic import names_in, tidy, value_of
 from ..cpp.declarations import declared_in
 from ..cpp.names import AXES, IDENTIFIER
-from ..cpp.syntax import attribute, parts, text, walk
+from ..cpp.syntax import LOOPS, attribute, operator, parts, text, walk
 from ..languages.cuda.launch_sites import LaunchSite
 from ..languages.cuda.reachable import Reach
 from ..languages.cuda.scope import FunctionScope, key_of
@@ -107,9 +107,11 @@ def launched_grid(
     """It must follow the parameters that set how much a block covers, also where the caller repeats their values."""
     size, axes = translated(site.sizes[0], caller), []
     is_tuned = any(each in knobs for each in block.axes)
-    if size.axes == ("1",) and is_tuned and "blockIdx" in reach.code:
+    if size.axes == ("1",) and is_tuned and "blockIdx" in reach.code and not _takes_any_grid("x", reach):
         return inferred_grid(reach, block, extents)
     for axis, blocks, threads in zip(AXES, size.axes, (*block.axes, "1", "1"), strict=False):
+        # Where any grid is right, the kernel cannot tell which one is shipped, and a guess would be a false baseline.
+        covering = None if _takes_any_grid(axis, reach) else _covering(axis, threads, reach, extents)
         widths = [name for name in knobs if _steps_by(name, axis, reach)]
         widths += [threads] if threads and threads in knobs and _steps_by(f"blockDim.{axis}", axis, reach) else []
         if blocks and widths and not names_in(blocks) & set(widths):
@@ -119,8 +121,8 @@ def launched_grid(
                 blocks = repeated
             else:
                 scaled = tidy(f"({blocks}) * {was} // {name}") if knobs[name].is_shipped else None
-                blocks = _covering(axis, threads, reach, extents) or scaled
-        axes.append(blocks or _covering(axis, threads, reach, extents))
+                blocks = covering or scaled
+        axes.append(blocks or covering)
     return Size(tuple(axes), size.comment if None in axes else "")
 
 
@@ -183,6 +185,15 @@ def _steps_by(width: str, axis: str, reach: Reach) -> bool:
     copies = (each.name for each in declared_in(reach.kernel.body) if text(each.value) == f"blockIdx.{axis}")
     index, width = "|".join(map(re.escape, (f"blockIdx.{axis}", *copies))), re.escape(width)
     return bool(re.search(rf"\b(({index})\*\(?{width}|{width}\*({index}))\b", reach.code))
+
+
+def _takes_any_grid(axis: str, reach: Reach) -> bool:
+    """Whether a loop steps by the grid's size, or steps an index that starts at the block's number."""
+    body = reach.kernel.body
+    starts = {each.name for each in declared_in(body) if f"blockIdx.{axis}" in text(each.value)}
+    loops = [loop for function in reach.functions for loop in walk(function.body, *LOOPS)]
+    steps = (each for loop in loops for each in walk(loop, "assignment_expression") if operator(each) == "+=")
+    return bool(loops) and (f"gridDim.{axis}" in reach.code or any(text(parts(each)[0]) in starts for each in steps))
 
 
 def _covering(axis: str, threads: str | None, reach: Reach, extents: Extents) -> str | None:

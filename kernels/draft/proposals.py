@@ -49,12 +49,12 @@ def proposed_hints(
     bounds = parts(attribute(kernel.head, "__launch_bounds__"))
     if own is None or bool(bounds) != hints.has_bounds(own):  # A macro writes the kernel, or its bounds.
         return
-    if not bounds:
+    if not bounds and not hints.is_declared_with_bounds(reach.unit.tree.texts, kernel.names[0]):
         arrays = (each for each in declared_in(kernel.body) if each.extents and "__shared__" not in each.words)
         caps = _CAPS_WITH_ARRAYS if any(arrays) else _CAPS
         caps = caps if is_block_known else tuple(each for each in _CAPS if each <= ANY_BLOCK_REGISTERS)
         yield Proposal("MAX_REGISTERS", caps, "__maxnreg__, for this kernel alone", hints.MAX_REGISTERS)
-    elif baseline.keys().isdisjoint(IDENTIFIER.findall(" ".join(map(text, bounds[1:])))):
+    elif bounds and baseline.keys().isdisjoint(IDENTIFIER.findall(" ".join(map(text, bounds[1:])))):
         yield Proposal("MIN_BLOCKS", _MIN_BLOCKS, "the second of its __launch_bounds__", hints.MIN_BLOCKS)
     if loops := _hot_loops(reach, own, scope, baseline):
         lines = ", ".join(str(loop.start_point[0] + 1) for loop in loops.values())

@@ -105,17 +105,19 @@ class Kernel:
         return None
 
     def _fill_symbols(self, workspace: Workspace) -> None:
-        small = self._small_symbols(workspace)
+        small, slots = self._small_symbols(workspace), workspace.slots | workspace.symbols
         for index, name in enumerate(self._candidate.binary.symbols):
             address, room = self._symbol(name)
-            size = len(small[name]) if name in small else workspace.symbols[name].size
+            size = len(small[name]) if name in small else slots[name].size
             if size > room:
                 problem = f"`{name}` needs {size} bytes for {workspace.case.label}, and the source gives it {room}"
                 raise InputError.at(self._problem.file, f"symbols[{index}]", problem, "correct its shape or dtype")
             if name in small:
                 self._kernels.write(address, small[name])
+            elif name in workspace.symbols:
+                self._kernels.driver.copy(address, slots[name].original, size)
             else:
-                self._kernels.driver.copy(address, workspace.symbols[name].original, size)
+                workspace.written_symbols[name] = address
 
 
 @contextmanager

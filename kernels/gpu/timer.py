@@ -74,10 +74,11 @@ class Timer:
         """An unheld launch, which also warms up. Its time includes the host's, so it only sizes the sampling."""
         driver, (start, end) = self._kernels.driver, self._events[0]
         workspace.change_poison()
-        workspace.restore()
+        workspace.restore_for_launch()
         driver.record(start)
         launch()
         driver.record(end)
+        workspace.collect_symbols()
         self._kernels.wait(problem.launch_seconds + _SLACK_SECONDS)
         return driver.elapsed_ms(start, end)
 
@@ -93,14 +94,19 @@ class Timer:
 
         def before() -> None:
             if problem.l2 == "warm" and after:  # What `after` read has pushed the kernel's data out of the cache.
-                workspace.restore()
+                workspace.restore_for_launch()
                 launch()
-            workspace.restore()
+            workspace.restore_for_launch()
             if problem.l2 == "cold":
                 self._kernels.flush()
 
+        def behind() -> None:
+            workspace.collect_symbols()
+            if after:
+                after()
+
         workspace.change_poison()
-        samples = self._readings(before, launch, count, problem.launch_seconds + _SLACK_SECONDS, after)
+        samples = self._readings(before, launch, count, problem.launch_seconds + _SLACK_SECONDS, behind)
         if max(samples) > 1000 * problem.launch_seconds:
             raise TimeoutError
         return [max(FINEST_TICK_MS, round(sample - self.overhead_ms, 7)) for sample in samples]

@@ -142,6 +142,9 @@ class Workspace:
         self.case = case
         self.slots: dict[str, Slot] = {}
         self.symbols: dict[str, Slot] = {}
+        """Those that are inputs. A symbol that the kernel writes is among `slots`, like any other output."""
+        self.written_symbols: dict[str, int] = {}
+        """The address of each in the module that is about to be launched."""
         self._kernels = kernels
         self._driver = kernels.driver
         self._memory: Driver | ReusedMemory = kernels.driver
@@ -156,7 +159,8 @@ class Workspace:
                 slot = self._slot(each, number)
                 if each.init.kind != "poison":
                     self._make_original(slot)
-                (self.slots if number < len(case.arguments) else self.symbols)[each.name] = slot
+                is_an_input_symbol = number >= len(case.arguments) and each.role == "in"
+                (self.symbols if is_an_input_symbol else self.slots)[each.name] = slot
         self.reallocate()
 
     @property
@@ -286,6 +290,17 @@ class Workspace:
             else:
                 slot.poison = slot.poisons[self._poison_turn % len(slot.poisons)]
                 self._driver.set_bytes(slot.live, slot.poison, slot.size)
+
+    def restore_for_launch(self) -> None:
+        """The module's own copy of each written symbol is restored too, so the module must still be loaded."""
+        self.restore()
+        for name, address in self.written_symbols.items():
+            self._driver.copy(address, self.slots[name].live, self.slots[name].size)
+
+    def collect_symbols(self) -> None:
+        """After a launch: what it wrote to symbols goes where the check compares it."""
+        for name, address in self.written_symbols.items():
+            self._driver.copy(self.slots[name].live, address, self.slots[name].size)
 
     def scramble(self) -> None:
         """Other data in the same buffers, until `repair`. A kernel that remembers its result learns a wrong one."""

@@ -21,7 +21,7 @@ _ABOUT = {
     "bytes": "The bytes that one launch must move",
     "capture": 'The folder of the data that was copied from your program, for init = "captured"',
     "args": "One for each kernel argument, in order",
-    "symbols": "Inputs that fill __constant__ or __device__ variables",
+    "symbols": "The __constant__ or __device__ variables that the kernel reads or writes",
     "shapes": "Named sizes. Each is checked, and timed unless it has timed = false",
     "params": "What may vary: a list of values, or { min, max, step }",
     "derived": "Named expressions",

@@ -156,11 +156,13 @@ class Reader(Checks, ABC, Generic[T]):
         seen = {each.name for each in file.args or () if each.fields}
         passed = {repr(each): each for each in file.args or ()}
         for key, argument in self.arguments():
+            is_an_input_symbol = key.startswith("symbols") and argument.role == "in"
             # One table may be both an argument and a symbol. Random data is seeded by name, so the two hold the same.
-            if argument.name in seen and not (key.startswith("symbols") and passed.pop(repr(argument), None)):
+            if argument.name in seen and not (is_an_input_symbol and passed.pop(repr(argument), None)):
                 self.fail(f"{key}.name", f"`{argument.name}` is used twice", "rename one of them")
-            if key.startswith("symbols") and argument.role != "in":
-                self.fail(f"{key}.role", "a symbol is always an input", "remove `role`")
+            if key.startswith("symbols") and (argument.role == "scratch" or argument.reduce):
+                fix = 'give it role = "in", "out" or "inout" and no `reduce`, or leave it out'
+                self.fail(f"{key}.role", "a symbol is compared element by element", fix)
             if key.startswith("symbols") and argument.fields:
                 self.fail(
                     f"{key}.fields", "a symbol cannot be a struct", "fill it as a buffer of bytes, from a .npy file"

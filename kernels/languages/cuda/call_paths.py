@@ -18,12 +18,13 @@ from ...cpp.syntax import (
     bare,
     child,
     operator,
+    parse_expression,
     parts,
     template_arguments,
     text,
     walk,
 )
-from .scope import FunctionScope, initial_values, key_of
+from .scope import FunctionScope, asks_sm_count, initial_values, key_of
 
 _OPEN = "_open_"  # Begins the name of a condition that only the running program can decide.
 _MAX_OPEN = 8
@@ -211,6 +212,8 @@ class Route(FunctionScope):
             elif node.type == "call_expression":
                 if self._is_given_to_change(name, node):
                     yield "true", None
+            elif key_of(node) == f"&{name}" and asks_sm_count(next(ancestors(node, "call_expression"), None)):
+                yield " and ".join(self._guards(node, around)) or "true", parse_expression("sm_count")
             elif key_of(parts(node)[0]) == name and operator(node) != "*":
                 loops = (each for each in ancestors(node, *LOOPS) if each.id not in around)
                 is_plain = operator(node) == "=" and not any(loops)

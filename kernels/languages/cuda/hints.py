@@ -102,6 +102,13 @@ def has_bounds(kernel: Declaration) -> bool:
     return bool(_in_head(kernel, _BOUNDS))
 
 
+def is_declared_with_bounds(texts: Mapping[Path, str], name: str) -> bool:
+    """A declaration's bounds, as in a header, hold for the definition too."""
+    sources = (SourceFile(path, text) for path, text in texts.items() if name in text and _BOUNDS in text)
+    declared = (each for source in sources for each in source.declarations if each.kind == "kernel" and not each.body)
+    return any(each.names[0] == name and has_bounds(each) for each in declared)
+
+
 def _in_head(kernel: Declaration, word: str) -> list[Span]:
     end = kernel.body.start_byte if kernel.body else kernel.span.end
     return kernel.source.between(kernel.span.start, end).mentions(word)
@@ -147,6 +154,14 @@ def hint_edits(target: Target, kernels: Sequence[Declaration], params: Configura
     given = (hint for hint in hints_of(target) if params.get(hint.name))
     edits = {place.span: place.written(params[hint.name]) for hint, place in _placed(given, kernels)}
     return {span: new for span, new in edits.items() if new != span.text}
+
+
+def cap_fallback(kernel: Declaration, edits: Mapping[Span, str]) -> str | None:
+    """The lines to put before a kernel that gets its file's first cap, so that every toolkit still builds the file."""
+    is_capped = any(_CAP in new for span, new in edits.items() if kernel.span.holds(span))
+    if not is_capped or kernel.source.between(0, kernel.span.start).mentions(_CAP):
+        return None
+    return f"#ifndef {_CAP}  // Before CUDA 12.4, the kernel has no cap.\n#define {_CAP}(count)\n#endif"
 
 
 def once_written(target: Target, params: Configuration) -> Configuration:

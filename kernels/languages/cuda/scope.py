@@ -28,6 +28,12 @@ from ...cpp.types import Bound, members, spelled
 
 _MAX_DEPTH = 16
 _SM_COUNT = re.compile(r"(?i)[\w.]*(multi_?processor_?count|num_?sms?|sm_?count)")
+_ASKS_THE_CARD = re.compile(r"cu(da)?(DeviceGetAttribute|Occupancy)")
+
+
+def asks_sm_count(call: Node | None) -> bool:
+    is_a_query = callee_name(call).endswith("DeviceGetAttribute")
+    return is_a_query and any(re.search("(?i)multi_?processor_?count$", text(each)) for each in arguments_of(call))
 
 
 def key_of(node: Node) -> str:
@@ -112,13 +118,16 @@ class FunctionScope:
         around = {each.id for each in ancestors(use)}
         if (outer := self.unit.globals.get(name)) and outer.is_constant and "dim3" in text(outer.base):
             yield "", outer.value
-        kinds = ("declaration", "assignment_expression", "update_expression")
+        kinds = ("declaration", "assignment_expression", "update_expression", "call_expression")
         for node in walk(self.function and self.function.body, *kinds):
             if node.start_byte >= use.start_byte:
                 return
             target = re.fullmatch(rf"{re.escape(name)}(?:\.([xyz]))?", key_of(parts(node)[0]))
             if node.type == "declaration":
                 yield from (("", value) for value in initial_values(name, node, around))
+            elif node.type == "call_expression":
+                if _ASKS_THE_CARD.match(callee_name(node)) and f"&{name}" in map(key_of, arguments_of(node)):
+                    yield "", parse_expression("sm_count") if asks_sm_count(node) else None
             elif target and node.id not in around:
                 block = node.parent and node.parent.parent
                 is_sure = operator(node) == "=" and block is not None and block.id in around
@@ -149,7 +158,7 @@ class FunctionScope:
         if macro := self.unit.macros.get(name):
             return outside.expression(parse_expression(macro.body))
         if given := list(self._assignments(name, node)):
-            return self.expression(given[-1][1])
+            return self.expression(given[-1][1]) or self._clamped(name, node)
         if self.function and any(each.name == name for each in self.function.parameters):
             return self.free(name)
         if (variable := self.unit.globals.get(name)) and variable.is_constant:
@@ -158,6 +167,23 @@ class FunctionScope:
             first = enumerator.prev_named_sibling is None
             return outside.expression(child(enumerator, "value")) or ("0" if first else None)
         return "32" if name == "warpSize" else None
+
+    def _clamped(self, name: str, use: Node) -> str | None:
+        """The value of a variable whose last change is like `if (blocks > most) blocks = most;`."""
+        writes = walk(self.function and self.function.body, "assignment_expression", "update_expression")
+        earlier = [each for each in writes if each.end_byte <= use.start_byte and key_of(parts(each)[0]) == name]
+        choice = next(ancestors(earlier[-1], "if_statement"), None) if earlier else None
+        if choice is None or choice.end_byte > use.start_byte or choice.parent not in list(ancestors(use)):
+            return None
+        test, limit = child(child(choice, "condition"), "value"), child(earlier[-1], "right")
+        if test is None or limit is None or child(choice, "alternative"):
+            return None
+        is_plain = "".join(text(child(choice, "consequence")).split()).strip("{;}") == f"{name}={key_of(limit)}"
+        sides, is_greater = [key_of(each) for each in parts(test)], operator(test) in (">", ">=")
+        if not is_plain or operator(test) not in (">", ">=", "<", "<=") or set(sides) != {name, key_of(limit)}:
+            return None
+        left, right = (self.expression(each) for each in parts(test))
+        return left and right and f"{'min' if is_greater == (sides[0] == name) else 'max'}({left}, {right})"
 
     def _inlined(self, call: Node) -> str | None:
         """A function that only returns an expression."""

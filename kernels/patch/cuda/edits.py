@@ -11,6 +11,7 @@ from ...cpp.formulas import FormulaReader, Leaf
 from ...cpp.literals import respelled
 from ...cpp.names import NAME
 from ...cpp.spans import Span
+from ...languages.cuda.hints import cap_fallback
 from ..expected_launch import kernel_names
 from .constant_uses import UseTracker, assignment_round
 from .copies import edit_device_code, own_name
@@ -53,6 +54,9 @@ class ProgramEdits:
             if name != "operator":
                 self.names[name] = own_name(code, name, kernel_names(program.base)[0], self.names.values())
         edit_device_code(patch, changed, program.hints, affected, kept, self.names, self.selection.build)
+        for kernel in program.hinted:
+            if lines := cap_fallback(kernel, program.hints):
+                patch.add_before(kernel.statement, lines)
         for constant in changed:
             if constant.is_default and constant.name not in self.names:
                 program.build.set(constant.name, constant.value)

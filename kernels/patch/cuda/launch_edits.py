@@ -222,6 +222,24 @@ class LaunchEdit:
         for name in outputs & given.keys() if champion.is_rewrite else ():
             if list(given.values()).count(given[name]) > 1:
                 raise StaysError(f"it passes `{given[name]}` twice, and the rewrite was checked on separate buffers")
+        if self._changes_a_single_block():
+            for name, other in itertools.product(sorted(outputs & given.keys()), given):
+                if name != other and (shared := self._pointers_in(name) & self._pointers_in(other)):
+                    problem = f"it works in place on `{min(shared)}` with one block, whose threads may rely on an order"
+                    raise StaysError(f"{problem}, and the champion was checked on separate buffers")
+
+    def _pointers_in(self, name: str) -> set[str]:
+        """The first name in what is passed for that buffer, as `y` is in `y + 1` and in `&y[1]`."""
+        written = re.sub(r"\w+_cast\s*<[^>]*>|\([\w\s:]+\*[\w\s]*\)|\s", "", self.match.passed[name].text)
+        return set(re.findall(r"[A-Za-z_]\w*(?:(?:\.|->)\w+)*", written)[:1])
+
+    def _changes_a_single_block(self) -> bool:
+        """Whether the site always has one block, and the champion has another grid or another block."""
+        match, parts = self.match, [each for each in self._parts(self._steps[0]) if each.kind in ("grid", "block")]
+        blocks = (match.value(each.formula, at, {}) for each in parts if each.kind == "grid" for at in match.probes)
+        return all(each == 1 for each in blocks) and not all(
+            match.gives(each.formula, self._expression(each.wanted), self._values) for each in parts
+        )
 
     def _is_as_before(self, written: str) -> bool:
         before = filled(self.match.shipped.target, written, self.match.values)

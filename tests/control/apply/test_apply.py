@@ -86,6 +86,17 @@ def test_after_apply_a_fresh_tasks_baseline_is_the_champion_for_every_binding(tm
     assert mctl(tuned.project, "export", "flags", "-") == "--maxrregcount=24 -DGUARDED=2 -DPASSED=2\n"
 
 
+def test_a_block_in_a_header_follows_where_another_file_launches_the_kernel(tmp_path, backend, mctl):
+    target = write_target(tmp_path, "SPIN(B == 64 ? 900 : 0); y[i] = x[i];", "B = [64, 128]", preamble='#include "k.h"')
+    target.write_text(target.read_text().replace("n, 128", "n, B").replace("[128]", '["B"]'))
+    (tmp_path / "k.h").write_text("#define B 64\n__global__ void k(const float* x, float* y, int n);\n")
+    launch = "void run(float* x, float* y, int n) { k<<<(n + B - 1) / B, B>>>(x, y, n); }"
+    (tmp_path / "run.cu").write_text(f'#include "k.h"\n{launch}\n')
+    result = mctl(run_task(backend, target, compare={"B": "128"}).project, "apply", "--approve", "all", "--json")
+    assert result["recheck"]["outcome"] == "same"
+    assert "#define B 128" in (tmp_path / "k.h").read_text()
+
+
 def faster_with_v(folder, **request):
     (folder / "Makefile").write_text("k.o: k.cu\n\tnvcc -DV=0 -c k.cu\n")
     target = write_target(folder, "y[i] = V;", "V = [0, 1, 2]", top='flags = ["-DV=0"]')

@@ -110,14 +110,40 @@ def test_a_patch_gives_the_code_that_was_tuned_and_zero_gives_the_sources(
 def test_a_second_champion_replaces_the_first_ones_hints(tmp_path):
     target, _, _ = applied(drafted(tmp_path), MAX_REGISTERS=32, UNROLL=8)
     _, _, source = applied(target, MAX_REGISTERS=64, UNROLL=2)
-    assert source.startswith(KERNEL % ("__maxnreg__(64) ", "#pragma unroll 2\n  "))
+    fallback, _, rest = source.partition("#endif\n")
+    assert fallback.startswith("#ifndef __maxnreg__")
+    assert rest.startswith(KERNEL % ("__maxnreg__(64) ", "#pragma unroll 2\n  "))
+
+
+@pytest.mark.slow
+def test_a_cap_builds_with_a_toolkit_that_has_none(tmp_path):
+    _, _, source = applied(drafted(tmp_path), MAX_REGISTERS=32)
+    (tmp_path / "k.cu").write_text(f"#undef __maxnreg__\n{source}")
+    assert run_on_host(tmp_path, ["k.cu"], MAIN)[1] == "2.0"
+
+
+@pytest.mark.parametrize(
+    ("launch", "new", "follows"),
+    [
+        ("k<<<1, 256>>>(y, y, 256);", {"THREADS": 128}, False),
+        ("k<<<1, 256>>>(&y[1], (float*)y, 200);", {"THREADS": 128}, False),
+        ("k<<<1, 256>>>(y, y, 256);", {"THREADS": 512}, False),
+        ("k<<<1, 256>>>(x, y, 256);", {"THREADS": 128}, True),
+        ("k<<<(n + 255) / 256, 256>>>(y, y, n);", {"THREADS": 128}, True),
+    ],
+)
+def test_one_block_that_works_in_place_keeps_its_launch(tmp_path, launch, new, follows):
+    sizes = {"grid": ["ceil_div(n, THREADS)"], "block": ["THREADS"]}
+    _, patch, source = applied(drafted(tmp_path, host=f"{LAUNCH}\n  {launch}", launch=sizes), **new)
+    assert (launch not in source) == follows
+    assert any("in place on `y`" in each for each in patch.notes) != follows
 
 
 def test_another_launch_keeps_the_kernel_without_the_hints(tmp_path):
     host = f"{LAUNCH}\n}}\nvoid wide(const float* x, float* y, int n) {{\n  k<<<1, 1024>>>(x, y, n);"
     target = drafted(tmp_path, host=host, launch={"grid": ["ceil_div(n, THREADS)"], "block": ["THREADS"]})
     after, _, source = applied(target, MAX_REGISTERS=128)
-    assert source.startswith(PLAIN)
+    assert PLAIN in source
     assert all(each in source for each in ("__maxnreg__(128) k_tuned(", "k_tuned<<<(n + 255)", " k<<<1, 1024>>>"))
     assert is_held(after, target.baseline | {"MAX_REGISTERS": 128})
 

@@ -53,6 +53,36 @@ def test_a_kernel_with_launch_bounds_gets_their_second_number(draft):
     assert (tables["bind"], tables["restrictions"]) == ({"MIN_BLOCKS": "min_blocks"}, ["MIN_BLOCKS * 512 <= 2048"])
 
 
+def test_a_kernel_that_is_declared_with_launch_bounds_gets_no_cap(draft):
+    declared = "__global__ void __launch_bounds__(512) k(const float* x, float* y, int n);"
+    assert draft(declared + kernel(STRIDING))["bind"] == {"UNROLL": "unroll 1"}
+
+
+@pytest.mark.parametrize(
+    ("host", "grid"),
+    [
+        ("int blocks = (n + 255) / 256; if (blocks > 1024) blocks = 1024;", "min(ceil_div(n, 256), 1024)"),
+        ("int blocks = n / 256; if (1 > blocks) { blocks = 1; }", "max(1, n // 256)"),
+        (
+            "int sms = 0; cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0); int blocks = 5 * sms;",
+            "5 * sm_count",
+        ),
+        ("int blocks = 1;", "1"),
+        ("int blocks = (n + 255) / 256; if (blocks > 1024) blocks = 512;", "?"),
+        ("int blocks = 0, threads; cudaOccupancyMaxPotentialBlockSize(&blocks, &threads, k);", "?"),
+        ("int blocks = configured_blocks();", "?"),
+    ],
+)
+def test_the_grid_of_a_grid_stride_loop_is_read_or_left_blank_and_never_guessed(draft, host, grid):
+    source = kernel(STRIDING, launch="blocks, 256").replace("k<<<", f"{host} k<<<")
+    assert draft(source)["launch"]["grid"][0].rpartition(" else ")[2] == grid
+
+
+def test_a_loop_that_is_given_its_stride_keeps_the_number_of_threads_that_is_shipped(draft):
+    body = f"for (int i = {FIRST}; i < n; i += 2048) y[i] = x[i];"
+    assert draft(kernel(body, launch="8, 256"))["launch"]["grid"] == ["2048 // THREADS"]
+
+
 def test_a_block_that_follows_the_problem_keeps_room_for_1024_threads(draft):
     tables = draft(kernel("for (int i = 0; i < n; i++) y[threadIdx.x] += x[i];", launch="1, n"))
     assert max(tables["params"]["MAX_REGISTERS"]) == 64

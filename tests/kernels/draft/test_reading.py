@@ -170,13 +170,15 @@ def test_a_structs_buffers_are_followed_into_the_functions_that_get_it(draft):
     assert [each["value"] for each in sizes["fields"]] == ["sizes_0", "sizes_1"]
 
 
-def test_only_symbols_that_host_code_must_fill_are_listed(draft):
+def test_only_symbols_that_host_code_must_fill_or_may_read_are_listed(draft):
     tables = draft("""
         namespace n { __constant__ float2 table[3][4]; }
         __constant__ float given[] = {1, 2}, unused[4], gain;
         __device__ int counter;
         __global__ void k(float* y) { counter++; *y = n::table[0][1].x * given[1] * gain; }""")
-    assert [(each["name"], each["shape"]) for each in tables["symbols"]] == [("n::table", [3, 4, 2]), ("gain", [1])]
+    *inputs, output = tables["symbols"]
+    assert [(each["name"], each["shape"]) for each in inputs] == [("n::table", [3, 4, 2]), ("gain", [1])]
+    assert (output["name"], output["role"]) == ("counter", "inout")
 
 
 @pytest.mark.parametrize(
