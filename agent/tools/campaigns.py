@@ -73,7 +73,7 @@ def campaign_brief(context: ToolContext, campaign: Campaign) -> CampaignBrief:
     elif (campaign := context.project.wait_until_asked(campaign.id)).live:
         step = "The campaign goes on by itself. Only its headline, once it has ended, may claim a gain."
     elif campaign.has_patch:
-        step = "The campaign has ended, and no file has changed. Relay its headline, and offer to apply the patch."
+        step = "The campaign has ended. Relay its headline. Its patch is written only by the apply tool: offer that."
     else:
         step = "The campaign has ended. Relay its headline. Each kernel's task has a handoff and a diagnosis."
     return CampaignBrief(
