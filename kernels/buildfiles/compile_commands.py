@@ -4,9 +4,10 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ...records.errors import InputError
 from ...system.text import decode, read_bytes
@@ -60,6 +61,18 @@ class InheritedFlags:
     """The flags that it passes under a condition that cannot be read."""
 
 
+class Entry(NamedTuple):
+    """An entry is one compile that a build has written down in `file`."""
+
+    file: Path
+    source: Path
+    folder: Path
+    words: list[str]
+
+    def flags(self) -> InheritedFlags:
+        return read_command(self.file, self.folder, self.words)
+
+
 def find(source: Path) -> Iterator[Path]:
     """Beside the source or above it, or in a build folder there, as far as the top of the repository."""
     for folder in source.parents:
@@ -69,14 +82,17 @@ def find(source: Path) -> Iterator[Path]:
 
 
 def inherited(database: Path, source: Path) -> InheritedFlags | None:
+    return flags_for(source, list(_entries(database, source)))
+
+
+def flags_for(source: Path, entries: Sequence[Entry]) -> InheritedFlags | None:
     """From the source's own entry. A header has none, so it takes that of a CUDA file that includes it."""
-    entries = list(_entries(database, source))
-    for file, folder, words in entries:
-        if is_same_file(file, source):
-            return read_command(database, folder, words)
-    for file, folder, words in entries[:MAX_SCANNED]:
-        found = read_command(database, folder, words)
-        if file.is_file() and any(is_same_file(path, source) for path in SourceTree.read(file, found.include).texts):
+    if own := [each.flags() for each in entries if is_same_file(each.source, source)]:
+        return replace(own[0], variants=[each.flags for each in own[1:] if each.flags != own[0].flags])
+    for entry in entries[:MAX_SCANNED]:
+        found = entry.flags()
+        included = SourceTree.read(entry.source, found.include).texts if entry.source.is_file() else ()
+        if any(is_same_file(path, source) for path in included):
             return found
     return None
 
@@ -85,7 +101,7 @@ def is_same_file(one: Path, other: Path) -> bool:
     return one.name == other.name and os.path.realpath(one) == os.path.realpath(other)
 
 
-def _entries(database: Path, source: Path) -> Iterator[tuple[Path, Path, list[str]]]:
+def _entries(database: Path, source: Path) -> Iterator[Entry]:
     """Those that may concern the source. Splitting every command of a large project would take minutes."""
     try:
         for entry in json.loads(decode(read_bytes(database, _FIX, MAX_DATABASE_BYTES))):
@@ -95,7 +111,7 @@ def _entries(database: Path, source: Path) -> Iterator[tuple[Path, Path, list[st
             words = list(map(str, entry["arguments"])) if "arguments" in entry else shlex.split(str(entry["command"]))
             if any("\0" in text for text in (str(folder / entry["file"]), *words)):
                 raise ValueError("a NUL in an entry")
-            yield absolute(folder / entry["file"]), folder, words
+            yield Entry(database, absolute(folder / entry["file"]), folder, words)
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise InputError.at(database, "", f"not a list of compile commands ({error!r})", _FIX) from None
 

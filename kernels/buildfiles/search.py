@@ -50,15 +50,19 @@ class Definition:
 
 def find(source: Path, project: Path | None = None) -> list[Path]:
     """In the source's folder and above, the outermost first. With no project, as far as the top of the repository."""
-    found: list[Path] = []
+    found = ((*in_folder(each), *matching(each, "scripts/*.sh")) for each in reversed([*folders(source, project)]))
+    return list(dict.fromkeys(path for paths in found for path in paths))
+
+
+def folders(source: Path, project: Path | None = None) -> Iterator[Path]:
+    """Those that `find` looks in, the source's own first."""
     top = project and absolute(project)
     for depth, folder in enumerate(absolute(source).parents):
         if depth and (_is_public(folder) or (top and not folder.is_relative_to(top))):
-            break
-        found[:0] = [*in_folder(folder), *matching(folder, "scripts/*.sh")]
+            return
+        yield folder
         if not top and (folder == Path.home() or any(os.path.lexists(folder / mark) for mark in _PROJECT_MARKS)):
-            break
-    return list(dict.fromkeys(found))
+            return
 
 
 def in_folder(folder: Path) -> list[Path]:

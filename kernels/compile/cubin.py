@@ -13,7 +13,7 @@ from elftools.elf.sections import Section, SymbolTableSection
 
 from ...records.build import Binary, Parameter, Resources
 from ...records.errors import InfrastructureError
-from ..cpp.names import split_list
+from ..cpp.names import has_closure, last_brackets, plain_name, split_list
 from .messages import Compiled, Entry
 
 # Attributes in a kernel's .nv.info section.
@@ -23,6 +23,23 @@ _PARAMETER = 0x17
 _BY_SYMBOL_NUMBER = (0x0A, 0x0F)  # The bank of the arguments, and the functions that the driver supplies.
 _INFO, _ARGUMENTS = ".nv.info.", ".nv.constant0."
 _CODE_AND_DATA = (".text", ".nv.constant", ".nv.global", ".nv.shared", _INFO)
+
+
+def with_closures(compiled: Compiled, kernels: Sequence[str]) -> Compiled:
+    """No code can name a kernel that is built for a lambda, so it is looked for among those that the source built."""
+    if not any(map(has_closure, kernels)):
+        return compiled
+
+    def key(name: str) -> str:
+        return re.sub(r"\s|\b(\d+)u?l*\b", r"\1", name)
+
+    built: dict[str, Entry] = {}
+    for section in ELFFile(io.BytesIO(compiled.cubin or b"")).iter_sections():
+        if section.name.startswith(_ARGUMENTS):
+            name, types = last_brackets(plain_name(symbol := section.name.removeprefix(_ARGUMENTS)), "(", ")")
+            built[key(name)] = Entry(symbol, f"void ({types})")
+    pairs = zip(kernels, compiled.entries, strict=True)
+    return compiled._replace(entries=tuple(own if own.name else built.get(key(name), own) for name, own in pairs))
 
 
 def read_binaries(compiled: Compiled, symbols: Sequence[str]) -> list[Binary | None]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from ...records.errors import InfrastructureError
 from ...system.cuda_tools import chosen_tool, find_cuda_tool, in_nvcc_wheel, in_toolkits, on_path
 from ...system.run import run
-from ..cpp.names import address_of, demangle, split_list, split_overload, type_of
+from ..cpp.names import address_of, demangle, has_closure, split_list, split_overload, type_of
 from ..pathfinder import by_pathfinder
 from .messages import Compiled, Entry, Identity, Request
 
@@ -47,6 +47,8 @@ def wrapper(source: str, kernels: Sequence[str], symbols: Sequence[str] = ()) ->
     """A template is built only if host code takes its address. Each probe's mangled name tells what a name became."""
     lines = [f'#include "{source}"', f"template <int, class mctl_type, mctl_type*> __device__ char {_PROBE};"]
     for number, kernel in enumerate(kernels):
+        if has_closure(kernel):  # The source's own launch builds it.
+            continue
         probe = f"template __device__ char {_PROBE}<{number}, {type_of(kernel)}, &{split_overload(kernel)[0]}>;"
         lines += ['#line 1 "kernel"', f"void* mctl_kept_{number} = (void*){address_of(kernel)}; {probe}"]
     for number, name in enumerate(symbols, start=len(kernels)):

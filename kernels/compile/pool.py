@@ -13,7 +13,7 @@ from ...records.build import Build, CompileJob, CompilerInfo
 from ...records.errors import AbortedError, InfrastructureError
 from ...system.worker import Worker, WorkerDiedError, WorkerGroup, python_command, surviving_kills
 from .cache import CubinCache, cache_key
-from .cubin import as_declared, first_error, read_binaries
+from .cubin import as_declared, first_error, read_binaries, with_closures
 from .messages import Compiled, Identity, Request, Toolchain
 
 START_SECONDS = 60.0  # Loading NVRTC from a cold network disk can be slow, and is no compile's fault.
@@ -155,7 +155,7 @@ def interpret(compiled: Compiled, job: CompileJob, seconds: float) -> Build:
     if not compiled.cubin:
         log = "error: these options produce no cubin"
         return Build(status="compile_failed", log=log, fault="flags", seconds=seconds)
-    binaries = read_binaries(compiled, job.symbols)
+    binaries = read_binaries(with_closures(compiled, job.kernels), job.symbols)
     if compiled.launches:
         binaries[:] = map(as_declared, list(binaries), compiled.entries)
     if None in binaries:

@@ -9,12 +9,34 @@ import re
 IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*")
 NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*|(?<=\.\.\.)[A-Za-z_]\w*")  # Not a member, as `x` is in `grid.x`.
 _OVERLOAD = re.compile(r"([^()]*?)\s*\((.*)\)", re.DOTALL)
+_HIDDEN_SCOPES = re.compile(r"\(anonymous namespace\)::|_INTERNAL_\w+::|_GLOBAL__N_\w+::")
+_STATIC_PREFIX = re.compile(r"__nv_static_\w+?_(?=_Z)")  # With relocatable device code.
 
 
 def split_overload(kernel: str) -> tuple[str, str | None]:
     """`f<4>(float*, int)` gives `f<4>` and `float*, int`. With no list of types, the second is None."""
     match = _OVERLOAD.fullmatch(kernel.strip())
     return (match[1], match[2]) if match and match[1].count("<") == match[1].count(">") else (kernel.strip(), None)
+
+
+def has_closure(kernel: str) -> bool:
+    """Whether a template argument is the type of a lambda, or another type that no code outside a function can name."""
+    return bool(re.search(r"\{lambda\(|\{unnamed type|\)(?: const)?::\w", kernel))
+
+
+def last_brackets(text: str, opening: str, closing: str) -> tuple[str, str | None]:
+    """What stands before the brackets that end the text, and what stands in them."""
+    depth = 0
+    for index in reversed(range(len(text)) if text.endswith(closing) else ()):
+        depth += (text[index] == closing) - (text[index] == opening)
+        if depth == 0:
+            return text[:index].strip(), text[index + 1 : -1].strip()
+    return text, None
+
+
+def plain_name(symbol: str) -> str:
+    """As the source would write it."""
+    return _HIDDEN_SCOPES.sub("", demangle(_STATIC_PREFIX.sub("", symbol))).removeprefix("void ")
 
 
 def address_of(kernel: str) -> str:

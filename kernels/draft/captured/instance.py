@@ -1,16 +1,12 @@
 """The kernel that a symbol names: its definition, its template's arguments and its parameters' types."""
 
-import re
 from dataclasses import dataclass
 
 from ....records.errors import InputError
 from ...cpp.declarations import Function
-from ...cpp.names import demangle, split_list
+from ...cpp.names import IDENTIFIER, has_closure, last_brackets, plain_name, split_list
 from ...cpp.translation_unit import TranslationUnit
 from ...cpp.types import Bound, CType, spelled, type_of
-
-_HIDDEN_SCOPES = re.compile(r"\(anonymous namespace\)::|_INTERNAL_\w+::|_GLOBAL__N_\w+::")
-_STATIC_PREFIX = re.compile(r"__nv_static_\w+?_(?=_Z)")  # With relocatable device code.
 
 
 @dataclass(frozen=True)
@@ -24,7 +20,13 @@ class Instance:
 
     @property
     def has_lambda(self) -> bool:
-        return any(re.search(r"\{lambda|\{unnamed|__nv_h?dl_wrapper", each) for each in self.template)
+        return any(map(has_closure, self.template))
+
+    @property
+    def enclosing_names(self) -> list[str]:
+        """Of the functions that hold its lambdas, and of their classes."""
+        closures = (each.partition("(")[0] for each in self.template if has_closure(each))
+        return [name for each in closures for name in IDENTIFIER.findall(each)]
 
     def definition(self, unit: TranslationUnit) -> Function:
         """Raises InputError."""
@@ -60,22 +62,7 @@ def _outline(ctype: CType) -> tuple[object, ...]:
     return ctype.dtype or ctype.spelling, ctype.lanes, bool(ctype.pointers or ctype.extents), ctype.is_const
 
 
-def plain_name(symbol: str) -> str:
-    """As the source would write it."""
-    return _HIDDEN_SCOPES.sub("", demangle(_STATIC_PREFIX.sub("", symbol))).removeprefix("void ")
-
-
 def instance_of(symbol: str) -> Instance:
-    head, types = _last_brackets(plain_name(symbol), "(", ")")
-    name, template = _last_brackets(head, "<", ">")
+    head, types = last_brackets(plain_name(symbol), "(", ")")
+    name, template = last_brackets(head, "<", ">")
     return Instance(name, tuple(split_list(template or "")), None if types is None else tuple(split_list(types)))
-
-
-def _last_brackets(text: str, opening: str, closing: str) -> tuple[str, str | None]:
-    """What stands before the brackets that end the text, and what stands in them."""
-    depth = 0
-    for index in reversed(range(len(text)) if text.endswith(closing) else ()):
-        depth += (text[index] == closing) - (text[index] == opening)
-        if depth == 0:
-            return text[:index].strip(), text[index + 1 : -1].strip()
-    return text, None

@@ -6,6 +6,7 @@ from ....records.base import Configuration
 from ....records.capture import CapturedShape, Memory, Region, SeenLaunch
 from ....records.device import Buffer
 from ....records.errors import InputError
+from ...cpp.names import plain_name
 from ...cpp.types import CType
 from ...dtypes import DTYPES
 from ...expr import Expression
@@ -14,7 +15,6 @@ from ...target.model import Target, scalar
 from ...target.schema import Argument
 from ...target.space import Scope
 from ...target.steps import leaves, members
-from .instance import plain_name
 from .slots import Slot, address_at, memory_at
 
 _CAPTURE_AGAIN = "write the target again with `mctl init -- COMMAND`"

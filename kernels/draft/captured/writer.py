@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from ....records.capture import CapturedDraft, SeenLaunch
-from ....records.errors import InputError
 from ...cpp.binding import Usage
 from ...cpp.project_files import Neighbours
 from ...cpp.source import absolute
@@ -17,7 +16,7 @@ from ..compiled import template_value
 from ..compose import MAX_ENTRIES, Subject
 from .asking import Rebuild
 from .instance import Instance, instance_of
-from .memory import BY_HAND, sharing
+from .memory import sharing
 from .reading import Reading
 from .text import DraftText
 
@@ -42,8 +41,6 @@ def draft_captured(
     """
     captured = sorted(captured, key=lambda each: -each.time_ms)
     instance = instance_of(captured[0].symbol)
-    if instance.has_lambda:
-        raise InputError(f"`{instance.name}` is built for a lambda, which a target cannot name", BY_HAND)
     subject, other = _subjects(instance, absolute(source), absolute(project))
     own = [each for each in captured if each.symbol == captured[0].symbol]
     keys = {each.key for each in own}
@@ -71,12 +68,18 @@ def _subjects(instance: Instance, source: Path, project: Path) -> tuple[Subject,
     callers = [each.unit.tree.main for each in own.sites if source in each.unit.expanded.texts]
     if source.suffix in HEADERS:
         callers += neighbours.mentioning(source.name)
+    if instance.has_lambda:  # Only the file that holds the lambda builds this instance.
+        holders = [set(neighbours.mentioning(name)) for name in instance.enclosing_names]
+        callers = sorted({*callers, *(each for found in holders for each in found)})
+        callers.sort(key=lambda path: -sum(path in found for found in holders))
+        callers = callers if source.suffix in HEADERS else []
     for path in (each for each in dict.fromkeys(callers) if each != source and each.suffix not in HEADERS):
         unit, recipe, include = repository.read(path)
         if source in unit.expanded.texts:
             tree, names = own.unit.tree, Reach(own.kernel, own.unit).names
             is_alike = all(own.unit.macros.get(name) == each for name, each in unit.macros.items() if name in names)
-            if (tree.foreign or len(tree.texts) > 1) and is_alike and not Reach(own.kernel, own.unit).undefined:
+            stands_alone = (tree.foreign or len(tree.texts) > 1) and not instance.has_lambda
+            if stands_alone and is_alike and not Reach(own.kernel, own.unit).undefined:
                 return own, replace(own, unit=unit, include=include, built=recipe.built)
             return read(path), None
     return own, None

@@ -12,7 +12,7 @@ from ....records.task import Binding
 from ....system.jsonfile import is_json
 from ...compile.flags import macros_of
 from ...cpp.binding import Usage
-from ...cpp.names import IDENTIFIER, demangle, kernel_parts, split_overload
+from ...cpp.names import IDENTIFIER, has_closure, kernel_parts, last_brackets, plain_name, split_overload
 from ...expr import Expression, ExpressionError, parse
 from ...target.model import PLACE, Target
 from ...target.reader import Reader
@@ -24,6 +24,7 @@ from .recipe import read_recipe
 from .shipped import MAX_SHIPPED, Held, ShippedQuery, shipped, written
 
 _KERNEL = re.compile(r"(?:::)?(?:\w+::)*(\w+)\s*(?:<[^;{}#\n\"]*>)?")
+_INSTANCE = re.compile(r"(?:\w+::)*(\w+)<[^;\n\"]*>")  # It is looked up in the cubin, and never compiled.
 _TYPES = re.compile(r"[\w\s:<>,*&\[\]()]*")
 
 
@@ -36,7 +37,8 @@ class CudaReader(Reader[CudaTarget]):
         """A mangled name becomes the overload that it stands for."""
         if self.file.source.endswith(".ptx") or not written.startswith("_Z"):
             return written
-        return re.sub(r"\(anonymous namespace\)::|_INTERNAL_\w+::", "", demangle(written).removeprefix("void "))
+        name = plain_name(written)
+        return last_brackets(name, "(", ")")[0] if has_closure(name) else name
 
     def read(self) -> CudaTarget:
         target = replace(super().read(), suffixes=self.suffixes)
@@ -174,7 +176,7 @@ class CudaReader(Reader[CudaTarget]):
             if source.endswith(".ptx"):
                 if kernel not in (entries := usage.entries()):
                     self.fail(key, f"{source} has no entry `{kernel}`", suggest(kernel, entries))
-            elif not (match := _KERNEL.fullmatch(name)) or not _TYPES.fullmatch(types or ""):
+            elif not (match := (_INSTANCE if has_closure(name) else _KERNEL).fullmatch(name)) or not _TYPES.fullmatch(types or ""):
                 fix = "write a name, a template-id such as f<BM, BN>, or an overload such as f(float*, int)"
                 self.fail(key, f"cannot read `{kernel}`", fix)
             elif not usage.uses(match[1]) and not usage.pastes_names:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ....records.errors import InputError
-from ...buildfiles import compile_commands, inherited_flags, pytorch
+from ...buildfiles import compile_commands, generated, inherited_flags, pytorch
 from ...buildfiles.compile_commands import InheritedFlags
 from ...buildfiles.inherited_flags import BuildFileCache
 from ...compile.flags import NVCC_ONLY, split_flags
@@ -73,6 +73,7 @@ def _inherited(path: Path, file: TargetFile, source: Path, builds: BuildFileCach
         found = (compile_commands.inherited(each, source) for each in compile_commands.find(source))
         return (
             next(filter(None, found), None)
+            or generated.inherited(source)
             or inherited_flags.inherited(source, file.params, builds)
             or InheritedFlags()
         )
