@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ...kernels.compile.flags import VIRTUAL_ARCH, for_arch
 from ...kernels.compile.messages import Compiled as Report
 from ...kernels.compile.messages import Entry
 from ...kernels.compile.nvcc import escaped, wrapper
@@ -88,7 +89,8 @@ class ControlsCompiler:
         path = job.sources.root / f"mctl-{hashlib.sha256(text.encode()).hexdigest()[:12]}.cu"
         write_atomically(path, text.encode())
         include = (f"-I{_plainly_named(folder, job.sources.root)}" for folder in job.sources.header_folders[1:])
-        return nvcc(path, options=[*include, *escaped(job.options)], **shared)
+        options = for_arch(job.options, job.arch) if any(map(VIRTUAL_ARCH.fullmatch, job.options)) else job.options
+        return nvcc(path, options=[*include, *escaped(options)], **shared)
 
     def close(self) -> None:
         self._cancel.cancel()

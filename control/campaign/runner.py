@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ...kernels.capture.observer import Observer, Program
+from ...kernels.draft.captured.asking import LimitedRebuild
 from ...kernels.gpu.client import gpu_lock
 from ...records.base import CAMPAIGNS_FOLDER
 from ...records.campaign import Campaign, CampaignState, HotKernel
@@ -167,7 +168,7 @@ class CampaignRunner:
                 with self._in_program("Building and running it with another value, to see how its launch follows."):
                     return scratch.rebuild(texts)
 
-            ask = rebuild if program.build else None
+            ask = LimitedRebuild(rebuild, survey.profile.seconds) if program.build else None
             writer = TargetWriter(self._project.folder, self._folder, self._asked, replayer, ask)
             for hot, seen in zip(chosen, surveyed, strict=True):
                 self._say(f"Writing a target for {short_name(hot.kernel)}, and replaying it.")

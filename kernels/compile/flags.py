@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # Flags whose value may be written as the next word, and what joins the two.
 _JOINED = {"-D": "", "-U": "", "-I": ""} | dict.fromkeys(
@@ -20,12 +20,14 @@ _JOINED = {"-D": "", "-U": "", "-I": ""} | dict.fromkeys(
     ),
     "=",
 )
-NVCC_ONLY = re.compile(r"--?(expt-relaxed-constexpr|(expt-)?extended-lambda|Xcompiler|ccbin)(=.*)?")
+VIRTUAL_ARCH = re.compile(r"-arch=compute_(\d{2,3})")
+NVCC_ONLY = re.compile(r"--?(expt-relaxed-constexpr|(expt-)?extended-lambda|Xcompiler|ccbin|arch)(=.*)?")
 _FOR_PTXAS = ("-Xptxas", "--ptxas-options")
 # nvcc hands its arguments to a shell: a macro in double quotes, and ptxas's options with no quotes at all.
 _MACRO = re.compile(r'-[DU](?:[^$`\\\n"]|"[\w ./+:=%,@-]*")+')
 _CODE_ONLY = re.compile(
-    r"\d+|-O\d|-[wGv]|--?(expt-relaxed-constexpr|expt-extended-lambda|extended-lambda|"
+    r"\d+|-O\d|-[wGv]|-arch=compute_\d+|"
+    r"--?(expt-relaxed-constexpr|expt-extended-lambda|extended-lambda|"
     r"define-macro|undefine-macro|std|maxrregcount|use_fast_math|ftz|prec-div|prec-sqrt|fmad|restrict|lineinfo|"
     r"generate-line-info|device-debug|dopt|extra-device-vectorization|default-device|device-as-default-execution-space|"
     r"device-int128|device-float128|builtin-move-forward|builtin-initializer-list|disable-warnings|diag-suppress|"
@@ -46,6 +48,19 @@ def split_flags(text: str) -> list[str]:
             flags.append(word)
     # The probes that find a kernel's name and signature are variable templates, which came with C++14.
     return [re.sub(r"^(--?std=c\+\+)(03|11)$", r"\g<1>14", flag) for flag in flags]
+
+
+def virtual_arch(flags: Iterable[str], arch: str) -> str | None:
+    """The older architecture whose PTX these flags make the code for `arch` from, such as `compute_80`."""
+    named = [int(match[1]) for flag in flags if (match := VIRTUAL_ARCH.fullmatch(flag))]
+    own = arch.removeprefix("sm_")
+    return f"compute_{named[-1]}" if named and own.isdecimal() and named[-1] < int(own) else None
+
+
+def for_arch(flags: Sequence[str], arch: str) -> tuple[str, ...]:
+    """All the options of a compile for `arch`."""
+    virtual, others = virtual_arch(flags, arch), (flag for flag in flags if not VIRTUAL_ARCH.fullmatch(flag))
+    return f"--gpu-architecture={virtual or arch}", *([f"--gpu-code={arch}"] if virtual else []), *others
 
 
 def macros_of(flags: Iterable[str]) -> dict[str, str]:

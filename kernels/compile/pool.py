@@ -14,6 +14,7 @@ from ...records.errors import AbortedError, InfrastructureError
 from ...system.worker import Worker, WorkerDiedError, WorkerGroup, python_command, surviving_kills
 from .cache import CubinCache, cache_key
 from .cubin import as_declared, first_error, read_binaries, with_closures
+from .flags import for_arch
 from .messages import Compiled, Identity, Request, Toolchain
 
 START_SECONDS = 60.0  # Loading NVRTC from a cold network disk can be slow, and is no compile's fault.
@@ -122,7 +123,7 @@ class CompilerPool:
             path=str(sources.copy_of(sources.main)),
             kernels=job.kernels,
             symbols=job.symbols,
-            options=(f"--gpu-architecture={job.arch}", *job.options),
+            options=for_arch(job.options, job.arch),
             include=tuple(map(str, sources.header_folders)),
             keep_ptx=job.keep_ptx,
             program=self._identify(job.front).program,

@@ -1,6 +1,7 @@
 """How a number of the launch follows a parameter, learned from a build of the program with another value."""
 
 import itertools
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,8 +18,33 @@ from .instance import instance_of
 Rebuild = Callable[[Mapping[Path, bytes]], Sequence[SeenLaunch]]
 """Builds a copy of the program in which these files have new contents, runs it, and gives its launches."""
 MOST_REBUILDS = 4
+MOST_REBUILD_SECONDS = 60.0  # For all the kernels of a program: half of what a campaign spends on tuning them.
 _MULTIPLES = (1, 2, 4, 8, 16, 32, 3)
 _HALOS = (1, 2, 4, 6, 8)
+
+
+class _TooSlowError(MctlError):
+    pass
+
+
+@dataclass
+class LimitedRebuild:
+    """This is a Rebuild that starts no build which is likely to take the time of all of them beyond a limit."""
+
+    rebuild: Rebuild
+    expected_seconds: float
+    """Of the next one. Before the first, that of a run of the program."""
+    seconds_left: float = MOST_REBUILD_SECONDS
+
+    def __call__(self, texts: Mapping[Path, bytes]) -> Sequence[SeenLaunch]:
+        if self.expected_seconds > self.seconds_left:
+            raise _TooSlowError("another build and run of the program would take too long")
+        started = time.monotonic()
+        try:
+            return self.rebuild(texts)
+        finally:
+            spent = time.monotonic() - started
+            self.expected_seconds, self.seconds_left = max(self.expected_seconds, spent), self.seconds_left - spent
 
 
 @dataclass(frozen=True)
@@ -105,6 +131,9 @@ class Inquiry:
         self.rebuilds += 1
         try:
             launches = self.ask(edited)
+        except _TooSlowError as error:
+            self.rebuilds -= 1
+            return error.problem
         except MctlError as error:
             return f"the program failed with {knob} = {value} ({error.problem})"
         first = self.facts.launches[0]

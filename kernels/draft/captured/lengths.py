@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from .facts import Facts
 
 Shape = tuple[str, ...]
-_FACTORS = (2, 3, 4)  # Such as the two parts of a complex number.
+_FACTORS = (2, 3, 4, 8)  # Such as the two parts of a complex number, or the bytes of an element of unknown type.
 _MOST_LANES = 64
 
 

@@ -26,14 +26,27 @@ _OLD_SPECIFIC_FLAG = 0x800  # Before that ABI, it marks a build for an architect
 
 
 @dataclass(frozen=True)
-class _Code:
-    instructions: bytes
-    registers: int | None
-    arch: str | None
+class _Origin:
+    arch: str
     virtual: int | None
     """The architecture whose PTX it was made from."""
     release: str | None
     """Of the compiler that turned the PTX into instructions."""
+    is_linked: bool = False
+
+    @property
+    def flag(self) -> str | None:
+        """The -arch that gives such code, unless the card's own does. The driver calls all that it compiles `sm_90a`."""
+        if self.virtual and self.virtual < int(self.arch.removeprefix("sm_").rstrip("af")):
+            return f"-arch=compute_{self.virtual}"
+        return None if self.arch[-1].isdigit() else f"-arch={self.arch}"
+
+
+@dataclass(frozen=True)
+class _Code:
+    instructions: bytes
+    registers: int | None
+    origin: _Origin
 
 
 @dataclass(frozen=True)
@@ -55,9 +68,9 @@ class CodeComparison:
         return f"the baseline is not the machine code that the program ran: {'; '.join(self.differences)}"
 
 
-def architecture_of(cubin: bytes) -> str | None:
+def arch_flag(cubin: bytes) -> str | None:
     try:
-        return _origin(ELFFile(io.BytesIO(cubin)))[0]
+        return _origin(ELFFile(io.BytesIO(cubin))).flag
     except (ELFError, struct.error):
         return None
 
@@ -70,7 +83,7 @@ def compare_code(cubin: bytes, entry: str, launch: SeenLaunch) -> CodeComparison
         return CodeComparison(None)
     if ours.instructions == theirs.instructions:
         return CodeComparison(True, has_same_origin=True)
-    causes = [*_causes(ours, theirs)]
+    causes = [*_causes(ours.origin, theirs.origin)]
     return CodeComparison(False, (*causes, *_effects(ours, theirs)), has_same_origin=not causes)
 
 
@@ -104,14 +117,13 @@ def closest_draft(
     return draft.replace(text=best[0], notes=(*draft.notes, best[1].sentence), alternatives=()), best[1]
 
 
-def _causes(ours: _Code, theirs: _Code) -> Iterator[str]:
-    if theirs.virtual and ours.virtual and theirs.virtual < ours.virtual:
-        yield (
-            f"the program's was made from PTX for compute_{theirs.virtual}, as the driver does when a program is not "
-            f"built for its card (build it with -arch={ours.arch})"
-        )
-    elif theirs.arch and theirs.arch != ours.arch:
+def _causes(ours: _Origin, theirs: _Origin) -> Iterator[str]:
+    if theirs.virtual and ours.virtual and theirs.virtual != ours.virtual:
+        yield f"the program's was made from PTX for compute_{theirs.virtual}, and ours for compute_{ours.virtual}"
+    elif theirs.flag != ours.flag:
         yield f"the program's was built for {theirs.arch}, and ours for {ours.arch}"
+    if theirs.is_linked:
+        yield "the program's was built with separable compilation (-rdc), and ours without"
     if theirs.release and ours.release and theirs.release != ours.release:
         yield f"the program's was compiled by release {theirs.release}, and ours by {ours.release}"
 
@@ -129,7 +141,7 @@ def _code(cubin: bytes, entry: str) -> _Code | None:
     try:
         elf = ELFFile(io.BytesIO(cubin))
         text = elf.get_section_by_name(f".text.{entry}")
-        return text and _Code(text.data(), _registers(elf, entry), *_origin(elf))
+        return text and _Code(text.data(), _registers(elf, entry), _origin(elf))
     except (ELFError, struct.error):
         return None
 
@@ -149,14 +161,14 @@ def _registers(elf: ELFFile, entry: str) -> int | None:
     return None
 
 
-def _origin(elf: ELFFile) -> tuple[str | None, int | None, str | None]:
-    """The architecture, that of the PTX, and the compiler's release."""
+def _origin(elf: ELFFile) -> _Origin:
     flags, tool = elf["e_flags"], _data(elf, ".note.nv.tkinfo").decode("latin-1")
     release = re.search(r"release [\d.]+, V([\d.]+)", tool)
     if elf["e_ident"]["EI_ABIVERSION"] < _FIRST_ABI_WITH_NOTES:
         arch = f"sm_{flags & 0xFF}{'a' if flags & _OLD_SPECIFIC_FLAG else ''}"
-        return arch, flags >> 16 & 0xFF, release and release[1]
+        return _Origin(arch, flags >> 16 & 0xFF, release and release[1])
     named, note = re.search(r"-arch[ =](sm_\d+[af]?)", tool), _data(elf, ".note.nv.cuinfo")
     # Three words and "NVIDIA Corp" open the note, and its own version comes before the architecture.
     virtual = struct.unpack_from("<H", note, 26)[0] if note else None
-    return named[1] if named else f"sm_{flags >> 8 & 0xFF}", virtual, release and release[1]
+    arch = named[1] if named else f"sm_{flags >> 8 & 0xFF}"
+    return _Origin(arch, virtual, release and release[1], is_linked="\0nvlink\0" in tool)

@@ -1,6 +1,5 @@
 """One kernel's scalars and launch, as expressions that reproduce every launch that was seen."""
 
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +10,6 @@ from ....records.capture import SeenLaunch
 from ...cpp.arithmetic import names_in, value_of
 from ...cpp.binding import Usage
 from ...cpp.names import AXES
-from ...dtypes import DTYPES
 from ...languages.cuda.call_paths import Route
 from ...languages.cuda.launch_sites import LaunchSite
 from ...languages.cuda.reachable import Reach
@@ -253,7 +251,11 @@ class Reading:
         near = [self.reach.kernel.path, *([host.site.caller.path] if host else [])]
         files = [list(dict.fromkeys(near)), list({**tree.texts, **(host.site.unit.tree.texts if host else {})})]
         problem = {name: slot.value for name, slot in self.sizes.items() if slot.is_declared or _is_steady(name, facts)}
-        inquiry = Inquiry(facts, ask, problem, files, host.definitions if host else lambda name: [name])
+        names = host.definitions if host else lambda name: [name]
+        # An edit of the source cannot change a macro that the build passes.
+        inquiry = Inquiry(
+            facts, ask, problem, files, lambda name: [] if name in self.reach.unit.defines else names(name)
+        )
         found = inquiry.findings(self.open)
         for quantity in (each for each in self.open if each.key not in self.sizes):
             self.numbers[quantity.key] = found.formulas.get(quantity.key) or self._as_seen(quantity)
@@ -278,10 +280,6 @@ class Reading:
         self.substitute({name: value})
         compiled.template = [value if each == name else each for each in compiled.template]
         compiled.in_kernel = {key: value if each == name else each for key, each in compiled.in_kernel.items()}
-
-    def is_finite(self, slot: Slot) -> bool:
-        values = self._column(slot.value)[: self.facts.captured]
-        return DTYPES[slot.dtype].kind != "float" or all(math.isfinite(float(each)) for each in values)
 
 
 def _axis(kind: str, index: int, seen: SeenLaunch) -> int:

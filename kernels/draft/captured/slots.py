@@ -164,11 +164,12 @@ def _element_of(spelling: str, unit: TranslationUnit) -> CType | None:
 
 
 def _representable(slot: Slot, launches: Sequence[SeenLaunch]) -> Slot:
-    """A target has no word for an infinity, but a struct can hold its bits."""
-    if slot.kind != "number" or not slot.is_field or all(math.isfinite(float(slot.value(each))) for each in launches):
+    """A target has no word for an infinity, but a struct can hold its bits, even a struct of nothing else."""
+    if slot.kind != "number" or all(math.isfinite(float(slot.value(each))) for each in launches):
         return slot
     bits = f"uint{8 * slot.size_bytes}"
-    return replace(slot, ctype=CType(bits, bits), is_declared=False)
+    path = slot.path if slot.is_field else f"{slot.path}.bits"
+    return replace(slot, path=path, ctype=CType(bits, bits), is_declared=False)
 
 
 def _named(slots: Sequence[Slot], parameters: Sequence[str]) -> Iterator[Slot]:

@@ -35,7 +35,7 @@ def read_tensor_map(slot: Slot, facts: Facts, host: HostCode | None) -> tuple[di
 
     for index, size in enumerate(layout.sizes):
         seen, sizes = column("sizes", index), sizes_before({name for each in found.values() for name in names_in(each)})
-        split = (f"{name} // {row}" for name in sizes for row in _ROW_LENGTHS if size != layout.box[index])
+        split = (f"{name} // {row}" for name in sizes for row in _ROW_LENGTHS if size > layout.box[index])
         formula = facts.multiple(seen, sizes) or next((each for each in split if facts.holds(each, seen)), None)
         state("sizes", index, formula if size > 1 else None)
         state("steps", index, None)

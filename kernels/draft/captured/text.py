@@ -22,7 +22,7 @@ from ..extents import Extents
 from ..restrictions import asserted_at
 from ..space import DraftSpace
 from .instance import Instance
-from .machine_code import architecture_of
+from .machine_code import arch_flag
 from .memory import BY_HAND, MemoryReader
 from .reading import SHARED, Reading
 from .regions import variable_named
@@ -39,8 +39,6 @@ class DraftText:
     def __init__(self, reading: Reading, instance: Instance, path: Path) -> None:
         self.reading, self.instance, self.path = reading, instance, path
         self.facts = facts = reading.facts
-        for slot in (each for each in reading.slots if each.kind == "number" and not reading.is_finite(each)):
-            raise InputError(f"`{slot.path}` is not a finite number, which a target cannot hold", BY_HAND)
         grid, block = reading.axes("grid"), reading.axes("block")
         limits = {f"blockIdx.{axis}": each for axis, each in zip(AXES, grid, strict=False)}
         limits |= {f"threadIdx.{axis}": each for axis, each in zip(AXES, block, strict=False)}
@@ -124,9 +122,7 @@ class DraftText:
             name += f"({', '.join(self.instance.types)})"
         flags = [each for each in (*built.flags, *further) if each.partition("=")[0][2:] not in reading.knobs]
         code = self.facts.launches[0].code
-        arch = architecture_of(code.read_bytes()) if code and code.is_file() else None
-        # Only a build for `sm_90a` or the like differs from one for the card.
-        flags += [f"-arch={arch}"] if arch and not arch[-1].isdigit() else []
+        flags += filter(None, [arch_flag(code.read_bytes())] if code and code.is_file() else [])
         origin = f"from {os.path.relpath(built.file, folder)}" if built.file and built.flags else ""
         rows = [d.Line("source", os.path.relpath(subject.unit.tree.main, folder)), d.Line("kernel", name)]
         rows.append(d.Line("compiler", "nvcc"))

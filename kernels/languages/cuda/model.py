@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ....records.base import Configuration, Value, spell
 from ....records.build import Binary, CompileJob, CompilerInfo, Sources
-from ...compile.flags import split_flags
+from ...compile.flags import for_arch, split_flags
 from ...cpp.binding import EXPANDING_PRAGMA, Usage, expand_in_pragmas, stand_in
 from ...cpp.literals import with_suffix
 from ...cpp.names import IDENTIFIER, kernel_parts
@@ -63,7 +63,7 @@ class CudaTarget(Target):
     def command(self, arch: str) -> tuple[str, ...]:
         start = ("nvcc", "-cubin") if self.compiler == "nvcc" else ("nvrtc",)
         kernels = (word for kernel in self._fill(self._places())[0] for word in ("--kernel", kernel))
-        return *start, f"--gpu-architecture={arch}", *self.options(), str(self.tree.main), *kernels
+        return *start, *for_arch(self.options(), arch), str(self.tree.main), *kernels
 
     def disagreements(self, binaries: Sequence[Binary]) -> list[tuple[str, str, str]]:
         steps = self.program.every_step if self.file.args is not None else ()
@@ -95,7 +95,7 @@ class CudaTarget(Target):
         if not self._is_built_like(rewrite.tree.main):
             return rewrite
         own, tree, bindings = {flag.partition("=")[0] for flag in rewrite.flags}, rewrite.tree, dict(rewrite.bindings)
-        own -= {"-Xptxas", "--ptxas-options"}
+        own = own - {"-Xptxas", "--ptxas-options"} | ({"-arch"} if rewrite.arch else set())
         flags = dict.fromkeys((*(flag for flag in self.flags if flag.partition("=")[0] not in own), *rewrite.flags))
         if self.tree.first:
             tree = SourceTree.read(tree.main, tree.include, tree.system, self.tree.first)

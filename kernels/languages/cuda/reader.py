@@ -176,7 +176,9 @@ class CudaReader(Reader[CudaTarget]):
             if source.endswith(".ptx"):
                 if kernel not in (entries := usage.entries()):
                     self.fail(key, f"{source} has no entry `{kernel}`", suggest(kernel, entries))
-            elif not (match := (_INSTANCE if has_closure(name) else _KERNEL).fullmatch(name)) or not _TYPES.fullmatch(types or ""):
+            elif not (match := (_INSTANCE if has_closure(name) else _KERNEL).fullmatch(name)) or not _TYPES.fullmatch(
+                types or ""
+            ):
                 fix = "write a name, a template-id such as f<BM, BN>, or an overload such as f(float*, int)"
                 self.fail(key, f"cannot read `{kernel}`", fix)
             elif not usage.uses(match[1]) and not usage.pastes_names:

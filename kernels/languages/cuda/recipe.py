@@ -6,7 +6,7 @@ from ....records.errors import InputError
 from ...buildfiles import compile_commands, generated, inherited_flags, pytorch
 from ...buildfiles.compile_commands import InheritedFlags
 from ...buildfiles.inherited_flags import BuildFileCache
-from ...compile.flags import NVCC_ONLY, split_flags
+from ...compile.flags import NVCC_ONLY, VIRTUAL_ARCH, split_flags
 from ...cpp.host_code import host_code
 from ...cpp.source import SourceTree, absolute
 from ...target.recipe import Recipe, include_folders, source_of
@@ -45,11 +45,13 @@ def _recipe(path: Path, file: TargetFile, source: Path, built: InheritedFlags) -
         elif flag.startswith("-D") and name[2:] in file.params:
             defined[name[2:]] = value or "1"
         elif name in ("-arch", "--gpu-architecture"):
-            arch = value
+            is_virtual = VIRTUAL_ARCH.fullmatch(f"-arch={value}")
+            arch = None if is_virtual else value
+            flags += [f"-arch={value}"] if is_virtual else []
         else:
             flags.append(flag)
     optional = {f"options.{name}": split_flags(" ".join(sets)) for name, sets in file.options.items()}
-    for key, given in {"flags": flags, **optional}.items():
+    for key, given in {"flags": [each for each in flags if not VIRTUAL_ARCH.fullmatch(each)], **optional}.items():
         _check_flags(path, key, given)
     include = [*include_folders(path, folders), *built.include]
     tree = SourceTree.read(source, include, [*built.system, *machine_include()], built.first)
@@ -58,7 +60,8 @@ def _recipe(path: Path, file: TargetFile, source: Path, built: InheritedFlags) -
     if built.file and (built.flags or built.include or built.left_out or built.file.suffix == ".json"):
         left_out = f"; left out: {' '.join(built.left_out)}" if built.left_out else ""
         notes.append(f"flags and header folders were taken from {built.file}{left_out}")
-    if built.file and not built.unread and (added := [each for each in own if each not in built.flags]):
+    added = [each for each in own if each not in built.flags and not VIRTUAL_ARCH.fullmatch(each)]
+    if built.file and not built.unread and added:
         notes.append(f"`flags` has {' '.join(added)}, which {built.file} does not pass")
     if replaced:
         notes.append(f"`flags` overrules {' '.join(replaced)} of {built.file}")

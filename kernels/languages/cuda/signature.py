@@ -58,7 +58,8 @@ def _fix(argument: Argument, layout: Passed, parameter: Parameter) -> str | None
     name = " ".join(word for word in parameter.c_type.removesuffix("*").split() if word not in ("const", "volatile"))
     wanted = _BY_C_TYPE.get(name)
     if argument.fields or argument.tensor_map:
-        return "check the order of `args`" if pointer or wanted else misfit
+        is_bits = wanted and wanted.kind == "float" and len(argument.fields or ()) == 1 and size == wanted.size
+        return "check the order of `args`" if pointer or (wanted and not is_bits) else misfit
     if argument.null:
         return misfit if pointer else "give it a `value` in place of `null`, or check the order of `args`"
     given = DTYPES[argument.dtype]

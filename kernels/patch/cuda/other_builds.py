@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...compile.flags import macros_of, split_flags
+from ...compile.flags import macros_of, split_flags, virtual_arch
 from ...cpp.arithmetic import value_of_text
 from ...cpp.declarations import Declaration
 from ...cpp.preprocess import Preprocessed
@@ -68,7 +68,8 @@ def _same_branches(program: UserProgram, uses: list[Span]) -> tuple[str, ...]:
     def number(arch: str) -> int:
         return 10 * int(re.sub(r"\D", "", arch) or 0)
 
-    checked, tests = number(champion.arch or base.arch or champion.card_arch), list[str]()
+    arch = champion.arch or base.arch or champion.card_arch
+    checked, tests = number(virtual_arch(champion.target.flags, arch) or arch), list[str]()
     for use in (each for each in uses if not _ASKS_IF_DEFINED.search(each.before)):
         found = _COMPARED.match(use.source.code, use.start)
         sign, limit = found.group(1, 2) if found else ("==", checked)
