@@ -1,9 +1,16 @@
 """Build files are read without being run: which macros they define, where, and for which sources."""
 
+import os
+import shutil
+import subprocess
+
 import pytest
 
 from mctl.kernels.buildfiles import search
 from mctl.kernels.buildfiles.inherited_flags import BuildFileCache, inherited
+from mctl.kernels.compile.nvcc import identify
+from mctl.kernels.languages.cuda.recipe import read_recipe
+from mctl.kernels.target.schema import TargetFile
 
 DEFINING = {
     "a recipe": {"Makefile": "k.o: src/k.cu\n\tnvcc -DTILE=48 -c src/k.cu\n"},
@@ -108,3 +115,34 @@ def test_a_recursive_make_is_followed_with_its_variables(tmp_path, options):
     files = {"Makefile": f"all:\n\tmake {options} T=64\n", "src/Makefile": "T = 32\nk:\n\tnvcc -DTILE=$(T) k.cu\n"}
     source = project(tmp_path, files | {"src/k.cu": "int x = TILE;"})
     assert inherited(source, (), BuildFileCache()).flags == ["-DTILE=64"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("generator", "tool"), [("Ninja", "ninja"), ("Unix Makefiles", "make")])
+def test_cmakes_build_folder_is_believed_until_its_lists_change(tmp_path, generator, tool):
+    if not (shutil.which("cmake") and shutil.which(tool) and shutil.which("nvcc")):
+        pytest.skip(f"it needs cmake, {tool} and a toolkit")
+    own = "add_library(k k.cu)\ntarget_include_directories(k PRIVATE ../inc)\n"
+    own += "target_compile_definitions(k PRIVATE T=%s)\n"
+    files = {
+        "CMakeLists.txt": "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\nadd_subdirectory(src)\n",
+        "src/CMakeLists.txt": "execute_process(COMMAND printf 48 OUTPUT_VARIABLE T)\n" + own % "${T}",
+        "src/k.cu": "int x = T;",
+        "inc/k.h": "",
+    }
+    (top := tmp_path / "a project").mkdir()
+    source = project(top, files)
+    known = (
+        f"-DCMAKE_CUDA_COMPILER={identify().program}",
+        "-DCMAKE_CUDA_COMPILER_WORKS=1",
+        "-DCMAKE_CUDA_ARCHITECTURES=90",
+    )
+    subprocess.run(["cmake", "-B", "out", "-G", generator, *known], cwd=top, check=True, capture_output=True)
+
+    def recipe():
+        return read_recipe(source, TargetFile(source="k.cu", kernel="k"))
+
+    assert (recipe().flags, recipe().built.include) == (("-DT=48",), [top / "inc"])
+    (lists := top / "src/CMakeLists.txt").write_text(own % 64)
+    os.utime(lists, (lists.stat().st_mtime + 10,) * 2)
+    assert recipe().flags == ("-DT=64",)

@@ -66,7 +66,7 @@ class Replayer:
         scratch = Scratch()
         try:
             job = target.job(target.baseline, target.snapshot(scratch.path), _arch_of(target, self.card()))
-            return self._compiler.compile(job, self._project.settings.budget.compile_seconds)
+            return self._compiler.compile(job, self._budget_of(target).compile_seconds)
         finally:
             scratch.remove()
 
@@ -81,7 +81,7 @@ class Replayer:
         warming = in_background(self._device.warm_up)
         if target.space.sm_count != info.limits.sm_count and target.uses_sm_count():
             target = read_target(target.path, info.limits.sm_count, dict(target.tables))
-        budget = budget_for(TaskRequest(target=str(target.path)), target.file.budget, self._project.settings.budget)
+        budget = self._budget_of(target)
         try:
             sized = [_on_shape(target, shape) for shape in shapes]
             cases = [_with_regions(each.cases[0], shape) for each, shape in zip(sized, shapes, strict=True)]
@@ -116,6 +116,9 @@ class Replayer:
     def close(self) -> None:
         self._device.close()
         self._compiler.close()
+
+    def _budget_of(self, target: Target) -> Budget:
+        return budget_for(TaskRequest(target=str(target.path)), target.file.budget, self._project.settings.budget)
 
     def _built(self, target: Target, info: DeviceInfo, budget: Budget) -> Candidate | Measurement:
         """Of the configurations that the user ships, the first that the card can run."""

@@ -19,14 +19,14 @@ _MAKE_COMPILE = re.compile(r"(?m)^\t(?:cd (.*?) && )?(.*\$\(CUDA_FLAGS\).* -d?c 
 _ASSIGNMENT = re.compile(r"(?m)^ *(\w+) = *(.*)$")
 
 
-def inherited(source: Path) -> InheritedFlags | None:
-    """From the folder that was configured last. One that is older than the project's CMake files is out of date."""
+def inherited(source: Path, may_be_stale: bool = False) -> InheritedFlags | None:
+    """From the folder that was configured last. One that is older than the project's CMake files is stale."""
     lists = [each for each in search.find(source) if each.name == "CMakeLists.txt" or each.suffix == ".cmake"]
     stamps = (each for folder in search.folders(source) for each in (folder / _STAMP, *folder.glob(f"*/{_STAMP}")))
     with suppress(OSError, ValueError, InputError):
         builds = [each.parents[1] for each in stamps if each.is_file()] if lists else []
         for build in sorted(builds, key=_configured, reverse=True):
-            if any(each.stat().st_mtime > _configured(build) for each in lists):
+            if not may_be_stale and any(each.stat().st_mtime > _configured(build) for each in lists):
                 return None
             if found := flags_for(source, [*_ninja_compiles(build)] or [*_make_compiles(build)]):
                 return found

@@ -18,6 +18,7 @@ from .proposals import BLOCKS_PER_SM, Proposal, needs_powers_of_two, proposed_hi
 from .restrictions import restrictions_for
 
 _THREADS_PER_SM, _REGISTERS_PER_SM = 2048, 65536
+_SHARED_BYTES_PER_SM = 228 * 1024  # The most that any card has.
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class DraftSpace:
     """As the source launches it. Empty if the project has no launch that a patch could edit."""
     taken: frozenset[str] = frozenset()
     """The draft's other names, such as its sizes."""
+    shared_bytes: str = "0"
+    """The launch's dynamic shared memory."""
 
     def sections(self) -> list[str]:
         """The first is a key of the file's top table, and the others are tables. Some may be empty."""
@@ -120,6 +123,8 @@ class DraftSpace:
             yield f"{cap} > 0 or {unroll} == 0", "unrolling must leave registers for a block of any size"
         if least and (most := self.scope.expression(parts(attribute(self.reach.kernel.head, "__launch_bounds__"))[0])):
             yield tidy(f"{least} * ({most}) <= {_THREADS_PER_SM}"), "threads in an SM"
+        if least and self.shared_bytes != "0" and names_in(self.shared_bytes) <= self.knobs.keys():
+            yield tidy(f"{least} * ({self.shared_bytes}) <= {_SHARED_BYTES_PER_SM}"), "shared memory in an SM"
 
     def _bindings(self) -> list[d.Line]:
         """Only where the automatic choice would be wrong."""

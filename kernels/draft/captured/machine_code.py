@@ -36,7 +36,7 @@ class _Origin:
 
     @property
     def flag(self) -> str | None:
-        """The -arch that gives such code, unless the card's own does. The driver calls all that it compiles `sm_90a`."""
+        """The -arch that gives such code, unless the card's own does. The driver names `sm_90a` for older PTX too."""
         if self.virtual and self.virtual < int(self.arch.removeprefix("sm_").rstrip("af")):
             return f"-arch=compute_{self.virtual}"
         return None if self.arch[-1].isdigit() else f"-arch={self.arch}"

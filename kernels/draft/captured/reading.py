@@ -251,11 +251,12 @@ class Reading:
         near = [self.reach.kernel.path, *([host.site.caller.path] if host else [])]
         files = [list(dict.fromkeys(near)), list({**tree.texts, **(host.site.unit.tree.texts if host else {})})]
         problem = {name: slot.value for name, slot in self.sizes.items() if slot.is_declared or _is_steady(name, facts)}
-        names = host.definitions if host else lambda name: [name]
-        # An edit of the source cannot change a macro that the build passes.
-        inquiry = Inquiry(
-            facts, ask, problem, files, lambda name: [] if name in self.reach.unit.defines else names(name)
-        )
+
+        def names(knob: str) -> list[str]:
+            """No edit of the source changes a macro that the build passes."""
+            return [] if knob in self.reach.unit.defines else host.definitions(knob) if host else [knob]
+
+        inquiry = Inquiry(facts, ask, problem, files, names)
         found = inquiry.findings(self.open)
         for quantity in (each for each in self.open if each.key not in self.sizes):
             self.numbers[quantity.key] = found.formulas.get(quantity.key) or self._as_seen(quantity)

@@ -162,7 +162,8 @@ class DraftText:
         asserted = asserted_at(host.site, host.scope()) if host else []
         sizes = {name: value for name, value in reading.compiled.sizes.items() if value is not None}
         known = reading.reach, reading.usage, replace(reading.compiled, sizes=sizes), reading.knobs, block, scope
-        return DraftSpace(*known, asserted, reading.axes("grid") if host else (), frozenset(self.facts.columns))
+        grid = reading.axes("grid") if host else ()
+        return DraftSpace(*known, asserted, grid, frozenset(self.facts.columns), reading.numbers[SHARED])
 
     def _argument(self, parameter: int, name: str) -> d.Entry:
         slots = [each for each in self.reading.slots if each.parameter == parameter]

@@ -173,12 +173,11 @@ class CudaReader(Reader[CudaTarget]):
         source = self.file.source
         for key, kernel in zip(self.program.keys, self.program.kernels, strict=True):
             name, types = split_overload(kernel)
+            pattern = _INSTANCE if has_closure(name) else _KERNEL
             if source.endswith(".ptx"):
                 if kernel not in (entries := usage.entries()):
                     self.fail(key, f"{source} has no entry `{kernel}`", suggest(kernel, entries))
-            elif not (match := (_INSTANCE if has_closure(name) else _KERNEL).fullmatch(name)) or not _TYPES.fullmatch(
-                types or ""
-            ):
+            elif not (match := pattern.fullmatch(name)) or not _TYPES.fullmatch(types or ""):
                 fix = "write a name, a template-id such as f<BM, BN>, or an overload such as f(float*, int)"
                 self.fail(key, f"cannot read `{kernel}`", fix)
             elif not usage.uses(match[1]) and not usage.pastes_names:

@@ -74,12 +74,12 @@ def _inherited(path: Path, file: TargetFile, source: Path, builds: BuildFileCach
         return InheritedFlags()
     if chosen is True:
         found = (compile_commands.inherited(each, source) for each in compile_commands.find(source))
-        return (
-            next(filter(None, found), None)
-            or generated.inherited(source)
-            or inherited_flags.inherited(source, file.params, builds)
-            or InheritedFlags()
-        )
+        if written := next(filter(None, found), None) or generated.inherited(source):
+            return written
+        read = inherited_flags.inherited(source, file.params, builds)
+        if read is None or read.unread:
+            return generated.inherited(source, may_be_stale=True) or read or InheritedFlags()
+        return read
     if (built := compile_commands.inherited(absolute(path.parent / chosen), source)) is None:
         problem = f"no command there builds {source.name}"
         raise InputError.at(path, "compile_commands", problem, "name another file, or remove it")

@@ -17,7 +17,7 @@ from ...cpp.codebase import Codebase
 from ...cpp.dataflow import is_pure, type_name
 from ...cpp.formulas import Formula, FormulaReader, Leaf, constant, of_leaf
 from ...cpp.literals import literal_of
-from ...cpp.names import AXES, IDENTIFIER
+from ...cpp.names import AXES, IDENTIFIER, has_closure
 from ...cpp.spans import Span
 from ...cpp.syntax import child, text
 from ...dtypes import DTYPES
@@ -344,6 +344,8 @@ class _Matcher:
     def _template(self) -> None:
         kernel, site, deduced = self.site.kernel, self.site, dict[str, str]()
         for position, written in enumerate(self._instance()):
+            if has_closure(written):
+                raise StaysError("the champion was checked with one lambda, and no guard can tell that from others")
             parameter = kernel.template[position] if position < len(kernel.template) else None
             span = site.template[position] if position < len(site.template) else None
             given = span or (kernel.source.span(parameter.default) if parameter and parameter.default else None)

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from mctl.kernels.draft.captured.asking import MOST_REBUILD_SECONDS, LimitedRebuild
 from mctl.records.build import TensorMap
 from mctl.records.errors import InputError, MctlError
 from support.seen_launches import At, seen, surveyed
@@ -146,6 +147,26 @@ def test_the_program_is_asked_where_the_source_hides_the_grid(write, ones):
     written = write(HIDDEN, [launch(64)], ask=(ask := rebuilt(launch)))
     assert written.tables["launch"]["grid"] == ["ceil_div(n, TILE - 2)"]
     assert ask.values == [32]
+
+
+def test_a_slow_program_is_not_rebuilt(write, ones):
+    ask = LimitedRebuild(rebuild := rebuilt(None), expected_seconds=MOST_REBUILD_SECONDS + 1)
+    assert "TILE" not in write(HIDDEN, [seen("_Z4fillPfi", 17, 64, ones(1000), 1000)], ask=ask).target.baseline
+    assert rebuild.values == []
+
+
+def test_no_source_is_edited_for_a_macro_that_the_build_passes(write, ones, tmp_path):
+    (tmp_path / "Makefile").write_text("k: k.cu\n\tnvcc -DTILE=64 k.cu -o k\n")
+    code = HIDDEN.replace("#define TILE 64", "#ifndef TILE\n#define TILE 64\n#endif")
+    written = write(code, [seen("_Z4fillPfi", 17, 64, ones(1000), 1000)], ask=(ask := rebuilt(None)))
+    assert ("TILE" in written.target.baseline, ask.values) == (False, [])
+
+
+def test_no_more_blocks_are_asked_for_than_fit_an_sms_shared_memory(write, ones):
+    code = """__global__ void __launch_bounds__(64) fill(float* x, int n) { x[threadIdx.x] = n; }
+    void run(float* x, int n) { fill<<<1, 64, 100000>>>(x, n); }"""
+    target = write(code, [seen("_Z4fillPfi", 1, 64, ones(64), 64, shared_bytes=100_000)]).target
+    assert [bool(target.space.violation(target.baseline | {"MIN_BLOCKS": each})) for each in (2, 3)] == [False, True]
 
 
 def refusing(_):
