@@ -16,6 +16,7 @@ from ...cpp.names import AXES, IDENTIFIER
 from ...cpp.types import type_of
 from ...dtypes import DTYPES
 from .. import document as d
+from ..access import access_to
 from ..buffers import elements_of
 from ..compose import Subject
 from ..extents import Extents
@@ -92,12 +93,13 @@ class DraftText:
             ctype = type_of(variable, reach.unit, {})
             if ctype.pointers or any(each.pointers for _, each in ctype.fields):
                 raise InputError(f"the variable `{name}` holds an address, which a replay cannot keep", BY_HAND)
-            if any(each.after for each in held):
-                raise InputError(f"the kernel writes to the variable `{name}`, which a target cannot check", BY_HAND)
+            # A launch may have written what the variable already held.
+            is_written = any(each.after for each in held) or access_to(variable.name, reach.kernel, reach.unit).writes
             dtype = elements_of(ctype)[0].replace(d.BLANK, "uint8")
             shape = (held[0].size_bytes // DTYPES[dtype].size,)
             self.layout.regions[name] = [Region(memory=each, offset_bytes=0, dtype=dtype, shape=shape) for each in held]
-            yield d.Entry({"name": name, "dtype": dtype, "shape": shape, "init": "captured"})
+            role = {"role": "inout"} if is_written else {}
+            yield d.Entry({"name": name, "dtype": dtype, "shape": shape, **role, "init": "captured"})
 
     def _drop_idle_words(self) -> None:
         """A word of a struct is a size only if some formula needs it."""

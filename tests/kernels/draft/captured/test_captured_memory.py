@@ -126,14 +126,19 @@ def test_one_result_a_block_is_checked_as_a_sum(write, memory):
     )
 
 
-@pytest.mark.parametrize(
-    ("code", "symbol", "problem"),
-    [
-        ("__global__ void f(float** x) { x[0][0] = 1; }", "_Z1fPPf", "holds addresses"),
-        ("__device__ int calls; __global__ void f(float* x) { ++calls; }", "_Z1fPf", "writes to the variable"),
-    ],
-)
-def test_what_a_target_cannot_replay_is_refused(write, memory, code, symbol, problem):
-    calls = memory(np.zeros(1, "i4"), np.ones(1, "i4"))
-    with pytest.raises(InputError, match=problem):
-        write(code, [seen(symbol, 1, 1, memory(numbers(2)), variables={"calls": calls})])
+def test_data_that_holds_addresses_is_refused(write, memory):
+    with pytest.raises(InputError, match="holds addresses"):
+        write("__global__ void f(float** x) { x[0][0] = 1; }", [seen("_Z1fPPf", 1, 1, memory(numbers(2)))])
+
+
+@pytest.mark.slow
+def test_a_variable_that_the_kernel_writes_is_an_output(write, memory, replays):
+    def written(before, after):
+        code = "__device__ float total; __global__ void f(const float* x) { total = x[0] + x[1]; }"
+        total = memory(np.full(1, before, "f4"), after and np.full(1, after, "f4"))
+        return write(code, [seen("_Z1fPKf", 1, 1, memory(numbers(2)), variables={"total": total})])
+
+    assert written(3, None).tables["symbols"][0]["role"] == "inout"
+    replays(written(0, 3))
+    with pytest.raises(AssertionError):
+        replays(written(0, 4))
