@@ -1,8 +1,10 @@
 """One pass over a space: ask, dispatch, record, tell, with as many trials in flight as the machine can use."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
 
 from ...records.base import Configuration
 from ...records.errors import AbortedError
@@ -11,8 +13,10 @@ from ...records.task import TIME_SPENT, TRIALS_SPENT, Obstacle, Outcome, Stop, T
 from ...system.threads import in_background
 from ...system.worker import WorkerKilledError
 from ..benches.base import Bench
+from ..diagnosis.constraints import Spelled, spelled
 from ..task.run import POLL_SECONDS, Run
 from ..task.trial_summaries import failure_kind
+from ..task.verdict import cost_with_hints, hints_in
 from .proposers import Proposer
 from .steering import Steered
 
@@ -56,6 +60,7 @@ class Sweep:
         self._again: deque[Trial] = deque()  # Already charged.
         self._running: dict[Future[Outcome], Trial] = {}
         self._untold: dict[int, Trial] = {}
+        self._told: dict[Spelled, Trial] = {}
         self._dispatched = 0
         self._results: set[tuple[str, str]] = set()
         for trial in history:
@@ -83,9 +88,30 @@ class Sweep:
     def search(self, pass_id: int, last_trial: int, kept_seconds: float) -> Stop:
         """Until the task has used `last_trial` trials, leaving `kept_seconds` to later passes. Returns why it ended."""
         run, reserve = self._run, self._reserve_seconds(kept_seconds) + kept_seconds
-        self._pass_id, self._last_trial = pass_id, last_trial
+        self._pass_id = pass_id
         self._next_id = sum(run.ledger.counts(run.task.id).values()) + 1
-        reason = None
+        plan, room = run.task.plan, last_trial - run.meter.trials_used
+        hints = sum(each.binding == "hint" for each in plan.parameters)
+        is_exhaustive = math.prod(len(each.values) for each in plan.parameters) <= room + 1
+        stop = self._search(last_trial if is_exhaustive else last_trial - min(hints, room // 3), reserve)
+        while run.meter.trials_used < last_trial and (plainer := self._without_a_hint()):
+            self._ahead.appendleft(plainer)
+            if self._search(run.meter.trials_used + 1, (reserve + kept_seconds) / 2) is not TRIALS_SPENT:
+                break
+        return stop
+
+    def _without_a_hint(self) -> Configuration | None:
+        """The best configuration less one of its hints, if that is untried. No champion is to keep an idle hint."""
+        plan = self._run.task.plan
+        working = (each for each in self._told.values() if each.status == "ok")
+        if (best := min(working, key=partial(cost_with_hints, plan), default=None)) is None:
+            return None
+        plainer = (best.params | {name: 0} for name in hints_in(plan, best.params))
+        return next((each for each in plainer if each != self._baseline and spelled(each) not in self._told), None)
+
+    def _search(self, last_trial: int, reserve: float) -> Stop:
+        run, reason = self._run, None
+        self._last_trial = last_trial
         while True:
             if not self._running:
                 run.sit_out_pause()
@@ -191,6 +217,7 @@ class Sweep:
     def tell(self, trial: Trial) -> None:
         # Compile times differ from run to run, so a repeatable search must not see them.
         cost = trial.compile_seconds if self._bench.repeatable_width is None else None
+        self._told[spelled(trial.params)] = trial
         if self._steered:
             self._steered.observe(trial)
         self._proposer.tell(without_mark(trial.params), None if trial.score is None else trial.cost, cost)

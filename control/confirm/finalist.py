@@ -1,9 +1,11 @@
 """Confirming a finalist. The search's samples chose it, so they flatter it: what is reported comes from new ones."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Protocol, TypeVar
 
 from ...records.base import describe
@@ -12,10 +14,10 @@ from ...records.errors import KernelError
 from ...records.objectives import OBJECTIVES
 from ...records.task import FAILED, Block, Interval, Obstacle, Outcome, Trial, Verdict
 from ..task.run import OpenPass, Run
-from ..task.verdict import BAND, BLOCKS, exact_verdict, verdict_of
+from ..task.verdict import BAND, BLOCKS, cost_with_hints, exact_verdict, verdict_of
 
 MAX_FINALISTS = 3  # The next best stands in for a finalist that proves wrong. One that is merely slow ends the matter.
-MAX_PROBED = 12  # One that fails a probe takes little time, since the next meets that probe first.
+MAX_PROBED = 12  # That may each fail a new probe. One that fails where an earlier one did takes hardly any time.
 WITHIN_REACH = 1.05  # A candidate this close in the search may have met a lucky baseline.
 
 Pair = TypeVar("Pair")
@@ -82,6 +84,9 @@ class Comparison(Protocol[Pair]):
         """What the user has already is no gain, however the noise fell."""
         ...
 
+    def known_failure(self, trial: Trial) -> Measurement | None:
+        """How it fails a probe that an earlier finalist failed."""
+
     def recheck(self, champion: Trial, finalist: Trial, seeds: random.Random) -> AbstractContextManager[None]:
         """Build both again and check the finalist. The builds last as long as the context."""
         ...
@@ -143,7 +148,7 @@ class Confirmation:
             keep_champion(run, current, champion, why)
             return
         chances, loss = MAX_FINALISTS, None
-        for trial in finalists[:MAX_PROBED]:
+        for trial in islice(self._unrefuted(finalists), MAX_PROBED):
             why = f"{describe(trial.params)} had the best {self._words.score} in the search"
             run.decide(f"Finalist: trial {trial.id}", why)
             current.update(finalist=trial.scored())
@@ -173,6 +178,13 @@ class Confirmation:
         current.mark("confirm", "failed", loss or self._words.all_failed)
         if loss:
             keep_champion(run, current, champion, loss)
+
+    def _unrefuted(self, finalists: Sequence[Trial]) -> Iterator[Trial]:
+        for place, trial in enumerate(finalists):
+            if place and (failure := self._comparison.known_failure(trial)):
+                self.reject(trial, RejectedError(failure, by_probe=True))
+            else:
+                yield trial
 
     def _confirm(self, champion: Trial, trial: Trial) -> None:
         run, current, comparison = self._run, self._pass, self._comparison
@@ -216,16 +228,11 @@ class Confirmation:
 
     def finalists(self, champion: Trial, ranked: Sequence[Trial]) -> list[Trial]:
         """The best trial of each code that is new and came close, best first."""
-        new = (trial for trial in reversed(ranked) if not self._comparison.is_shipped(trial))
-        distinct = {trial.fingerprint: trial for trial in new if trial.fingerprint != champion.fingerprint}
-        reach = champion.cost * self._comparison.reach
-        hints = [each.name for each in self._run.task.plan.parameters if each.binding == "hint"]
-
-        def rank(trial: Trial) -> float:
-            """A hint has to earn its place in the user's source."""
-            return trial.cost * (1 + BAND) ** sum(1 for name in hints if trial.params.get(name))
-
-        return sorted((trial for trial in distinct.values() if trial.cost < reach), key=rank)
+        distinct: dict[str | None, Trial] = {}
+        for trial in sorted(ranked, key=partial(cost_with_hints, self._run.task.plan)):
+            if not self._comparison.is_shipped(trial) and trial.fingerprint != champion.fingerprint:
+                distinct.setdefault(trial.fingerprint, trial)
+        return [trial for trial in distinct.values() if trial.cost < champion.cost * self._comparison.reach]
 
     def reject(self, trial: Trial, rejection: RejectedError) -> None:
         run, detail, by_probe = self._run, f"at confirmation: {rejection}", rejection.by_probe

@@ -87,6 +87,10 @@ class KernelComparison:
     def is_shipped(self, trial: Trial) -> bool:
         return trial.fingerprint in self.shipped
 
+    def known_failure(self, trial: Trial) -> Measurement | None:
+        built = Built(trial.params, self.run.call(self.rebuild, trial))
+        return self.run.call(self.probes.retry, built, self.allows_lower_precision(trial.params)).failure
+
     @contextmanager
     def recheck(self, champion: Trial, finalist: Trial, seeds: random.Random) -> Iterator[None]:
         run = self.run

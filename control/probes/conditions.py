@@ -18,6 +18,27 @@ def conditions_of(space: Space, params: Configuration, restrictions: Sequence[Ex
     return list({term.text: term for term in terms if term.names & sizes}.values())
 
 
+def without_implied(conditions: Sequence[str]) -> tuple[str, ...]:
+    """`n % 32 == 0` says nothing beside `n % 64 == 0`."""
+    multiples = {each: found for each in conditions if (found := _multiple(each))}
+
+    def is_implied(size: str, step: int) -> bool:
+        return any(size == other and wider > step and wider % step == 0 for other, wider in multiples.values())
+
+    return tuple(each for each in conditions if each not in multiples or not is_implied(*multiples[each]))
+
+
+def _multiple(condition: str) -> tuple[str, int] | None:
+    match parse(condition):
+        case ast.Compare(
+            left=ast.BinOp(op=ast.Mod(), left=size, right=ast.Constant(value=int(step))),
+            ops=[ast.Eq()],
+            comparators=[ast.Constant(value=0)],
+        ) if step > 0:
+            return ast.unparse(size), step
+    return None
+
+
 def needs_of(target: Target, params: Configuration) -> list[Expression]:
     """The conditions of its restrictions, and that each value which is compiled in from a size stays as it is."""
     space, compiled = target.space, list[Expression]()

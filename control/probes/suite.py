@@ -15,7 +15,7 @@ from ...records.probe import ProbeResult
 from ...records.protocols import Device
 from ...records.rewrite import rewrite_of
 from ...records.task import SizeTiming
-from .conditions import needs_of
+from .conditions import needs_of, without_implied
 from .huge import REACHES, huge_specs
 from .inputs import require_inputs_to_matter
 from .precision import lost_in_a_sum, lost_precision, sums_of
@@ -64,6 +64,8 @@ class ProbeSuite:
         self._surveys: dict[tuple[str, ...], SizeSurvey] = {}
         self._cheap: dict[bool, list[ProbeSpec]] = {}
         self._telling: list[ProbeSpec] = []
+        self._fatal: list[ProbeSpec] = []
+        """Those that a finalist has failed, the latest first."""
         # A rewrite's author may know the task's seed. All finalists share this one, so none gets luckier probes.
         self._secret = random.SystemRandom().getrandbits(32)
         self.listed = [case.sizes for case in runner.problem.cases]
@@ -90,6 +92,17 @@ class ProbeSuite:
         self._judge(self._runner.run(device, specs, built, kept=True), finding := Finding(), lower_precision)
         return finding
 
+    def retry(self, built: Built, lower_precision: bool) -> Finding:
+        """Only the probes that earlier finalists failed. A launch that cannot be worked out needs no device."""
+        specs, finding = list(self._within(self._conditions(built.params), self._fatal)), Finding()
+        for spec, _, launch in filter(None, self._runner.made(specs, built)):
+            if isinstance(launch, Measurement):
+                detail = f"it fails on {spec.label}, where the baseline works: {launch.detail}"
+                return Finding(launch.replace(detail=detail), spec)
+        seed = self._secret if rewrite_of(built.params) else self._runner.seed
+        self._judge(self._runner.run(self._device, specs, built, seed=seed), finding, lower_precision)
+        return finding
+
     def examine(self, built: Built, lower_precision: bool) -> Finding:
         """Every probe, and the precision. The device must be prepared for the task's own problem."""
         conditions, finding = self._conditions(built.params), Finding()
@@ -99,6 +112,7 @@ class ProbeSuite:
         self._judge(results, finding, lower_precision)
         if finding.failed_on:
             self._telling.insert(0, finding.failed_on)
+            self._fatal.insert(0, finding.failed_on)
             return finding
         self._check_precision(built, self._survey(conditions), finding)
         if finding.imprecise and not lower_precision:
@@ -211,7 +225,7 @@ class ProbeSuite:
             if len(shown) < ENOUGH_TO_DROP and (sizes := next(filter(runner.allows, outside), None)):
                 kept.append(condition)
                 finding.excluded.append(sizes)
-        finding.condition = tuple(each.text for each in conditions if each in kept)
+        finding.condition = without_implied([each.text for each in conditions if each in kept])
 
     def _imagined(self) -> Iterator[Configuration]:
         """Sizes at which the baseline may work, whether or not they could be run."""

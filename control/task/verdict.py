@@ -4,8 +4,9 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 
+from ...records.base import Configuration
 from ...records.device import Conditions
-from ...records.task import Block, Bound, Interval, Obstacle, Task, TrialStatus, Verdict
+from ...records.task import Block, Bound, Interval, Obstacle, Plan, Task, Trial, TrialStatus, Verdict
 
 BLOCKS = 12
 FRESH_SEEDS = 2
@@ -71,3 +72,13 @@ def throttled(conditions: Conditions | None) -> Obstacle | None:
     if not (reasons := conditions and [limit for limit in conditions.throttling if limit not in _ORDINARY_LIMITS]):
         return None
     return Obstacle(problem=f"the GPU was throttled ({', '.join(reasons)})", fix="check its cooling and power supply")
+
+
+def hints_in(plan: Plan, params: Configuration) -> list[str]:
+    """The hints that this configuration would add to the user's source."""
+    return [each.name for each in plan.parameters if each.binding == "hint" and params.get(each.name)]
+
+
+def cost_with_hints(plan: Plan, trial: Trial) -> float:
+    """A hint has to earn its place in the user's source."""
+    return trial.cost * (1 + BAND) ** len(hints_in(plan, trial.params))

@@ -20,6 +20,7 @@ from .messages import Compiled, Entry
 _SIZED_FORMAT = 4
 _MAX_THREADS = 0x05
 _PARAMETER = 0x17
+_REGISTER_CAP, _NO_CAP = 0x1B, b"\xff\0"
 _BY_SYMBOL_NUMBER = (0x0A, 0x0F)  # The bank of the arguments, and the functions that the driver supplies.
 _INFO, _ARGUMENTS = ".nv.info.", ".nv.constant0."
 _CODE_AND_DATA = (".text", ".nv.constant", ".nv.global", ".nv.shared", _INFO)
@@ -69,7 +70,9 @@ def _digest(elf: ELFFile, sections: Mapping[str, Section], entry: str) -> str:
                 where = symbol.name if not symbol["st_size"] else (symbol["st_value"], symbol["st_size"])
                 parts.append((each["r_offset"], each["r_info_type"], each.entry.get("r_addend"), where))
         elif name.startswith(_INFO):
-            parts += (each for each in attributes(section.data()) if each[0] not in _BY_SYMBOL_NUMBER)
+            # A cap on registers acts only through the instructions.
+            listed = ((key, _NO_CAP if key == _REGISTER_CAP else value) for key, value in attributes(section.data()))
+            parts += (each for each in listed if each[0] not in _BY_SYMBOL_NUMBER)
         else:
             parts.append((section["sh_size"], b"" if section["sh_type"] == "SHT_NOBITS" else section.data().hex()))
     return hashlib.sha256(repr(parts).encode()).hexdigest()

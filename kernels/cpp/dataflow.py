@@ -13,6 +13,7 @@ from .syntax import (
     LOOPS,
     NUMBER_TYPE,
     ancestors,
+    arguments_of,
     child,
     last_name,
     operator,
@@ -206,6 +207,25 @@ def assigned(code: Codebase, variable: Declaration, use: Span, axis: str = "") -
             return None
         found = use.source.span(right), left.type == "identifier"
     return found
+
+
+def only_argument(code: Codebase, parameter: Declaration) -> Span | None:
+    """What it always holds, where its function has one call, and that in the same file as `main`."""
+    function, name = parameter.span.outermost, parameter.names[0]
+    if parameter.kind != "parameter" or not function or function.kind != "function" or not function.body:
+        return None
+    own = next((each for each in function.parameters if each.node == parameter.node), None)
+    if own is None or own.is_reference or own.pointers or any(changes(code, name, function.span)):
+        return None
+    # By its name alone, so that an overload, a prototype or a pointer to it is a doubt.
+    others = [use for use in code.mentions(function.names[0]) if not function.span.holds(use)]
+    if len(others) != 1 or len(function.span.mentions(function.names[0])) != 1 or code.pasted(function.names[0]):
+        return None
+    use, call = others[0], others[0].node.parent
+    if use.directive or use.path != function.path or not code.declared("main", [use.path]):
+        return None
+    given = arguments_of(call) if child(call, "function") == use.node else []
+    return use.source.span(given[function.parameters.index(own)]) if len(given) == len(function.parameters) else None
 
 
 def stretch(origin: Span, place: Span) -> Span:

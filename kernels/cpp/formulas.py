@@ -11,12 +11,24 @@ from ...records.base import Value
 from ..dtypes import DTYPES
 from .arithmetic import BINARY, Operator, conversion, operation
 from .codebase import Codebase
-from .dataflow import GETTERS, MAX_DEPTH, assigned, callees, changes, is_pure, may_differ, result_of, stretch, type_name
+from .dataflow import (
+    GETTERS,
+    MAX_DEPTH,
+    assigned,
+    callees,
+    changes,
+    is_pure,
+    may_differ,
+    only_argument,
+    result_of,
+    stretch,
+    type_name,
+)
 from .declarations import Declaration
 from .literals import literal_of
 from .names import AXES
 from .spans import Span
-from .syntax import NUMBER_TYPE, arguments_of, callee_name, child, last_name, parts, text, walk
+from .syntax import NUMBER_TYPE, ancestors, arguments_of, callee_name, child, last_name, parts, text, walk
 
 _SIZES = {name: dtype.size for dtype in DTYPES.values() for name in dtype.c_types} | {"half": 2, "size_t": 8}
 _LIBRARY: Mapping[str, Callable[..., float]] = {
@@ -118,6 +130,9 @@ class FormulaReader:
         """Variables that stand for themselves, whatever their value."""
         self.spellings: dict[str, str] = {}
         """How each unknown value is written at the place."""
+        self.passed: dict[Span, Declaration] | None = None
+        """Set it to have a parameter read as its only caller gives it. It gathers the parameter of each argument."""
+        self._caller: FormulaReader | None = None
 
     def formula(self, span: Span) -> Formula:
         return self._read(span, _Context(span))
@@ -143,6 +158,11 @@ class FormulaReader:
         if not self._is_number(span, found):
             return self.symbol(span, f"dim3({written}).{AXES[axis]}")
         return _applied(int, self._read(span, context)) if axis == 0 else constant(1)
+
+    def is_dim3(self, span: Span) -> bool:
+        """Surely a variable of that type."""
+        found = self._code.meanings_of(span)
+        return bool(found) and all(each.kind != "macro" and _is_dim3(each) for each in found)
 
     def is_number(self, span: Span) -> bool:
         """Surely no dim3."""
@@ -260,9 +280,23 @@ class FormulaReader:
             named = (each for each in walk(meant.node, "enumerator") if last_name(each) == name)
             value = child(next(named, None), "value")
             return value and self._read(meant.source.span(value).unbracketed, outside)
+        if self.passed is not None and (argument := only_argument(self._code, meant)):
+            return _converted(meant.type_text, self._in_caller(meant, argument))
         if not (given := assigned(self._code, meant, place)) or not given[0]:
             return None
         return _converted(meant.type_text, self._read(given[0].unbracketed, outside))
+
+    def _in_caller(self, parameter: Declaration, argument: Span) -> Formula:
+        assert self.passed is not None
+        self.passed[argument] = parameter
+        if self._caller is None:
+            call = argument.source.span(next(ancestors(argument.node, "argument_list")))
+            self._caller = FormulaReader(self._code, call, self._defined, self._is_strict)
+        found = self._caller.formula(argument)
+        # A name of the caller's may have another meaning here.
+        own: dict[Leaf, Leaf] = {each: f"caller {each}" for each in found.symbols if not each.startswith("-D")}
+        leaves = frozenset(own.get(each, each) for each in found.leaves)
+        return Formula(lambda leaf: found.evaluate(lambda key: leaf(own.get(key, key))), leaves)
 
     def _called(self, node: Node, context: _Context) -> Formula | None:
         function, given = child(node, "function"), arguments_of(node)

@@ -29,6 +29,7 @@ from . import launch
 from .buffers import Buffers
 from .compiled import compiled_values
 from .extents import Extents
+from .needs import size_needs
 from .restrictions import asserted_at
 from .scalars import ScalarValue, Sizes, is_size, plausible, sized, with_free_sizes
 from .space import DraftSpace
@@ -242,7 +243,11 @@ class _Composer:
     def space(self) -> DraftSpace:
         asserted = asserted_at(self.site, self.caller) if self.site and self.caller else []
         known = self.reach, self.usage, self.compiled, self.knobs, self.block.axes, self.kernel_scope()
-        return DraftSpace(*known, asserted, self.grid.axes if self.site else (), frozenset(self.sizes.values))
+        scope = self.kernel_scope().knowing(self.extents.scope.known)
+        shipped = {name: each.baseline for name, each in self.knobs.items() if each.is_shipped}
+        grid = self.grid.axes if self.site else ()
+        needs = size_needs(self.reach, scope, grid, shipped, [self.sizes.values], False)
+        return DraftSpace(*known, asserted, grid, frozenset(self.sizes.values), needs=needs)
 
     def launch(self) -> list[d.Line]:
         sizes = {"grid": replace(self.grid, axes=self.space().tuned_grid() or self.grid.axes), "block": self.block}

@@ -11,7 +11,8 @@ from tree_sitter import Node
 from ...records.base import Value
 from ..cpp import syntax
 from ..cpp.arithmetic import names_in, tidy, value_of
-from ..cpp.declarations import Function, declared_in
+from ..cpp.codebase import closure
+from ..cpp.declarations import Function, Variable, declared_in
 from ..cpp.syntax import ancestors, bare, child, operator, parts, text, walk
 from ..cpp.types import spelled
 from ..expr import Expression, ExpressionError
@@ -35,7 +36,7 @@ def restrictions_for(
     """Each with its reason. Only those that the baseline passes, that rule something out, and always have a value."""
     allowed = [dict(zip(values, row, strict=True)) for row in _tried(values)]
     kept: dict[str, str] = {}
-    for rule, why in (*_candidates(kernel, scope, block), *others):
+    for rule, why in (*_candidates(kernel, scope, block), *_filled_once(kernel, scope, block, baseline), *others):
         if names_in(rule) <= set(values) and value_of(rule, baseline):
             try:
                 passing = list(filter(Expression(rule), allowed))
@@ -89,6 +90,53 @@ def _tried(values: Mapping[str, Sequence[Value]]) -> list[Sequence[Value]]:
         return list(itertools.product(*values.values()))
     draw = random.Random(0).choice
     return [[draw(each) for each in values.values()] for _ in range(_MAX_TRIED)]
+
+
+def _filled_once(
+    kernel: Function, scope: FunctionScope, block: Sequence[str | None], baseline: Mapping[str, Value]
+) -> Iterator[tuple[str, str]]:
+    """Where each thread stores a fixed number of a shared tile's elements, the tile and the block grow together."""
+    threads = " * ".join(f"({each})" for each in block)
+    count = None if None in block else value_of(threads, baseline)
+    for array in (each for each in declared_in(kernel.body) if "__shared__" in each.words and each.extents):
+        extents = [scope.expression(each) or _HIDDEN for each in array.extents]
+        size = value_of(elements := " * ".join(f"({each})" for each in extents), baseline)
+        is_whole = isinstance(size, int) and isinstance(count, int) and count > 0
+        if is_whole and names_in(elements) and size == (share := _stored_by_a_thread(array, kernel, scope)) * count:
+            yield tidy(f"{elements} == {share} * ({threads})"), f"each thread fills {share} of `{array.name}`"
+
+
+def _stored_by_a_thread(array: Variable, kernel: Function, scope: FunctionScope) -> int:
+    """0 unless every store is unconditional, and at a place that the thread's number alone decides."""
+    values = {each.name: each.value for each in declared_in(kernel.body)}
+    changes = walk(kernel.body, "assignment_expression", "update_expression")
+    moving = {text(parts(each)[0]) for each in changes}
+
+    def width(type_name: str) -> int:
+        return spelled(type_name, scope.unit, scope.bound).size_bytes or 0
+
+    total = 0
+    for use in (each for each in walk(kernel.body, "identifier") if text(each) == array.name):
+        if array.node in ancestors(use):
+            continue
+        stores = (each for each in ancestors(use, "assignment_expression") if parts(each)[0] in ancestors(use))
+        if (store := next(stores, None)) is None:
+            element = next((each for each in ancestors(use) if each.type != "subscript_expression"), use)
+            if element == use.parent or operator(element) == "&":
+                return 0  # Its address may lead to other stores.
+            continue
+        place = parts(store)[0]
+        named = closure(_names(place), lambda name: _names(values.get(name)))
+        is_plain = operator(store) == "=" and not any(ancestors(store, "if_statement", "switch_statement"))
+        if not is_plain or "threadIdx" not in named or not moving.isdisjoint(named):
+            return 0
+        cast = text(next(walk(place, "type_descriptor"), None)).rstrip("*& ")
+        total += width(cast) // (width(text(array.base)) or 1) if cast else 1
+    return total
+
+
+def _names(node: Node | None) -> list[str]:
+    return [text(each) for each in walk(node, "identifier")]
 
 
 def _candidates(kernel: Function, scope: FunctionScope, block: Sequence[str | None]) -> Iterator[tuple[str, str]]:

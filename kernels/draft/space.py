@@ -1,7 +1,7 @@
 """What a draft proposes to search: its parameters, their values and bindings, the restrictions and the baseline."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ...records.base import Value, describe
@@ -41,6 +41,8 @@ class DraftSpace:
     """The draft's other names, such as its sizes."""
     shared_bytes: str = "0"
     """The launch's dynamic shared memory."""
+    needs: Mapping[str, str] = field(default_factory=dict)
+    """What the kernel needs of its sizes, each with its reason."""
 
     def sections(self) -> list[str]:
         """The first is a key of the file's top table, and the others are tables. Some may be empty."""
@@ -50,7 +52,10 @@ class DraftSpace:
         all_values = values | {each.name: list(each.values) for each in added}
         baseline = self._baseline | {each.name: 0 for each in added}
         launched = [*((each, "asserted at the launch") for each in self.asserted), *self._rules_of_hints()]
-        rules = restrictions_for(self.reach.kernel, self.scope, block, all_values, baseline, launched)
+        rules = restrictions_for(
+            self.reach.kernel, self.scope, block, all_values, baseline, [*launched, *self.needs.items()]
+        )
+        rules |= {rule: why for rule, why in self.needs.items() if not names_in(rule) <= values.keys()}
         about = "Chosen by name and use. A value that changes the result fails the check." if knobs else ""
         if compiled.left:
             about += f" Not tuned, since they may change the problem: {describe(compiled.left)}."

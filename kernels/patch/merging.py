@@ -13,6 +13,7 @@ from .changes import Change, Patch
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 _WORD = re.compile(rb"\w+|\s+|.", re.DOTALL)
 _BRACKET = re.compile(rb"([({\[]|#\s*if)|[)}\]]|#\s*endif")
+_GUARDED = re.compile(rb"(?P<branches>([ \t]*)if \(.*\n\2\}) else \{(?P<old>[^{}]*)\}[ \t]*\r?\n", re.DOTALL)
 # A line that changes nothing about the one after it.
 _DECLARATION = re.compile(rb"\s*(?:#\s*(?:define|include|endif)\b.*|.*[;}]\s*(?://.*)?|(?:import|from) .*|\w+ = .*)?")
 
@@ -80,8 +81,17 @@ def _edits(old: Sequence[bytes], new: Sequence[bytes]) -> list[_Edit]:
 def _in_one_place(old: Sequence[bytes], first: _Edit, second: _Edit) -> bytes | None:
     one, other = b"".join(first.new), b"".join(second.new)
     if first.start < first.end:
-        return _merge(_WORD, b"".join(old[first.start : first.end]), one, other)
+        before = b"".join(old[first.start : first.end])
+        return _chained(before, one, other) or _merge(_WORD, before, one, other)
     return one + other if _stands_alone(first.new) and _stands_alone(second.new) else None
+
+
+def _chained(before: bytes, one: bytes, other: bytes) -> bytes | None:
+    """Where each keeps the old statement in its last `else`, as for two kernels behind one pointer: `else if`."""
+    first, second = _GUARDED.fullmatch(one), _GUARDED.fullmatch(other)
+    if first and second and before.split() == first["old"].split() == second["old"].split():
+        return first["branches"] + b" else " + other.lstrip()
+    return None
 
 
 def _stands_alone(lines: Sequence[bytes]) -> bool:

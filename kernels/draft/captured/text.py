@@ -20,6 +20,7 @@ from ..access import access_to
 from ..buffers import elements_of
 from ..compose import Subject
 from ..extents import Extents
+from ..needs import size_needs
 from ..restrictions import asserted_at
 from ..space import DraftSpace
 from .instance import Instance
@@ -164,8 +165,11 @@ class DraftText:
         asserted = asserted_at(host.site, host.scope()) if host else []
         sizes = {name: value for name, value in reading.compiled.sizes.items() if value is not None}
         known = reading.reach, reading.usage, replace(reading.compiled, sizes=sizes), reading.knobs, block, scope
-        grid = reading.axes("grid") if host else ()
-        return DraftSpace(*known, asserted, grid, frozenset(self.facts.columns), reading.numbers[SHARED])
+        facts, grid = self.facts, reading.axes("grid")
+        rows = [sizes | facts.row(index) for index in range(len(facts.launches))]
+        needs = size_needs(reading.reach, scope.knowing(reading.data_scope().known), grid, facts.baseline, rows, True)
+        taken, shared = frozenset(facts.columns), reading.numbers[SHARED]
+        return DraftSpace(*known, asserted, grid if host else (), taken, shared, needs)
 
     def _argument(self, parameter: int, name: str) -> d.Entry:
         slots = [each for each in self.reading.slots if each.parameter == parameter]

@@ -2,13 +2,13 @@
 
 import bisect
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from ...cpp.codebase import Codebase
 from ...cpp.dataflow import is_pure, result_of
 from ...cpp.declarations import Declaration
 from ...cpp.spans import Span
-from ...cpp.syntax import ancestors, asserted, child, operator, parts
+from ...cpp.syntax import ancestors, asserted, callee_name, child, operator, parts
 
 _ASKS_IF_DEFINED = re.compile(r"\b(ifn?def|undef|defined)[\s(]+$")
 
@@ -17,11 +17,16 @@ class UseTracker:
     """Follows each use of a declaration, through other constants, macros and one-line functions."""
 
     def __init__(
-        self, code: Codebase, followed: Iterable[Span], broken: Collection[Span], sizes: Iterable[Declaration]
+        self,
+        code: Codebase,
+        followed: Iterable[Span],
+        broken: Collection[Span],
+        sizes: Iterable[Declaration],
+        passed: Mapping[Span, Declaration],
     ) -> None:
         """`followed` is the host code that will be right whatever changes, `broken` the assertions that would fail,
-        and `sizes` the variables that hold the problem's sizes."""
-        self._code, self._broken = code, broken
+        and `sizes` the variables that hold the problem's sizes. A launch was read through the arguments in `passed`."""
+        self._code, self._broken, self._passed = code, broken, passed
         self._followed: list[Span] = []
         for each in sorted(followed, key=lambda span: (span.path, span.start, -span.end)):
             if not self._followed or not self._followed[-1].holds(each):
@@ -43,6 +48,10 @@ class UseTracker:
         if node := None if use.macro else next(filter(None, map(asserted, ancestors(use.node))), None):
             self.assertions.add(condition := use.source.span(node))
             return condition not in self._broken
+        if parameter := next((each for argument, each in self._passed.items() if argument.holds(use)), None):
+            return self.is_private(parameter)
+        if _is_printed(use):
+            return True
         if assigned := assignment_round(self._code, use):
             return use == assigned[1] or self.is_private(assigned[0])
         holder = use.innermost
@@ -54,11 +63,16 @@ class UseTracker:
         if declaration not in self._private:
             self._private[declaration] = False
             if self._is_a_value(declaration):
-                self._private[declaration] = all(map(self.may_change, self._code.uses(declaration)))
+                uses = self._code.uses(declaration)
+                # What is worked out only to be printed is a result, and no report of the launch.
+                is_a_result = bool(uses) and all(map(_is_printed, uses))
+                self._private[declaration] = not is_a_result and all(map(self.may_change, uses))
         return self._private[declaration]
 
     def _is_a_value(self, declaration: Declaration) -> bool:
         code = self._code
+        if declaration in self._passed.values():
+            return True
         if declaration.kind == "function":
             return bool(result_of(declaration) and code.uses(declaration)) and "<<<" not in declaration.span.text
         if declaration.kind == "variable" and declaration.value is None:
@@ -71,6 +85,14 @@ class UseTracker:
             return is_seen and not declaration.is_member and not is_array and is_pure(code, declaration.value)
         is_enumerator = len(declaration.names) == 1 and bool(declaration.node and "enum" in declaration.node.type)
         return declaration.kind == "macro" or is_enumerator
+
+
+def _is_printed(use: Span) -> bool:
+    """Whether this name by itself is an argument of `printf`, as where a program reports its block's size."""
+    listed, outer = use.node.parent, use.outermost
+    if not (listed and outer) or use.directive or use.node.type != "identifier" or outer.kind == "kernel":
+        return False
+    return listed.type == "argument_list" and callee_name(listed.parent) == "printf"
 
 
 def assignment_round(code: Codebase, use: Span) -> tuple[Declaration, Span, Span] | None:

@@ -55,6 +55,22 @@ def in_terms(text: str, derived: tuple[tuple[str, str], ...], terms: tuple[str, 
     return Expression(cast(ast.expr, _Replaced().visit(_WrittenOut().visit(parse(text)))))
 
 
+@lru_cache(maxsize=4096)
+def truncating(text: str) -> Expression:
+    """It divides by a difference, which may be negative, as C++ does: towards zero."""
+
+    class _Truncated(ast.NodeTransformer):
+        def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+            self.generic_visit(node)
+            a, b = f"({ast.unparse(node.left)})", f"({ast.unparse(node.right)})"
+            if not isinstance(node.op, ast.FloorDiv | ast.Mod) or "-" not in b:
+                return node
+            quotient = f"({a} // {b} if ({a} < 0) == ({b} < 0) else -(-{a} // {b}))"
+            return parse(quotient if isinstance(node.op, ast.FloorDiv) else f"{a} - {quotient} * {b}")
+
+    return Expression(cast(ast.expr, _Truncated().visit(parse(text))))
+
+
 def decided(expression: Expression, values: Configuration) -> Expression:
     """Of `a if test else b`, the branch that these values choose. The other's names then need no meaning."""
     node = parse(expression.text)

@@ -26,9 +26,10 @@ from .program import UserProgram
 class ProgramEdits:
     """All edits for one champion. Making it adds them to the program's pending patch and to its build."""
 
-    def __init__(self, program: UserProgram) -> None:
+    def __init__(self, program: UserProgram, is_in_place: bool = False) -> None:
+        """With `is_in_place`, builds that give a tuned constant another value are taken to need no care."""
         self.program, self._patch, self._code, self._champion = program, program.patch, program.code, program.champion
-        self.selection = LaunchSelection(program)
+        self.selection = LaunchSelection(program, is_in_place)
         self.names: dict[str, str] = {}
         """The tuned kernel's own names, by those that other code keeps."""
         patch, code, changed, launches = program.patch, program.code, program.changed, self.selection.launches
@@ -38,9 +39,11 @@ class ProgramEdits:
         affected = program.new_code.depending_on([*program.hinted, *declared])
         followed = [span for launch in launches for span in launch.followed]
         sizes = {variable for launch in launches for variable in launch.match.reader.opaque}
+        readers = (launch.match.reader for launch in launches if not launch.is_guarded)
+        passed = {span: each for reader in readers for span, each in (reader.passed or {}).items()}
         broken: set[Span] = set()
         while True:
-            uses = UseTracker(code, followed, broken, sizes)
+            uses = UseTracker(code, followed, broken, sizes, passed)
             kept = self._kept(set(affected), uses)
             changes, literals = self._changes(kept, uses)
             if not (failing := {each for each in uses.assertions - broken if not self._holds(each, changes)}):
@@ -62,6 +65,14 @@ class ProgramEdits:
                 program.build.set(constant.name, constant.value)
         patch.edits |= literals
         self._write_launches(changes, literals)
+
+    @property
+    def changes_only_definitions(self) -> bool:
+        """Whether a build with other values of the tuned constants still gets the launches and sizes that it had."""
+        program, patch = self.program, self._patch
+        own = {*program.hints, *(span for each in program.changed for span in each.spans)}
+        edited = {span for span, new in patch.edits.items() if new != span.source.text[span.start : span.end]}
+        return edited <= own and not (patch.to_do or self.names or (program.hinted and program.hints_limit_the_block))
 
     def _kept(self, moving: set[Declaration], uses: UseTracker) -> set[Declaration]:
         """Those whose old meaning something still needs."""

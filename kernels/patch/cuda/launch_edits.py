@@ -28,6 +28,7 @@ from .other_builds import CheckedBuild
 
 _MAX_LITERALS = 4  # That may change in one size.
 _MAX_TRIED = 2000
+_LONGEST_SIZE = 48  # Characters. A guarded launch has a longer grid or block in a variable.
 _SM_COUNT = (
     "int {device} = 0, {name} = 0;",
     "cudaGetDevice(&{device});",
@@ -160,7 +161,7 @@ class LaunchEdit:
             return f"{wanted} == {self.match.value(part.formula, 0, {})}"
         given = self._value_of(part.span, part.kind)
         if part.kind in ("grid", "block") and not self.match.reader.is_number(part.span):
-            return f"{axis_of(given, part.position)} == {wanted}"
+            return f"{axis_of(given, part.position, self.match.reader.is_dim3(part.span))} == {wanted}"
         if part.kind in ("grid", "block") and part.position:
             return f"{wanted} == 1"
         return f"{_operand(given)} == {wanted}"
@@ -357,16 +358,19 @@ class LaunchEdit:
         if not self.instantiations:
             raise StaysError("its template arguments have to change, and that file does not include the kernel's")
 
-    def _launch(self, call: Call, naming: Naming, changes: Changes, edits: Mapping[Span, str]) -> tuple[str, str]:
-        """The kernel's name, and the whole call."""
+    def _launch(self, call: Call, naming: Naming, changes: Changes, edits: Mapping[Span, str]) -> list[str]:
+        """The whole call, after the statements that it needs."""
         site, source = self.site, self.site.span.source
         function = self._function(call, naming, changes, edits)
         own = {site.function: function}
-        parts = self._parts(call)
+        parts, named = self._parts(call), list[str]()
         for kind, span, sizes in (("grid", site.sizes[0], call.grid), ("block", site.sizes[1], call.block)):
             if not all(self._holds(each, changes) for each in parts if each.kind == kind):
                 axes = [self._cpp(each.text, naming.constants) for each in sizes]
                 own[span] = axes[0] if len(axes) == 1 else f"dim3({', '.join(axes)})"
+                if self.is_guarded and len(self._steps) == 1 and len(own[span]) > _LONGEST_SIZE:
+                    own[span] = self._free_name(f"tuned_{kind}")
+                    named.append(f"const dim3 {own[span]}({', '.join(axes)});")
         for part in (each for each in parts if each.kind in ("shared", "argument") and not self._holds(each, changes)):
             if part.span and not site.span.holds(part.span):
                 raise StaysError("it leaves an argument that has to change to its default")
@@ -379,7 +383,7 @@ class LaunchEdit:
             listed = source.span(child(site.node, "arguments") or site.node)
             changed = {name: own[span] for name, span in self.match.passed.items() if span in own}
             own[listed] = f"({', '.join(changed.get(each) or self._argument(call, each) for each in call.arguments)})"
-        return function, site.span.edited({**edits, **self._once, **own})
+        return [*named, *self._opt_in(call, function, naming), site.span.edited({**edits, **self._once, **own}) + ";"]
 
     def _argument(self, call: Call, name: str) -> str:
         if name in self.match.passed:
@@ -424,8 +428,7 @@ class LaunchEdit:
             count = self._cpp(" * ".join(f"({each.text})" for each in argument.shape or ()), naming.constants, 7)
             lines += (f"{kind}* {name} = nullptr;", f"cudaMallocAsync(&{name}, sizeof({kind}) * {count}, {stream});")
         for call in self._steps:
-            function, launch = self._launch(call, naming, changes, edits)
-            lines += (*self._opt_in(call, function, naming), f"{launch};")
+            lines += self._launch(call, naming, changes, edits)
         return [*lines, *(f"cudaFreeAsync({name}, {stream});" for name in self._scratch.values())]
 
     def write(

@@ -24,7 +24,7 @@ from ...dtypes import DTYPES
 from ...expr import Expression, ExpressionError, parse
 from ...target.model import Target
 from ..expected_launch import Call, filled
-from .cpp_expressions import StaysError, decided, in_terms, term_name
+from .cpp_expressions import StaysError, decided, in_terms, term_name, truncating
 from .launch_sites import WrittenLaunch
 
 # An unknown value is a multiple of each step, plus its offset: roundings part at and just past a multiple.
@@ -130,7 +130,7 @@ class Match:
                     return None
                 names[term_name(position)] = value
         try:
-            return expression(names)
+            return truncating(expression.text)(names)
         except (ExpressionError, KeyError):
             return None
 
@@ -205,6 +205,9 @@ def match_site(
         match = _Matcher(shipped, call, site, symbolic).read(free)
         if not match.is_exact and not match.failing(match.values):
             return match
+    match = _Matcher(shipped, call, site, symbolic=False).through_the_caller()
+    if match.reader.passed and not match.failing(match.values):
+        return match
     for match in tries:
         match.unproven, match.is_exact = match.failing(match.values), False
         for part in match.unproven:
@@ -259,6 +262,10 @@ class _Matcher:
     def _add_term(self, written: str, formula: Formula, span: Span | None, spelled: str) -> None:
         derived = tuple((name, each.text) for name, each in self.target.file.derived.items())
         self.match.terms[in_terms(written, derived).text] = Term(formula, span, " ".join(spelled.split()))
+
+    def through_the_caller(self) -> Match:
+        self.reader.passed = {}
+        return self.read()
 
     def read(self, free: Collection[str] = ()) -> Match:
         match, site = self.match, self.site
@@ -417,5 +424,5 @@ class _Matcher:
         self.match.types.append((spelled, wanted))
 
 
-def axis_of(written: str, axis: int) -> str:
-    return f"{written if written.startswith('dim3') else f'dim3({written})'}.{AXES[axis]}"
+def axis_of(written: str, axis: int, is_dim3: bool = False) -> str:
+    return f"{written if is_dim3 or written.startswith('dim3') else f'dim3({written})'}.{AXES[axis]}"

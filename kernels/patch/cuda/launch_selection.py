@@ -29,7 +29,7 @@ LISTED = 8  # Places of one kind that a message names.
 class LaunchSelection:
     """The launches that follow a champion. Making it adds to the patch's notes and to-do list, and edits nothing."""
 
-    def __init__(self, program: UserProgram) -> None:
+    def __init__(self, program: UserProgram, is_in_place: bool = False) -> None:
         self.program, self._patch, self._champion = program, program.patch, program.champion
         self.launches: list[LaunchEdit] = []
         self.staying: dict[Span, str] = {}
@@ -40,7 +40,7 @@ class LaunchSelection:
         self._is_edited = bool(program.changed or program.hints) or program.champion.is_rewrite
         self._is_template = any(call.template for call in program.old_calls)
         self._sites = [(name, site) for name, kernel in program.kernels.items() for site in kernel.sites]
-        self.build = checked_build(program)
+        self.build = checked_build(program, is_in_place)
         self._require_definitions()
         self._require_clusters()
         for problem in program.files.unread:

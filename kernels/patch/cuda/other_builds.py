@@ -39,8 +39,8 @@ class CheckedBuild:
         return any(len(each.branches) == 1 or span < each.branches[1].span for each in own)
 
 
-def checked_build(program: UserProgram) -> CheckedBuild:
-    uses = _choosing(program)
+def checked_build(program: UserProgram, is_in_place: bool) -> CheckedBuild:
+    uses = _choosing(program, is_in_place)
     architectures = _same_branches(program, uses.pop(_ARCH, []))
     if not uses:
         return CheckedBuild(architectures=architectures)
@@ -79,14 +79,14 @@ def _same_branches(program: UserProgram, uses: list[Span]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(t for t in tests if not (is_settled and all(value_of_text(f"{n} {t}") for n in built))))
 
 
-def _choosing(program: UserProgram) -> dict[str, list[Span]]:
+def _choosing(program: UserProgram, is_in_place: bool) -> dict[str, list[Span]]:
     """The macros that a build may set and that choose among the device code, each with its uses."""
     code, champion = program.code, program.champion
     device = [each for each in {**program.old_code.users, **program.new_code.users} if each.span.end]
     options = (str(value) for name, value in champion.params.items() if name in champion.target.file.options)
     tuned = {*program.base.bindings, *program.written, *macros_of(split_flags(" ".join(options)))}
     tuned |= macros_of(champion.target.flags).keys() - macros_of(program.base.flags).keys()
-    if not any(each.sites for each in program.kernels.values()):
+    if is_in_place or not any(each.sites for each in program.kernels.values()):
         # Another build keeps its own value of a tuned constant, and no launch changes.
         device = [each for each in device if not (each.names and tuned.issuperset(each.names))]
     waiting = [word for each in device for around in _conditionals(each, device) for word in _tested(around)]

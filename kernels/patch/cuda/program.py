@@ -87,7 +87,7 @@ class UserProgram:
             if each.name in values:
                 values[each.name] = base.baseline[each.name] if held is None else held
                 self.held.add(each.name)
-            if not each.is_default and len(each.spans) == 1:
+            if not each.is_default and len(each.spans) == 1 == len(each.declarations):
                 del defined[each.name]
         launched = (name for name in base.bound("macro") if name in values and name not in self.held)
         given = {name: values[name] for name in launched if not self.code.macros(name, base.tree.texts)}
