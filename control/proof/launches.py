@@ -14,6 +14,7 @@ from elftools.elf.elffile import ELFFile
 
 from ...kernels.capture.origins import qualified_name, readable
 from ...kernels.dtypes import DTYPES
+from ...kernels.patch.cuda.copies import is_copy_of
 from ...kernels.target.model import Target, lane_names
 from ...kernels.target.steps import leaves
 from ...records.base import Configuration, describe
@@ -103,6 +104,11 @@ class PatchedKernel:
     def is_of_shape(self, launch: SeenLaunch, shape: int) -> bool:
         return self._distance(launch, shape)[0] == 0
 
+    def is_baseline(self, launch: SeenLaunch, shape: int) -> bool:
+        """Behind a guard, the baseline's code still runs at other sizes."""
+        shipped = self._shipped[shape]
+        return self.is_of_shape(launch, shape) and (launch.grid, launch.block) == (shipped.grid, shipped.block)
+
     def difference(self, launch: SeenLaunch, shape: int) -> str | None:
         """How its geometry, or a Triton call's constants, differ from the champion's."""
         wanted = self.expected[shape]
@@ -135,8 +141,11 @@ class KernelLaunches:
         names = {kernel.name, *(_last_name(each.entry) for each in (champion.binaries if champion else ()))}
         own = [each for each in (*before, *after) if _last_name(each.symbol) in names]
         own += (each for each in after if name_of(each) not in old and self._code and _code_of(each) == self._code)
+        # The program's own build may give a patch's copy other machine code than mctl's gave the champion.
+        own += (each for each in after if name_of(each) not in old and is_copy_of(_last_name(each.symbol), kernel.name))
         # A template's other instances, which the patch leaves alone, are other kernels.
         tuned = {name_of(each) for each in own if any(kernel.difference(each, at) is None for at in kernel.timed)}
+        tuned |= {name_of(each) for each in own if tuned and any(kernel.is_baseline(each, at) for at in kernel.timed)}
         self._names = {name_of(each) for each in own} - (old & new - tuned if tuned else set())
         self.before, self.after = self.among(before), self.among(after)
         self.chosen: dict[int, SeenLaunch] = {}

@@ -16,13 +16,20 @@ from .pending import PendingPatch
 
 def own_name(code: Codebase, name: str, kernel: str, taken: Collection[str] = ()) -> str:
     """One that the project does not have yet."""
-    prefix = f"{kernel.upper()}_"
-    if name.isupper():
-        stem = name if name.startswith(prefix) else prefix + name
-    else:
-        stem = re.sub(r"_tuned\d*$", "", name) + "_tuned"
+    stem = _stem(name, kernel)
     names = (f"{stem}{number if number > 1 else ''}" for number in range(1, 10**6))
     return next(each for each in names if each not in taken and not any(code.mentions(each)))
+
+
+def is_copy_of(name: str, kernel: str) -> bool:
+    """Whether `own_name` may have given a copy of the kernel this name."""
+    return name != kernel and name.rstrip("0123456789") == _stem(kernel, kernel).rstrip("0123456789")
+
+
+def _stem(name: str, kernel: str) -> str:
+    if name.isupper():
+        return name if name.startswith(f"{kernel.upper()}_") else f"{kernel.upper()}_{name}"
+    return re.sub(r"_tuned\d*$", "", name) + "_tuned"
 
 
 def edit_device_code(

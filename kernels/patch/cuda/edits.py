@@ -1,5 +1,6 @@
 """The edits that make a user's C++ program run a champion: what changes in place, and what stays for other code."""
 
+import math
 from collections.abc import Collection, Mapping
 from functools import cached_property
 
@@ -12,6 +13,7 @@ from ...cpp.literals import respelled
 from ...cpp.names import NAME
 from ...cpp.spans import Span
 from ...languages.cuda.hints import cap_fallback
+from ...limits import MAX_THREADS
 from ..expected_launch import kernel_names
 from .constant_uses import UseTracker, assignment_round
 from .copies import edit_device_code, own_name
@@ -69,10 +71,12 @@ class ProgramEdits:
     @property
     def changes_only_definitions(self) -> bool:
         """Whether a build with other values of the tuned constants still gets the launches and sizes that it had."""
-        program, patch = self.program, self._patch
+        program, patch, champion = self.program, self._patch, self._champion
         own = {*program.hints, *(span for each in program.changed for span in each.spans)}
         edited = {span for span, new in patch.edits.items() if new != span.source.text[span.start : span.end]}
-        return edited <= own and not (patch.to_do or self.names or (program.hinted and program.hints_limit_the_block))
+        # Registers that leave room for the largest block there is leave room for that of any other build.
+        is_largest = all(math.prod(each.block) == MAX_THREADS for each in champion.target.launches(champion.params))
+        return edited <= own and not (patch.to_do or self.names) and (is_largest or not program.hints_limit_the_block)
 
     def _kept(self, moving: set[Declaration], uses: UseTracker) -> set[Declaration]:
         """Those whose old meaning something still needs."""

@@ -370,7 +370,7 @@ class LaunchEdit:
                 own[span] = axes[0] if len(axes) == 1 else f"dim3({', '.join(axes)})"
                 if self.is_guarded and len(self._steps) == 1 and len(own[span]) > _LONGEST_SIZE:
                     own[span] = self._free_name(f"tuned_{kind}")
-                    named.append(f"const dim3 {own[span]}({', '.join(axes)});")
+                    named += _declaration(f"const dim3 {own[span]}(", axes)
         for part in (each for each in parts if each.kind in ("shared", "argument") and not self._holds(each, changes)):
             if part.span and not site.span.holds(part.span):
                 raise StaysError("it leaves an argument that has to change to its default")
@@ -473,6 +473,12 @@ class LaunchEdit:
 
 def _operand(written: str) -> str:
     return written if written.isidentifier() or written.isdigit() else f"({written})"
+
+
+def _declaration(head: str, axes: Sequence[str]) -> list[str]:
+    """Its lines: one for each axis, where they are long."""
+    joint = ",\n" + " " * len(head) if max(map(len, axes)) > _LONGEST_SIZE else ", "
+    return f"{head}{joint.join(axes)});".split("\n")
 
 
 def _branches(test: str, new: Sequence[str], old: str) -> list[str]:

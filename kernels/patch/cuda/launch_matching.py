@@ -214,6 +214,8 @@ def match_site(
             if _never_holds(match, part):
                 what = {"template": "template argument", "shared": "shared memory"}.get(part.kind, part.kind)
                 given = f"`{' '.join(part.span.text.split())}`" if part.span else "not given"
+                if not match.unknowns(part.formula) and part.span and literal_of(part.span.text) is None:
+                    given += f", or {match.value(part.formula, 0, {})}"
                 tuned = describe({name: shipped.values[name] for name in shipped.target.file.params})
                 wanted = f"`{part.wanted}` at {tuned}" if tuned else f"`{part.wanted}`"
                 raise StaysError(f"its {what} is {given}, and the baseline's is {wanted}")
