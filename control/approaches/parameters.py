@@ -10,7 +10,7 @@ from ...search import ParamSpace, make_strategy
 from ..planning.request import changed_baseline
 from .base import PlannedApproach
 from .constraints import TaskConstraints
-from .proposers import Listed, Proposer, SlowestFirst, WithFewerHints
+from .proposers import Listed, Proposer, SlowestFirst
 from .steering import Steered
 
 RECENT_TASKS = 20
@@ -38,9 +38,6 @@ class Parameters(PlannedApproach):
             strategy = make_strategy(space, request.strategy, trials=trials, seed=request.seed, hints=first)
             if strategy.name == "exhaustive" and plan.evidence == "measured":
                 return SlowestFirst(strategy, self._bench.width)
-            if strategy.adaptive and target and (hints := target.bound("hint")):
-                violation = target.space.violation
-                return WithFewerHints(strategy, hints, lambda params: violation(params) is None)
             return strategy
 
         if target and plan.evidence == "measured" and request.strategy in ("auto", "model"):

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
-from itertools import chain, islice
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from statistics import fmean
 from typing import Protocol
 
@@ -69,29 +69,3 @@ class SlowestFirst:
         self._inner.tell(params, score, cost)
         for setting in params.items() if cost else ():
             self._log_costs[setting].append(math.log(cost or 1))
-
-
-class WithFewerHints:
-    """After each new best configuration, this proposes it without its hints, so that a patch holds no idle one."""
-
-    def __init__(self, inner: Proposer, hints: Sequence[str], is_valid: Callable[[Configuration], bool]) -> None:
-        self.name, self.adaptive = inner.name, inner.adaptive
-        self._inner, self._hints, self._is_valid = inner, hints, is_valid
-        self._best = math.inf
-        self._plainer: list[Configuration] = []
-        self._taken: set[frozenset] = set()
-
-    def ask(self) -> Mapping | None:
-        for params in chain(self._plainer, iter(self._inner.ask, None)):
-            if (key := frozenset(params.items())) not in self._taken:
-                self._taken.add(key)
-                return params
-        return None
-
-    def tell(self, params: Mapping, score: float | None, cost: float | None = None) -> None:
-        self._inner.tell(params, score, cost)
-        self._taken.add(frozenset(params.items()))
-        if score is not None and score < self._best:
-            dropped = (self._hints, *([name] for name in self._hints))
-            plainer = ({**params, **dict.fromkeys(names, 0)} for names in dropped)
-            self._best, self._plainer = score, list(filter(self._is_valid, plainer))

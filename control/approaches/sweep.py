@@ -91,7 +91,7 @@ class Sweep:
         self._pass_id = pass_id
         self._next_id = sum(run.ledger.counts(run.task.id).values()) + 1
         plan, room = run.task.plan, last_trial - run.meter.trials_used
-        hints = sum(each.binding == "hint" for each in plan.parameters)
+        hints = sum(each.binding == "hint" and each.name in self._baseline for each in plan.parameters)
         is_exhaustive = math.prod(len(each.values) for each in plan.parameters) <= room + 1
         stop = self._search(last_trial if is_exhaustive else last_trial - min(hints, room // 3), reserve)
         while run.meter.trials_used < last_trial and (plainer := self._without_a_hint()):
@@ -102,12 +102,13 @@ class Sweep:
 
     def _without_a_hint(self) -> Configuration | None:
         """The best configuration less one of its hints, if that is untried. No champion is to keep an idle hint."""
-        plan = self._run.task.plan
+        plan, kernel = self._run.task.plan, self._bench.kernel
         working = (each for each in self._told.values() if each.status == "ok")
-        if (best := min(working, key=partial(cost_with_hints, plan), default=None)) is None:
+        if not kernel or (best := min(working, key=partial(cost_with_hints, plan), default=None)) is None:
             return None
         plainer = (best.params | {name: 0} for name in hints_in(plan, best.params))
-        return next((each for each in plainer if each != self._baseline and spelled(each) not in self._told), None)
+        untried = (each for each in plainer if each != self._baseline and spelled(each) not in self._told)
+        return next((each for each in untried if kernel.builder.target.space.violation(each) is None), None)
 
     def _search(self, last_trial: int, reserve: float) -> Stop:
         run, reason = self._run, None

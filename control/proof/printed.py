@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ...kernels.patch.changes import OF_A_LAUNCH
+
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _NUMBER = re.compile(r"(0x[0-9a-fA-F]+|[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
 _UNIT = re.compile(
@@ -16,10 +18,6 @@ _UNIT = re.compile(
 _TIMING = re.compile(
     r"tim(?:e|ing)|elapsed|took|duration|latency|throughput|bandwidth|speed|perf|flop|faster|slower|efficiency"
     r"|utili[sz]ation|\brate\b|\bmem(?:ory)?\b|/s\b|(?<![a-z])(?:[mun]s|secs?|seconds)\b",
-    re.IGNORECASE,
-)
-_OF_A_LAUNCH = re.compile(
-    r"block|grid|tile|thread|warp|work.?group|\bwg\b|unroll|occupancy|register|shared|stages|autotun|config",
     re.IGNORECASE,
 )
 _OF_AN_ERROR = re.compile(r"err|diff|resid|deviat|\brms|\bmse|\bulp", re.IGNORECASE)
@@ -78,7 +76,7 @@ def _first_difference(
 
 def _is_incidental(line: str) -> bool:
     parts = _NUMBER.split(line)
-    return bool(_TIMING.search(line) or _OF_A_LAUNCH.search(line) or any(map(_UNIT.match, parts[2::2])))
+    return bool(_TIMING.search(line) or OF_A_LAUNCH.search(line) or any(map(_UNIT.match, parts[2::2])))
 
 
 def _typical(lines: Sequence[str]) -> float:
@@ -109,7 +107,7 @@ def _alike(
         if a == b or is_timing or is_place:
             continue
         if a.lstrip("+-").isdigit() and b.lstrip("+-").isdigit():
-            if renamed is None or not (_OF_A_LAUNCH.search(label + following) or ((a, b) in renamed and label)):
+            if renamed is None or not (OF_A_LAUNCH.search(label + following) or ((a, b) in renamed and label)):
                 return False
         elif not _within_rounding(a, b, tolerance, typical, bool(_OF_AN_ERROR.search(label))):
             return False

@@ -12,6 +12,11 @@ from ...records.errors import InputError
 from ...system.text import decode, read_bytes, resaved
 from ..examples import is_bundled
 
+OF_A_LAUNCH = re.compile(
+    r"block|grid|tile|thread|warp|work.?group|\bwg\b|unroll|occupancy|register|shared|stages|autotun|config",
+    re.IGNORECASE,
+)
+"""The words with which a program reports its launches. A patch may change the numbers that they label."""
 _NO_NEWLINE = b"\n\\ No newline at end of file\n"
 
 

@@ -9,6 +9,7 @@ from ...cpp.dataflow import is_pure, result_of
 from ...cpp.declarations import Declaration
 from ...cpp.spans import Span
 from ...cpp.syntax import ancestors, asserted, callee_name, child, operator, parts
+from ..changes import OF_A_LAUNCH
 
 _ASKS_IF_DEFINED = re.compile(r"\b(ifn?def|undef|defined)[\s(]+$")
 
@@ -88,11 +89,13 @@ class UseTracker:
 
 
 def _is_printed(use: Span) -> bool:
-    """Whether this name by itself is an argument of `printf`, as where a program reports its block's size."""
+    """Whether this name by itself is an argument of a `printf` that reports a launch's sizes."""
     listed, outer = use.node.parent, use.outermost
     if not (listed and outer) or use.directive or use.node.type != "identifier" or outer.kind == "kernel":
         return False
-    return listed.type == "argument_list" and callee_name(listed.parent) == "printf"
+    if listed.type != "argument_list" or callee_name(listed.parent) != "printf":
+        return False
+    return bool(OF_A_LAUNCH.search(use.source.span(parts(listed)[0]).text))
 
 
 def assignment_round(code: Codebase, use: Span) -> tuple[Declaration, Span, Span] | None:

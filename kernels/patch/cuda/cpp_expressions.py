@@ -55,6 +55,14 @@ def in_terms(text: str, derived: tuple[tuple[str, str], ...], terms: tuple[str, 
     return Expression(cast(ast.expr, _Replaced().visit(_WrittenOut().visit(parse(text)))))
 
 
+def difference_divided_by(node: ast.AST) -> ast.expr | None:
+    """Its divisor, if it is a division by something that may be negative."""
+    match node:
+        case ast.BinOp(op=ast.FloorDiv() | ast.Mod(), right=by) | ast.Call(func=ast.Name(id="ceil_div"), args=[_, by]):
+            return by if any(isinstance(each, ast.Sub) for each in ast.walk(by)) else None
+    return None
+
+
 @lru_cache(maxsize=4096)
 def truncating(text: str) -> Expression:
     """It divides by a difference, which may be negative, as C++ does: towards zero."""
@@ -62,9 +70,9 @@ def truncating(text: str) -> Expression:
     class _Truncated(ast.NodeTransformer):
         def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
             self.generic_visit(node)
-            a, b = f"({ast.unparse(node.left)})", f"({ast.unparse(node.right)})"
-            if not isinstance(node.op, ast.FloorDiv | ast.Mod) or "-" not in b:
+            if difference_divided_by(node) is None:
                 return node
+            a, b = f"({ast.unparse(node.left)})", f"({ast.unparse(node.right)})"
             quotient = f"({a} // {b} if ({a} < 0) == ({b} < 0) else -(-{a} // {b}))"
             return parse(quotient if isinstance(node.op, ast.FloorDiv) else f"{a} - {quotient} * {b}")
 

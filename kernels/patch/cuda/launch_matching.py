@@ -24,7 +24,7 @@ from ...dtypes import DTYPES
 from ...expr import Expression, ExpressionError, parse
 from ...target.model import Target
 from ..expected_launch import Call, filled
-from .cpp_expressions import StaysError, decided, in_terms, term_name, truncating
+from .cpp_expressions import StaysError, decided, difference_divided_by, in_terms, term_name, truncating
 from .launch_sites import WrittenLaunch
 
 # An unknown value is a multiple of each step, plus its offset: roundings part at and just past a multiple.
@@ -100,6 +100,8 @@ class Match:
     is_exact: bool = True
     """False where the program chooses a tuned value as it runs."""
     probes: Sequence[int] = range(len(_PROBES))
+    subtracted: frozenset[str] = frozenset()
+    """The unknown values in a divisor such as `TILE - 2 * halo`, which is only positive while they are small."""
 
     def expression(self, written: str, target: Target | None = None) -> Expression:
         derived = (target or self.shipped.target).file.derived
@@ -115,7 +117,8 @@ class Match:
                 return known
             if (card := self.terms.get("sm_count")) and key in card.formula.symbols:
                 return _FEWEST_SMS + 7 * probe  # Were it as large as the sizes, a grid's cap would never show.
-            return (zlib.crc32(f"{key}{probe}".encode()) % 61 + 1) * step + offset
+            drawn = zlib.crc32(f"{key}{probe}".encode())
+            return drawn % 3 + 1 if probe % 2 and key in self.subtracted else (drawn % 61 + 1) * step + offset
 
         return formula.value(leaf)
 
@@ -289,10 +292,18 @@ class _Matcher:
         self._geometry()
         self._free_parameters(free)
         self._unpassed_sizes()
+        match.subtracted = frozenset(self._subtracted())
         tests = [match.expression(each.text) for each in self.target.file.domain]
         inside = [at for at in match.probes if all(match.wanted(t, match.values, at, {}) != 0 for t in tests)]
         match.probes = inside if len(inside) > 1 else match.probes
         return match
+
+    def _subtracted(self) -> Iterator[str]:
+        match = self.match
+        nodes = (node for part in match.parts for node in ast.walk(parse(match.expression(part.wanted).text)))
+        names = {name for each in filter(None, map(difference_divided_by, nodes)) for name in Expression(each).names}
+        for position, term in enumerate(match.terms.values()):
+            yield from term.formula.symbols if term_name(position) in names else ()
 
     def _is_whole(self, value: Expression) -> bool:
         scope = self.target.space.scope(self.match.values, self.target.space.shapes[0])

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import tomlkit
 
+from mctl.cli.wiring import LocalBackend
 from mctl.control.apply.compile_check import unaided
 from mctl.kernels.builder import Builder
 from mctl.kernels.compile.cache import CubinCache
@@ -24,7 +25,8 @@ from mctl.kernels.patch.cuda.rewrite import rewrite_patch, rewrite_target
 from mctl.records.errors import InputError
 from support.backends import GpuBackend, require_gpu
 from support.host_program import run_on_host
-from support.targets import run_task
+from support.simulated import Simulated
+from support.targets import run_task, write_target
 
 KERNEL = """__global__ void %sk(const float* x, float* y, int n) {
   %sfor (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += blockDim.x * gridDim.x) {
@@ -218,3 +220,20 @@ def test_a_mistaken_hint_is_refused_at_its_key(tmp_path, keys, key):
     with pytest.raises(InputError) as error:
         drafted(tmp_path, **keys)
     assert error.value.key.endswith(key)
+
+
+@pytest.mark.slow
+def test_a_cap_that_changes_no_instruction_gives_the_same_candidate(tmp_path):
+    target = drafted(tmp_path)
+    compiler = LocalBackend().compiler(1)
+    with closing(compiler), closing(Builder(target, nominal_limits("sm_90"), compiler, 60)) as builder:
+        built = [builder.build(target.baseline | own)[0] for own in ({}, {"MAX_REGISTERS": 128}, {"UNROLL": 8})]
+    assert built[0].fingerprint == built[1].fingerprint != built[2].fingerprint
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_champion_keeps_no_hint_that_gains_nothing_though_the_trials_are_few(tmp_path, seed):
+    params = f"V = {list(range(12))}\nCAP = {list(range(0, 256, 8))}"
+    target = write_target(tmp_path, "y[i] = V;", params, tables='[bind]\nCAP = "max_registers"')
+    handoff = run_task(Simulated(lambda v: 1 - v / 20), target, trials=5, seed=seed, strategy="random").handoff
+    assert (handoff.verdict, handoff.champion.params["CAP"]) == ("improved", 0)

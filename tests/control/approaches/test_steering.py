@@ -8,7 +8,6 @@ from collections import deque
 
 import pytest
 
-from mctl.control.approaches.proposers import WithFewerHints
 from mctl.control.approaches.steering import Steered
 from mctl.control.benches.base import search_space
 from mctl.control.diagnosis.rules import Outcomes, Variables
@@ -159,13 +158,6 @@ def test_a_rule_that_the_first_failures_only_suggest_does_not_hide_the_best(tile
     done = sweep(proposer, works, lambda p: 2 - p["ROWS"] / 256 - p["DEPTH"] / 100, trials=40)
     best = min(done, key=lambda each: each.cost).params
     assert (best["ROWS"], best["DEPTH"]) == (256, 8)
-
-
-def test_a_new_best_is_tried_without_its_hints(tiles):
-    proposer = WithFewerHints(proposer_for(tiles, 0, steered=False), ["CAP"], bool)
-    proposer.tell(tiles.baseline | {"DEPTH": 16, "CAP": 96}, 1.0)
-    assert proposer.ask() == tiles.baseline | {"DEPTH": 16}
-    assert proposer.ask() == tiles.baseline
 
 
 class WholeWarps(Simulated):

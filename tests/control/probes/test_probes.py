@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from mctl.control.probes.conditions import without_implied
 from mctl.control.reports.pages import handoff_markdown
 from support.targets import VECTORS, run_task, write_target
 
@@ -288,3 +289,17 @@ def test_a_champion_that_is_slower_on_a_timed_shape_or_another_size_says_so(back
     body = "SPIN(V ? (n < 500 ? 900 : 0) : (n < 500 ? 0 : 3000)); y[i] = x[i];"
     headline = tune(backend, tmp_path, body, shapes="[{ n = 1024 }, { n = 300 }]").handoff.headline
     assert ("It is slower on n=300 (0." in headline, " and on n=64 (about 0." in headline) == (True, True)
+
+
+def test_a_probe_that_one_finalist_fails_rules_out_the_next_before_it_is_named(backend, tmp_path):
+    body = "SPIN(V == 3 ? 150 : 0); y[i] = V % 3 && n > 60000 ? V : x[i];"
+    result = tune(backend, tmp_path, body, "V = [0, 1, 2, 3]")
+    decisions = result.project.ledger.decisions(result.handoff.task_id)
+    assert sum(each.what.startswith("Finalist") for each in decisions) == 2
+    assert [result.trial(V=v).failed_probe for v in (1, 2, 3)] == [True, True, False]
+    assert result.handoff.champion.params == {"V": 3}
+
+
+def test_a_term_that_another_implies_is_no_part_of_a_condition():
+    terms = ["n % 64 == 0", "n % 32 == 0", "m % 32 == 0", "n % 48 == 0", "n > 3"]
+    assert without_implied(terms) == ("n % 64 == 0", "m % 32 == 0", "n % 48 == 0", "n > 3")

@@ -37,3 +37,12 @@ def test_edits_of_different_text_are_all_kept(before, one, other, together):
 def test_edits_whose_order_or_value_is_in_doubt_clash(before, one, other):
     with pytest.raises(ClashError):
         both(before, one, other)
+
+
+def test_two_guards_round_one_launch_become_a_chain():
+    def guarded(*names):
+        branches = (b"if (f == %s) {\n    %s_tuned<<<1, 2>>>();\n  } else " % (each, each) for each in names)
+        return b"x;\n  " + b"".join(branches) + b"{\n    f<<<1, 1>>>();\n  }\ny;\n"
+
+    before = b"x;\n  f<<<1, 1>>>();\ny;\n"
+    assert both(before, both(before, guarded(b"a"), guarded(b"b")), guarded(b"c")) == guarded(b"a", b"b", b"c")
