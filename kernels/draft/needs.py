@@ -139,7 +139,7 @@ def _is_tested(
     uses = list(walk(body, "identifier", "field_expression"))
     waiting = list(names)
     for name in waiting:
-        inside = (each for each in uses if key_of(each) == name and (name != counter or loop in ancestors(each)))
+        inside = (each for each in uses if key_of(each) == name and (name != counter or loop in [*ancestors(each)]))
         for use in inside:
             for node in (use, *ancestors(use)):
                 parent = node.parent

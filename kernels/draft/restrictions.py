@@ -101,8 +101,8 @@ def _filled_once(
     for array in (each for each in declared_in(kernel.body) if "__shared__" in each.words and each.extents):
         extents = [scope.expression(each) or _HIDDEN for each in array.extents]
         size = value_of(elements := " * ".join(f"({each})" for each in extents), baseline)
-        is_whole = isinstance(size, int) and isinstance(count, int) and count > 0
-        if is_whole and names_in(elements) and size == (share := _stored_by_a_thread(array, kernel, scope)) * count:
+        share = _stored_by_a_thread(array, kernel, scope) if names_in(elements) else 0
+        if share and isinstance(count, int) and size == share * count:
             yield tidy(f"{elements} == {share} * ({threads})"), f"each thread fills {share} of `{array.name}`"
 
 

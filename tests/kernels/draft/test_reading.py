@@ -244,7 +244,7 @@ def test_a_struct_whose_fields_do_not_simply_follow_each_other_is_left_blank(dra
 
 def test_what_the_launcher_asserts_on_the_way_to_the_launch_restricts_the_space(draft):
     code = """
-    template <int TILE, int THREADS> __global__ void k(float* x) { x[blockIdx.x * TILE % THREADS] = 0; }
+    template <int TILE, int THREADS> __global__ void k(float* x) { x[blockIdx.x * TILE + threadIdx.x % THREADS] = 0; }
     void run(float* x, int version) {
       constexpr int MY_TILE = 256, MY_THREADS = 128, WARPS = MY_THREADS / 32;
       static_assert(MY_TILE >= 64 * WARPS, "two elements a thread");
@@ -253,7 +253,7 @@ def test_what_the_launcher_asserts_on_the_way_to_the_launch_restricts_the_space(
       k<MY_TILE, MY_THREADS><<<10, MY_THREADS>>>(x);
       static_assert(MY_THREADS == 128);
     }"""
-    assert draft(code)["restrictions"] == ["TILE >= 64 * (THREADS // 32)", "THREADS <= 256"]
+    assert draft(code)["restrictions"] == ["TILE >= 64 * (THREADS // 32)", "THREADS <= 256", "2560 % TILE == 0"]
 
 
 @pytest.mark.parametrize(
@@ -268,12 +268,12 @@ def test_what_the_launcher_asserts_on_the_way_to_the_launch_restricts_the_space(
 )
 def test_only_an_assertion_about_this_launch_is_taken(draft, host, rules):
     code = f"""
-    template <int TILE> __global__ void k(float* x) {{ x[min(blockIdx.x * TILE, 99)] = 0; }}
+    template <int TILE> __global__ void k(float* x) {{ x[blockIdx.x * TILE] = 0; }}
     constexpr int T = 64;
     static_assert(T <= 512);
     template <int UNUSED>
     void run(float* x, int v) {{ constexpr int T = 256; {host.replace("LAUNCH", "k<T><<<10, 32>>>(x);")} }}"""
-    assert draft(code).get("restrictions") == rules
+    assert draft(code)["restrictions"] == [*(rules or ()), "2560 % TILE == 0"]
 
 
 def test_a_limit_that_only_the_far_end_of_a_large_space_meets_is_kept(draft):
