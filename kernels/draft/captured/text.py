@@ -95,7 +95,8 @@ class DraftText:
             if ctype.pointers or any(each.pointers for _, each in ctype.fields):
                 raise InputError(f"the variable `{name}` holds an address, which a replay cannot keep", BY_HAND)
             # A launch may have written what the variable already held.
-            is_written = any(each.after for each in held) or access_to(variable.name, reach.kernel, reach.unit).writes
+            uses = (access_to(variable.name, each, reach.unit, bool(ctype.extents)) for each in reach.functions)
+            is_written = any(each.after for each in held) or any(each.writes for each in uses)
             dtype = elements_of(ctype)[0].replace(d.BLANK, "uint8")
             shape = (held[0].size_bytes // DTYPES[dtype].size,)
             self.layout.regions[name] = [Region(memory=each, offset_bytes=0, dtype=dtype, shape=shape) for each in held]
