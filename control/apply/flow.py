@@ -21,6 +21,7 @@ from ...records.delivery import Application
 from ...records.errors import InputError, KernelError
 from ...records.proof import Proof, UserProgram
 from ...system.text import read_bytes
+from ...system.threads import in_background
 from ..project.file_writes import Ask, JointWrite
 from ..project.journal import Entry, Journal
 from ..project.project import Project
@@ -123,7 +124,7 @@ class ApplyFlow:
         except ClashError as clash:
             name = os.path.relpath(clash.args[0], self._project.folder)
             return f"its patch and an earlier task's change the same text of {name}. {again}"
-        if compiling and (found := next(filter(None, (each.problems_in(whole) for each in (part, *taken))), None)):
+        if compiling and (found := _problems([part, *taken], whole)):
             return f"with its patch, {found[0].removesuffix('.')}" + (f". {again}" if taken else "")
         return None
 
@@ -164,7 +165,7 @@ class ApplyFlow:
         """
         self.require_complete()
         self.program = self._with_build(())  # The line that could be shown before any kernel was known.
-        if len(self._parts) > 1:
+        if len(self._parts) > 1 and _problems(self._parts, self.patch):
             self._take(self._parts, compiling=True)
         if len(self._parts) == 1:
             self._require_champions()
@@ -240,7 +241,7 @@ class ApplyFlow:
         return proof
 
     def _require_champions(self) -> None:
-        if found := tuple(problem for part in self._parts for problem in part.problems_in(self.patch)):
+        if found := _problems(self._parts, self.patch):
             raise IncompleteError(self.outcome.replace(to_do=found))
 
     def _require_unchanged(self, kept: KeptProof | None) -> None:
@@ -283,6 +284,12 @@ class ApplyFlow:
 
 def _together(parts: Sequence[ChampionPatch]) -> Patch:
     return reduce(merged, (part.patch for part in parts))
+
+
+def _problems(parts: Sequence[ChampionPatch], whole: Patch) -> tuple[str, ...]:
+    """Each part's kernel is compiled from the files as `whole` leaves them."""
+    compiling = [in_background(part.problems_in, whole) for part in parts]
+    return tuple(problem for each in compiling for problem in each.result())
 
 
 def notes_of(outcome: Application) -> list[str]:
