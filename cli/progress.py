@@ -30,7 +30,7 @@ class Progress:
         kind = plan.evidence.replace("_", "-")
         most = f"{budget.trials} trial{'' if budget.trials == 1 else 's'} and {round(budget.minutes, 2):g} min"
         self._line(f"Task {task_id}: {plan.target}, {kind}; at most {most}")
-        for warning in plan.warnings:
+        for warning in (each for each in plan.warnings if each not in plan.provisional_warnings):
             self._line(f"Warning: {warning}")
 
     def show(self, status: Status) -> None:

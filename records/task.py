@@ -85,6 +85,8 @@ class TaskRequest(Record):
     target: str
     trials: int | None = None
     minutes: float | None = None
+    spare_minutes: Unprinted[float] = 0.0
+    """The part of `minutes` that only a late confirmation may use. A campaign lends it from its later tasks."""
     objective: Objective = "time"
     arch: str | None = None
     seed: int = 0

@@ -92,7 +92,7 @@ class PlannedApproach(Approach):
         """Each rewrite gets as much time as the search. The controls come last in that, and get at least half."""
         task = self._run.task
         seconds = task.plan.budget.minutes * 60
-        share = seconds / (task.request.rewrites + 1)
+        share = (seconds - task.request.spare_minutes * 60) / (task.request.rewrites + 1)
         before_controls = self._name != CONTROLS and task.plan.passes[-1].approach == CONTROLS
         return seconds - share + (share / 2 if before_controls else 0)
 

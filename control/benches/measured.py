@@ -246,7 +246,7 @@ class MeasuredBench(CompiledBench):
         if rewrite_of(params):  # It is timed against the champion, and then against the baseline.
             return 2 * needed
         shares = len({each.approach for each in self._plan.passes}) * (self._request.rewrites + 1)
-        most = self._plan.budget.minutes * 60 / 2 / shares
+        most = (self._plan.budget.minutes - self._request.spare_minutes) * 60 / 2 / shares
         # Nothing says how long the user's benchmark takes, so it gets all that may be kept back.
         return most if self._end_to_end else min(needed, most)
 

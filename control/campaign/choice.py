@@ -5,7 +5,7 @@ from itertools import accumulate
 from math import isclose
 
 from ...kernels.capture.origins import qualified_name
-from ...records.campaign import HotKernel
+from ...records.campaign import Campaign, HotKernel
 from ...records.capture import SeenLaunch
 from ...records.errors import InputError, suggest
 from ...records.program import KernelShare, ProgramProfile
@@ -93,6 +93,12 @@ def headroom(launch_ms: float, moved_bytes: int, copy_gb_s: float | None) -> flo
     if not copy_gb_s or not launch_ms:
         return None
     return max(LEAST_HEADROOM, 1 - moved_bytes / (copy_gb_s * 1e6) / launch_ms)
+
+
+def seconds_for_tasks(campaign: Campaign) -> float:
+    """What writing the targets has left of the budget, and at least half. The program's builds and runs are free."""
+    whole = 60 * campaign.request.minutes
+    return max(whole / 2, whole - (campaign.seconds - campaign.program_seconds))
 
 
 def allotment(waiting: Sequence[HotKernel], trials: int, seconds: float) -> tuple[int, float] | None:

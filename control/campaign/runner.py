@@ -3,7 +3,7 @@
 import shlex
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -169,12 +169,15 @@ class CampaignRunner:
                     return scratch.rebuild(texts)
 
             ask = LimitedRebuild(rebuild, survey.profile.seconds) if program.build else None
-            writer = TargetWriter(self._project.folder, self._folder, self._asked, replayer, ask)
-            for hot, seen in zip(chosen, surveyed, strict=True):
-                self._say(f"Writing a target for {short_name(hot.kernel)}, and replaying it.")
-                hot = _with_target(writer, hot, _launches_of(hot, copies), seen, room_bytes)
-                room_bytes -= hot.data_bytes
-                self._update(hot)
+            folders = self._project.folder, self._folder
+            with closing(TargetWriter(*folders, self._asked, replayer, ask, room_bytes)) as writer:
+                begun = []
+                for hot, seen in zip(chosen, surveyed, strict=True):
+                    self._say(f"Writing a target for {short_name(hot.kernel)}.")
+                    begun.append(_begun(writer, hot, _launches_of(hot, copies), seen))
+                for hot, finish in zip(chosen, begun, strict=True):
+                    self._say(f"Replaying {short_name(hot.kernel)}.")
+                    self._update(finish())
         if not any(each.target for each in self._campaign.kernels):
             if self._request.tune:
                 remove_if_empty(self._folder)
@@ -235,21 +238,33 @@ def _launches_of(hot: HotKernel, seen: Sequence[SeenLaunch]) -> list[SeenLaunch]
     return sorted((each for each in seen if each.symbol == hot.kernel.symbol), key=lambda each: -each.time_ms)
 
 
-def _with_target(
-    writer: TargetWriter, hot: HotKernel, copied: Sequence[SeenLaunch], seen: Sequence[SeenLaunch], room_bytes: int
-) -> HotKernel:
+def _begun(
+    writer: TargetWriter, hot: HotKernel, copied: Sequence[SeenLaunch], seen: Sequence[SeenLaunch]
+) -> Callable[[], HotKernel]:
     """Whatever is wrong with one kernel, the others go on."""
-    if not (usable := [each for each in copied if not each.obstacle]):
-        unseen = Obstacle(problem="its arguments were not seen")
-        return hot.replace(
-            state="left_out", obstacle=next((e.obstacle for e in (*copied, *seen) if e.obstacle), unseen)
-        )
-    try:
-        return writer.write(hot, usable, seen, room_bytes)
-    except InfrastructureError:
-        raise
-    except Exception as error:
+
+    def left_out(error: Exception) -> HotKernel:
+        if isinstance(error, InfrastructureError):
+            raise error
         return hot.replace(state="left_out", obstacle=_obstacle(explained(error)))
+
+    def finished() -> HotKernel:
+        try:
+            return finish()
+        except Exception as error:
+            return left_out(error)
+
+    if usable := [each for each in copied if not each.obstacle]:
+        try:
+            finish = writer.begin(hot, usable, seen)
+            return finished
+        except Exception as error:
+            result = left_out(error)
+    else:
+        unseen = Obstacle(problem="its arguments were not seen")
+        obstacle = next((each.obstacle for each in (*copied, *seen) if each.obstacle), unseen)
+        result = hot.replace(state="left_out", obstacle=obstacle)
+    return lambda: result
 
 
 def _saved_ms(hot: HotKernel) -> float:

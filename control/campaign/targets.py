@@ -3,9 +3,9 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import count, product
+from itertools import chain, count, islice, product
 from pathlib import Path
 
 from ...kernels.capture.origins import qualified_name
@@ -23,6 +23,7 @@ from ...records.capture import CapturedDraft, SeenLaunch
 from ...records.errors import InputError, KernelError
 from ...records.proof import UserProgram
 from ...system.scratch import write_atomically
+from ...system.threads import in_background
 from ..project.file_writes import can_be_target
 from ..project.replay import Replayer
 from .choice import headroom
@@ -34,44 +35,70 @@ class TargetWriter:
     """A target writer puts the target files of one program's kernels into a folder, and never replaces a file."""
 
     def __init__(
-        self, project: Path, folder: Path, program: UserProgram, replayer: Replayer, ask: Rebuild | None
+        self,
+        project: Path,
+        folder: Path,
+        program: UserProgram,
+        replayer: Replayer,
+        ask: Rebuild | None,
+        room_bytes: int,
     ) -> None:
         self._project, self._folder, self._program, self._replayer, self._ask = project, folder, program, replayer, ask
+        self._room_bytes = room_bytes
+        self._held_bytes: dict[Path, int] = {}
+        """Of each target's data, by the path of its file."""
         self._compile_seconds = 0.0
 
-    def write(
-        self, hot: HotKernel, captured: Sequence[SeenLaunch], surveyed: Sequence[SeenLaunch], room_bytes: int
-    ) -> HotKernel:
-        """Raises InputError or KernelError, which say why this kernel has no target. Nothing of it is then left."""
+    def begin(
+        self, hot: HotKernel, captured: Sequence[SeenLaunch], surveyed: Sequence[SeenLaunch]
+    ) -> Callable[[], HotKernel]:
+        """Drafts the kernel's target and starts its compile, so that several kernels compile side by side.
+
+        The function that it returns writes the target. Its InputError or KernelError says why there is none.
+        """
         path = next(self._free_paths(qualified_name(hot.kernel.name).rpartition("::")[2]))
-        errors: list[InputError | KernelError] = []
+        self._held_bytes[path] = 0
         # A program may read outside its buffers at one size, which no replay repeats, and be sound at another.
         choices = [captured, *([launch] for launch in captured if len(captured) > 1)]
-        for source, launches in product(self._sources(hot, captured[0]), choices):
-            is_written = False
-            try:
-                draft = self._faithful_draft(launches, surveyed, source, path, room_bytes)
+        errors: list[InputError | KernelError] = []
+        drafts = self._drafts(product(self._sources(hot, captured[0]), choices), surveyed, path, errors)
+        first = list(islice(drafts, 1))
+
+        def finish() -> HotKernel:
+            for launches, draft in chain(first, drafts):
+                try:
+                    draft = self._faithful(draft, launches[0], path)
+                except (InputError, KernelError) as error:
+                    errors.append(error)
+                    continue
                 write_atomically(path, (draft.text + self._program_table(path)).encode())
-                is_written = True
-            except (InputError, KernelError) as error:
-                errors.append(error)
-                continue
-            finally:
-                if not is_written:
-                    shutil.rmtree(path.with_suffix(".data"), ignore_errors=True)
-            is_alone = launches is not captured
-            moved = sum(map(region_bytes, draft.shapes[0].regions.values()))
-            return hot.replace(
-                state="captured",
-                target=os.path.relpath(path, self._project),
-                shapes=tuple(shape.sizes for shape in draft.shapes),
-                data_bytes=bytes_needed(draft.shapes),
-                headroom=headroom(launches[0].time_ms / launches[0].count, moved, self._replayer.copy_gb_s()),
-                compile_seconds=self._compile_seconds,
-                l2="warm" if moved < self._replayer.card().l2_bytes else "cold",
-                notes=(*draft.notes, *([f"it has only one of its sizes: {errors[0].problem}"] if is_alone else [])),
-            )
-        raise errors[0]
+                alone = [f"it has only one of its sizes: {errors[0].problem}"] if launches is not captured else []
+                return self._described(hot, draft, launches[0], path).replace(notes=(*draft.notes, *alone))
+            raise errors[0]
+
+        return finish
+
+    def close(self) -> None:
+        """Removes the data of each kernel that got no target."""
+        for path in self._held_bytes:
+            if not path.exists():
+                self._drop_data(path)
+
+    def _drop_data(self, path: Path) -> None:
+        shutil.rmtree(path.with_suffix(".data"), ignore_errors=True)
+        self._held_bytes[path] = 0
+
+    def _described(self, hot: HotKernel, draft: CapturedDraft, launch: SeenLaunch, path: Path) -> HotKernel:
+        moved = sum(map(region_bytes, draft.shapes[0].regions.values()))
+        return hot.replace(
+            state="captured",
+            target=os.path.relpath(path, self._project),
+            shapes=tuple(shape.sizes for shape in draft.shapes),
+            data_bytes=self._held_bytes[path],
+            headroom=headroom(launch.time_ms / launch.count, moved, self._replayer.copy_gb_s()),
+            compile_seconds=self._compile_seconds,
+            l2="warm" if moved < self._replayer.card().l2_bytes else "cold",
+        )
 
     def _free_paths(self, name: str) -> Iterator[Path]:
         stem = re.sub(r"\W", "_", name, flags=re.ASCII)[:80] or "kernel"
@@ -79,7 +106,8 @@ class TargetWriter:
         return (
             path
             for path in paths
-            if can_be_target(path) and not os.path.lexists(path) and not os.path.lexists(path.with_suffix(".data"))
+            if can_be_target(path) and path not in self._held_bytes
+            if not os.path.lexists(path) and not os.path.lexists(path.with_suffix(".data"))
         )
 
     def _sources(self, hot: HotKernel, launch: SeenLaunch) -> list[Path]:
@@ -95,18 +123,41 @@ class TargetWriter:
 
         return sorted(files, key=distance)[:_MOST_SOURCES]
 
-    def _faithful_draft(
-        self, captured: Sequence[SeenLaunch], surveyed: Sequence[SeenLaunch], source: Path, path: Path, room_bytes: int
+    def _drafts(
+        self,
+        ways: Iterable[tuple[Path, Sequence[SeenLaunch]]],
+        surveyed: Sequence[SeenLaunch],
+        path: Path,
+        errors: list[InputError | KernelError],
+    ) -> Iterator[tuple[Sequence[SeenLaunch], CapturedDraft]]:
+        """A draft for each source and choice of launches that has one. Its data stays until the next is asked for."""
+        for source, launches in ways:
+            try:
+                yield launches, self._stored_draft(launches, surveyed, source, path)
+            except (InputError, KernelError) as error:
+                errors.append(error)
+            self._drop_data(path)
+
+    def _stored_draft(
+        self, captured: Sequence[SeenLaunch], surveyed: Sequence[SeenLaunch], source: Path, path: Path
     ) -> CapturedDraft:
-        self._compile_seconds = 0.0
         language = triton if captured[0].call else writer
         draft = language.draft_captured(captured, surveyed, source, self._project, path, self._ask)
-        if (needed := bytes_needed(draft.shapes)) > room_bytes:
-            problem = f"its data takes {needed / 2**20:,.0f} MiB, and {room_bytes / 2**20:,.0f} of the limit are left"
+        needed, room = bytes_needed(draft.shapes), self._room_bytes - sum(self._held_bytes.values())
+        if needed > room:
+            problem = f"its data takes {needed / 2**20:,.0f} MiB, and {room / 2**20:,.0f} of the limit are left"
             raise InputError(problem, "raise --data-mib, or run the program on a smaller problem")
+        self._held_bytes[path] = needed
         store(path.with_suffix(".data"), draft.shapes)
         if language is writer:
-            draft, _ = closest_draft(draft, path, captured[0], self._baseline_of)
+            with suppress(InputError):  # Another of the draft's texts may be readable.
+                in_background(self._replayer.baseline_of, read_target(path, tables=draft.tables))  # Into the cache.
+        return draft
+
+    def _faithful(self, draft: CapturedDraft, launch: SeenLaunch, path: Path) -> CapturedDraft:
+        self._compile_seconds = 0.0
+        if not launch.call:
+            draft, _ = closest_draft(draft, path, launch, self._baseline_of)
         replay = self._replayer.replay(read_target(path, tables=draft.tables), draft.shapes, find_outputs=True)
         if replay.measurement.status != "ok":
             problem = f"replaying it does not give the program's own output: {replay.measurement.detail}"

@@ -13,7 +13,7 @@ from ...records.task import Obstacle, Status, TaskRequest
 from ...system.threads import in_background
 from ..project.project import Project
 from ..task.run import POLL_SECONDS
-from .choice import LEAST_TASK_SECONDS, allotment, stake_ms
+from .choice import LEAST_TASK_SECONDS, allotment, seconds_for_tasks, stake_ms
 
 _APPROVED = frozenset({"execute", "compile", "benchmark"})
 _SPENT = Obstacle(problem="the budget was spent on other kernels", fix="raise --minutes or --trials")
@@ -31,15 +31,25 @@ def tuned_in_turn(
     """`by` has approved the campaign. Raises KeyboardInterrupt if the campaign or one of its tasks is stopped."""
     request = campaign.request
     waiting = sorted((each for each in campaign.kernels if each.target), key=lambda each: -stake_ms(each))
-    trials, seconds = request.trials, 60 * request.minutes
+    trials, seconds = request.trials, seconds_for_tasks(campaign)
     for place, hot in enumerate(waiting):
         allowed = allotment(waiting[place:], trials, seconds)
         if allowed is None or (place and seconds < LEAST_TASK_SECONDS / 2):
             update(hot.replace(obstacle=_SPENT))
             continue
         target = str(project.folder / (hot.target or ""))
-        asked = TaskRequest(target=target, trials=allowed[0], minutes=round(allowed[1] / 60, 3), seed=request.seed)
-        asked = asked.replace(l2=hot.l2)
+        own_trials, own_seconds = allowed
+        spare_seconds = max(
+            0.0, min(own_seconds, seconds - own_seconds)
+        )  # A search is wasted without its confirmation.
+        asked = TaskRequest(
+            target=target,
+            trials=own_trials,
+            minutes=round((own_seconds + spare_seconds) / 60, 3),
+            spare_minutes=spare_seconds / 60,
+            seed=request.seed,
+            l2=hot.l2,
+        )
         try:
             task_id, lock = project.create(asked, f"campaign {campaign.id}")
         except InputError as error:

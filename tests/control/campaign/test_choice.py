@@ -2,7 +2,14 @@
 
 import pytest
 
-from mctl.control.campaign.choice import LEAST_HEADROOM, allotment, headroom, hot_kernels, launches_to_capture
+from mctl.control.campaign.choice import (
+    LEAST_HEADROOM,
+    allotment,
+    headroom,
+    hot_kernels,
+    launches_to_capture,
+    seconds_for_tasks,
+)
 from mctl.control.reports.campaign import campaign_markdown, headline_of
 from mctl.records.base import now
 from mctl.records.campaign import Campaign, CampaignRequest, HotKernel
@@ -98,6 +105,13 @@ def waiting(time_ms, **more):
 )
 def test_the_budget_goes_by_time_and_headroom(kernels, trials, seconds, expected):
     assert allotment(kernels, trials, seconds) == expected
+
+
+@pytest.mark.parametrize(("seconds", "program_seconds", "left"), [(70, 60, 80), (500, 60, 45)])
+def test_writing_the_targets_takes_up_to_half_of_the_budget(seconds, program_seconds, left):
+    request = CampaignRequest(command=("./app",), folder="/", minutes=1.5)
+    campaign = Campaign(id="p1", created_at=now(), started_by="", request=request)
+    assert seconds_for_tasks(campaign.replace(seconds=seconds, program_seconds=program_seconds)) == left
 
 
 def proof(low, outcome="shown"):
