@@ -49,7 +49,7 @@ def test_when_time_runs_out_compiles_are_cut_short_and_the_finalist_is_still_con
 
 
 def test_the_search_leaves_the_spare_minutes_alone(target):
-    world = Simulated(time_ms=lambda v: 0.5 if v else 1.0, compile_seconds=lambda v: 0 if v < 3 else 600, slots=8)
+    world = Simulated(time_ms=lambda v: 0.5 if v else 1.0, compile_seconds=lambda v: 0 if v % 3 == 0 else 600, slots=8)
     handoff = run_task(world, target(60), minutes=2.1, spare_minutes=2, strategy="exhaustive").handoff
     assert (handoff.stop_reason, handoff.verdict, handoff.confirmed) == ("the time budget was spent", "improved", True)
     assert handoff.budget.seconds.used < 60
