@@ -34,6 +34,7 @@ Variation = Literal[
 NANS: tuple[Variation, ...] = ("NaN", "other NaN")
 """Each makes NaN of one half of the elements."""
 TIES: tuple[Variation, ...] = ("lattice", "scalar values")
+TINY: tuple[Variation, ...] = ("tiny", "very tiny")
 FOR_A_CONSTANT = Init(kind="range", low=0.5, high=1.5)
 """In place of `ones` or `zeros`, which would hide a weight or a mask that is left out. An integer gets 0 or 1."""
 
@@ -57,6 +58,8 @@ class Probe(Record):
     """The sizes for which the target's data files were saved."""
     least: tuple[Tolerance, ...] = ()
     """These outputs' tolerances are no tighter than this."""
+    finest: tuple[Tolerance, ...] = ()
+    """On tiny data these stand for `least`, as far as the baseline's own outputs are free of noise."""
     consult: bool = False
     """Whether the target's own reference may overrule the baseline here."""
     kept: bool = False

@@ -12,7 +12,7 @@ from ...kernels.target.data import size_bytes
 from ...kernels.target.resizing import case_on
 from ...records.base import Configuration
 from ...records.device import Buffer, Candidate, Case, Init, Measurement, Problem, Scalar, Tolerance
-from ...records.probe import FOR_A_CONSTANT, Probe, ProbeResult
+from ...records.probe import FOR_A_CONSTANT, TINY, Probe, ProbeResult
 from ...records.protocols import Device
 from .conditions import conditions_of
 from .huge import growth
@@ -188,6 +188,10 @@ class ProbeRunner:
             name not in inputs or inputs[name].init.kind != "constant" for name in spec.data
         )
         seconds = self.baseline_seconds * (growth(self.listed.sizes, spec.sizes) if spec.reach else 1)
+        least = tuple(self._least(spec, case))
+        dtypes = {each.name: each.dtype for each in case.buffers}
+        finest = tuple(each.replace(atol=_smallest(dtypes[each.output])) for each in least)
+        is_tiny = spec.data and set(spec.data.values()) <= set(TINY)
         for own, restrictions in zip(self.shipped, self._restrictions, strict=True):
             if self.meets(restrictions, spec.sizes) and isinstance(baseline := self._launch(spec, own), Candidate):
                 yield Probe(
@@ -200,7 +204,8 @@ class ProbeRunner:
                     padded=spec.padded,
                     reach=spec.reach,
                     listed=self.listed.sizes,
-                    least=tuple(self._least(spec, case)),
+                    least=least,
+                    finest=finest if is_tiny else (),
                     consult=self.has_reference and as_listed and not spec.reach,
                 )
 
@@ -214,7 +219,7 @@ class ProbeRunner:
                 atol = min(usual) if is_usual else min(usual) * _TINY_ATOL
                 if kinds and kinds <= {"lowest", "markers"}:  # However wide the range is, a marker's effect shows.
                     atol = min(atol, DTYPES[output.dtype].tolerance)
-                atol = max(atol, _SMALLEST.get(output.dtype, _SMALLEST_NORMAL))
+                atol = max(atol, _smallest(output.dtype))
                 rtol = constant_sum_error(case, output) if "constant" in kinds else 0.0
                 yield Tolerance(case=case.label, output=output.name, rtol=rtol, atol=atol)
 
@@ -228,6 +233,10 @@ class ProbeRunner:
 
 def with_errors(built: Built) -> Built:
     return replace(built, candidate=built.candidate.replace(measure_error=True))
+
+
+def _smallest(dtype: str) -> float:
+    return _SMALLEST.get(dtype, _SMALLEST_NORMAL)
 
 
 def _padded(argument: Buffer | Scalar) -> Buffer | Scalar:

@@ -10,7 +10,7 @@ from ...kernels.target.model import Target, lane_names
 from ...kernels.target.steps import leaves
 from ...records.base import Configuration, Value
 from ...records.device import Buffer, Case, Scalar
-from ...records.probe import Variation
+from ...records.probe import TINY, Variation
 from .spec import ProbeSpec
 
 MAX_ALONE = 6  # Of the inputs that are also varied one at a time, and of the scalars that take every other value.
@@ -42,14 +42,15 @@ def variations_of(buffer: Buffer) -> Sequence[Variation]:
         return ("redrawn",) if is_float or (buffer.role != "inout" and init.low in (0, 1)) else ()
     if buffer.role == "out":
         return ()
+    beyond_the_type = () if dtype.size > 2 or dtype.name == "bfloat16" else ("very tiny", "very large")
+    tiny: list[Variation] = [each for each in TINY if is_float and each not in beyond_the_type]
     if init.kind == "normal":
-        beyond_the_type = () if dtype.size > 2 or dtype.name == "bfloat16" else ("very tiny", "very large")
         return [each for each in _OF_NORMAL if each not in beyond_the_type and (each != "masked" or dtype.size > 1)]
     if init.kind == "range":
-        with_zero: tuple[Variation, ...] = ("tiny", "rows of zeros") if is_float else ("rows of zeros",)
+        with_zero: tuple[Variation, ...] = (*tiny, "rows of zeros")
         ends = _ENDS if not is_float and init.high - init.low > 8 else ()
         return "redrawn", "shifted", "negated", "constant", *ends, *(with_zero if init.low <= 0 < init.high else ())
-    return ("redrawn", "shifted", "negated", "tiny") if is_float else ("redrawn",)
+    return ("redrawn", "shifted", "negated", *tiny) if is_float else ("redrawn",)
 
 
 def buffers_of(target: Target, case: Case) -> list[Buffer]:

@@ -35,6 +35,8 @@ def _within(variation: Variation, low: float, high: float) -> Change:
         return Change(scale=0.25, shift=0.75 * low)
     if variation == "constant":
         return Change(scale=0, shift=low + _CONSTANT * width)
+    if variation == "very tiny" and low <= 0 <= high:
+        return Change(scale=_OF_NORMAL[variation].scale / max(1, -low, high))
     return _OF_NORMAL["tiny"] if variation == "tiny" and low <= 0 <= high else Change()
 
 

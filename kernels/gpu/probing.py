@@ -6,7 +6,7 @@ from functools import partial
 
 from ...records.device import Candidate, Init, Measurement, Problem
 from ...records.errors import InputError
-from ...records.probe import NANS, TIES, Probe, ProbeResult
+from ...records.probe import NANS, TIES, TINY, Probe, ProbeResult
 from .check import Check
 from .device_kernels import DeviceKernels
 from .driver import Handle, attempt
@@ -19,6 +19,7 @@ from .workspace import ReusedMemory, Slot, lazy_host_data
 JITTERS = 4
 OUTWARD_JITTERS = 24  # A tie between two inputs must be seen to fall both ways.
 COARSE_RTOL = 0.25  # An index that wraps is off by more, and a sum of billions of terms in another order by less.
+FEWEST_TINY = 64  # Among fewer inputs, the baseline's cancellation may go unseen.
 TIMED_ROUNDS, TIMED_SAMPLES = 2, 5
 _OK = Measurement(status="ok")
 _NOTHING_TO_VARY = Measurement(status="wrong", detail="the variation does not apply to this data")
@@ -38,6 +39,7 @@ class ProbeCheck:
         self._has_noise = self.has_reference = False
         self._clean = False
         self._is_defined = True
+        self._least = probe.least
         self._has_ties = not set(TIES).isdisjoint(probe.variations.values())
         self._listed_start = b""
         """The one value that a `filled` buffer has in the target."""
@@ -63,11 +65,30 @@ class ProbeCheck:
         workspace.keep_outputs()
         self.digest = self._kernels.digest([(slot.reference, slot.expected_size) for slot in workspace.outputs])
         self._check = self._new_check()
-        return self._of_baseline(changed or self._check.damage() or self._fault(baseline))
+        fault = changed or self._check.damage() or self._fault(baseline)
+        if not fault and self._probe.finest and sum(slot.count for slot in self._tiny_inputs()) >= FEWEST_TINY:
+            self._least = self._probe.finest
+            self._check = self._new_check()
+        return self._of_baseline(fault)
+
+    def _tiny_inputs(self) -> list[Slot]:
+        return [slot for slot in self._workspace.varied(*TINY) if slot in self._workspace.float_inputs]
+
+    def _allow_cancellation(self) -> None:
+        """Raises each `atol` from the probe's finest to the baseline's own noise, and at most to its `least`."""
+        if self._least is not self._probe.finest or not self._least:
+            return
+        from .cancellation import noise_of
+
+        self.baseline_works = False
+        noise = noise_of(self._kernels, self._workspace, self._tiny_inputs(), partial(self._launch, self.baseline))
+        pairs = zip(self._probe.least, self._probe.finest, strict=True)
+        self._least = tuple(low.replace(atol=min(max(noise[low.output], low.atol), high.atol)) for high, low in pairs)
+        self._check = self._new_check()
 
     def _new_check(self) -> Check:
         has_nans = bool(self._workspace.varied(*NANS))
-        return Check(self._kernels, self._problem, self._workspace, self._probe.least, nan_matches=has_nans)
+        return Check(self._kernels, self._problem, self._workspace, self._least, nan_matches=has_nans)
 
     def _fill(self, slot: Slot) -> bool:
         """Gives other contents to integers that all start equal. A lock ends as it starts, and so is left alone."""
@@ -114,7 +135,12 @@ class ProbeCheck:
             self.has_reference = True
             self._check = self._new_check()
             self._allow_noise()
-        return self._of_baseline(self._fault(self.baseline))
+        if (fault := self._fault(self.baseline)) and self._least != self._probe.least:
+            self._least = self._probe.least  # The reference shows that the baseline has lost digits after all.
+            self._check = self._new_check()
+            self._allow_noise()
+            fault = self._fault(self.baseline)
+        return self._of_baseline(fault)
 
     def release(self) -> None:
         self._workspace.release()
@@ -137,6 +163,7 @@ class ProbeCheck:
         saved = [self._driver.allocate(slot.size) for slot in outputs]
         for slot, copy in zip(outputs, saved, strict=True):
             self._driver.copy(copy, slot.live, slot.size)
+        self._allow_cancellation()
         if self._of_baseline(self._fault(self.baseline)).status == "ok":
             self.review(probe)
         for slot, copy in zip(outputs, saved, strict=True):
