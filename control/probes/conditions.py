@@ -3,11 +3,15 @@
 import ast
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from fractions import Fraction
+from itertools import product
 
 from ...kernels.expr import Expression, ExpressionError, parse
 from ...kernels.target.model import Target
 from ...kernels.target.space import Space
 from ...records.base import Configuration
+
+_DIVISIBLE = 2**16 * 3**2 * 5 * 7  # A size that usual tiles divide.
 
 
 def conditions_of(space: Space, params: Configuration, restrictions: Sequence[Expression]) -> list[Expression]:
@@ -48,6 +52,35 @@ def needs_of(target: Target, params: Configuration) -> list[Expression]:
             value = scope[name]
             compiled.append(Expression(name if value is True else f"{name} == {value!r}"))
     return conditions_of(space, params, [*space.restrictions, *compiled])
+
+
+def same_cover(old: Target, baseline: Configuration, new: Target, params: Configuration) -> list[Expression]:
+    """For each changed tile, that both grids end together: `ceil_div(n, 256) * 4 == ceil_div(n, 64)`.
+
+    Where they do not, a kernel with no bounds test runs past the padding that was enough for the baseline.
+    """
+    found: dict[str, Expression] = {}
+    for own, other in product(_axes(new, params), _axes(old, baseline)):
+        large = dict.fromkeys(own.names, _DIVISIBLE)
+        with suppress(ExpressionError):
+            if own.names == other.names and (blocks := int(own(large))) > 0:
+                ratio = Fraction(int(other(large)), blocks)
+                if ratio not in (0, 1):
+                    text = f"{_times(own, ratio.numerator)} == {_times(other, ratio.denominator)}"
+                    found[text] = Expression(parse(text))
+    return list(found.values())
+
+
+def _axes(target: Target, params: Configuration) -> Iterator[Expression]:
+    """The sides of its grids that follow the sizes alone, once these values are filled in."""
+    for side in (each for step in target.program.steps for each in step.table.grid):
+        filled = Expression(_Filler(target.space, params).visit(parse(side.text)))
+        if filled.names and filled.names <= target.space.shapes[0].sizes.keys():
+            yield filled
+
+
+def _times(blocks: Expression, factor: int) -> str:
+    return ast.unparse(parse(f"({blocks.text}) * {factor}" if factor > 1 else f"({blocks.text})"))
 
 
 def _terms(node: ast.expr) -> Iterator[ast.expr]:

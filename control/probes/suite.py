@@ -15,7 +15,7 @@ from ...records.probe import ProbeResult
 from ...records.protocols import Device
 from ...records.rewrite import rewrite_of
 from ...records.task import SizeTiming
-from .conditions import needs_of, without_implied
+from .conditions import needs_of, same_cover, without_implied
 from .huge import REACHES, huge_specs
 from .inputs import require_inputs_to_matter
 from .precision import lost_in_a_sum, lost_precision, sums_of
@@ -225,7 +225,22 @@ class ProbeSuite:
             if len(shown) < ENOUGH_TO_DROP and (sizes := next(filter(runner.allows, outside), None)):
                 kept.append(condition)
                 finding.excluded.append(sizes)
-        finding.condition = without_implied([each.text for each in conditions if each in kept])
+        kept = [each for each in conditions if each in kept]
+        kept += self._untried_covers(built, kept, finding)
+        finding.condition = without_implied([each.text for each in kept])
+
+    def _untried_covers(self, built: Built, kept: list[Expression], finding: Finding) -> list[Expression]:
+        """Buffers of a fixed length leave no probe on which the grid ends elsewhere than the baseline's does."""
+        runner, found = self._runner, list[Expression]()
+        passed = [*self.listed, *(spec.sizes for spec in finding.passed)]
+        new = runner.builder.target_of(built.params)
+        for cover in same_cover(self._target, runner.shipped[0].params, new, built.params):
+            if all(runner.meets([cover], sizes) for sizes in passed):
+                inside = (sizes for sizes in self._imagined() if runner.meets(kept, sizes) and runner.allows(sizes))
+                if sizes := next((each for each in inside if not runner.meets([cover], each)), None):
+                    found.append(cover)
+                    finding.excluded.append(sizes)
+        return found
 
     def _imagined(self) -> Iterator[Configuration]:
         """Sizes at which the baseline may work, whether or not they could be run."""
