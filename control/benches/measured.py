@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ...kernels.draft.written import require_listed
 from ...kernels.expr import ExpressionError
 from ...kernels.limits import capability, runs_on
 from ...kernels.scoring import score_ms, typical_ms
@@ -115,6 +116,7 @@ class MeasuredBench(CompiledBench):
             outcome, candidate = self.builder.build(first, is_baseline=True)
         if candidate is None:
             return Baseline(self._plan.baseline, outcome)
+        require_listed(self.target)
         warming.result()
         started = time.monotonic()
         self._preparation = self._prepare(candidate)

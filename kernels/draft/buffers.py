@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..cpp.arithmetic import names_in, value_of
 from ..cpp.declarations import Variable, qualified
@@ -15,6 +16,7 @@ from ..languages.cuda.scope import key_of
 from .access import Access, access_to
 from .document import BLANK, Data, Entry, as_data
 from .extents import Extents
+from .written import written_variables
 
 _IN_DEVICE_MEMORY = frozenset({"__constant__", "__device__", "__managed__"})
 _DATA_HIGH = 100  # For integers that are only computed with: it fits every type, and long sums of them do not overflow.
@@ -60,21 +62,36 @@ class Buffers:
         varies = bool(self.blocks and names_in(self.blocks) & self.extents.scope.barred)
         return varies and {each and key_of(each[0]) for each in access.indices} == {"blockIdx.x"}
 
+    @cached_property
+    def written(self) -> dict[str, Variable]:
+        return written_variables(self.reach.unit, [self.reach.kernel.name])
+
     def symbols(self, launching: Sequence[TranslationUnit]) -> list[Entry]:
         """The variables in device memory that host code must fill for the kernel, and those that hold its results.
 
         `launching` holds the units that launch the kernel.
         """
-        found = (each for name, each in self.reach.unit.globals.items() if name in self.reach.names)
+        unit, private = self.reach.unit, self.workspace(launching)
+        found = (each for name, each in unit.globals.items() if name in self.reach.names or name in self.written)
         declared = (each for each in found if each.words & _IN_DEVICE_MEMORY and "__shared__" not in each.words)
-        return [entry for each in declared if (entry := self._symbol(each, launching))]
+        shared = (each for each in declared if qualified(each.name, each.node) not in private)
+        return [entry for each in shared if (entry := self._symbol(each))]
 
-    def _symbol(self, variable: Variable, launching: Sequence[TranslationUnit]) -> Entry | None:
+    def workspace(self, launching: Sequence[TranslationUnit]) -> list[str]:
+        """The variables that the kernel writes and reads again, and that no other code uses."""
+        read = (each for each in self.written.values() if any(use.reads or use.unknown for use in self._uses(each)))
+        return [qualified(each.name, each.node) for each in read if self._is_private(each, launching)]
+
+    def _uses(self, variable: Variable) -> list[Access]:
+        is_array = bool(type_of(variable, self.reach.unit, {}).extents)
+        return [access_to(variable.name, each, self.reach.unit, is_array) for each in self.reach.functions]
+
+    def _symbol(self, variable: Variable) -> Entry | None:
         unit = self.reach.unit
         ctype = type_of(variable, unit, {})
-        uses = [access_to(variable.name, each, unit, bool(ctype.extents)) for each in self.reach.functions]
-        is_read, is_written = any(each.reads or each.unknown for each in uses), any(each.writes for each in uses)
-        if is_written and (ctype.pointers or (is_read and self._is_private(variable, launching))):
+        uses, is_written = self._uses(variable), variable.name in self.written
+        is_read = any(each.reads or each.unknown for each in uses)
+        if is_written and ctype.pointers:
             return None
         if not is_written and (not is_read or variable.value is not None):
             return None

@@ -198,9 +198,11 @@ class _Composer:
         buffers = Buffers(self.reach, replace(self.extents, limits=steady), self.grid.axes[0])
         taken: set[str] = set()
         args = [self.entry(*each, buffers, taken) for each in zip(self.names, self.types, strict=True)]
-        symbols = buffers.symbols([each.unit for each in self.subject.sites])
+        launching = [each.unit for each in self.subject.sites]
+        symbols, private = buffers.symbols(launching), buffers.workspace(launching)
+        workspace = [d.Line("workspace", [*private], "only the kernel uses them, so they are not compared")]
         sections = (
-            d.lines(self.head(path.parent)),
+            d.lines(self.head(path.parent) + (workspace if private else [])),
             d.entries("args", args) + (d.entries("symbols", symbols) if symbols else "") + self.shapes(),
             *self.space().sections(),
             d.table("launch", self.launch(), f"From {self.site.place}." if self.site else "No launch was found."),

@@ -22,6 +22,7 @@ _ABOUT = {
     "capture": 'The folder of the data that was copied from your program, for init = "captured"',
     "args": "One for each kernel argument, in order",
     "symbols": "The __constant__ or __device__ variables that the kernel reads or writes",
+    "workspace": "The __device__ variables that the kernel writes for its own use, and that are not compared",
     "shapes": "Named sizes. Each is checked, and timed unless it has timed = false",
     "params": "What may vary: a list of values, or { min, max, step }",
     "derived": "Named expressions",

@@ -161,7 +161,7 @@ class Reader(Checks, ABC, Generic[T]):
             if argument.name in seen and not (is_an_input_symbol and passed.pop(repr(argument), None)):
                 self.fail(f"{key}.name", f"`{argument.name}` is used twice", "rename one of them")
             if key.startswith("symbols") and (argument.role == "scratch" or argument.reduce):
-                fix = 'give it role = "in", "out" or "inout" and no `reduce`, or leave it out'
+                fix = 'give it role = "in", "out" or "inout" and no `reduce`, or name it under `workspace`'
                 self.fail(f"{key}.role", "a symbol is compared element by element", fix)
             if key.startswith("symbols") and argument.fields:
                 self.fail(

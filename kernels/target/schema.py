@@ -19,7 +19,7 @@ from . import json_shapes
 MAX_VALUES = 100_000
 MAX_NAMES = 200  # In each of [params], [options] and [derived].
 MAX_ENTRIES = 1000  # In each list of restrictions, shapes, arguments or launches.
-_LISTS = ("restrictions", "domain", "shapes", "args", "symbols", "launch")
+_LISTS = ("restrictions", "domain", "shapes", "args", "symbols", "workspace", "launch")
 MAX_ARGUMENT_BYTES = 32_764  # What a launch can pass.
 # A text value lands in a macro or a template-id: room for a type's name, and none for a statement or a new line.
 _TEXT_VALUE = re.compile(r"[\w:<>, .*+-]*", re.ASCII)
@@ -387,6 +387,7 @@ class TargetFile(LimitedFile):
     capture: Annotated[str, Field(min_length=1)] | None = None
     args: list[Argument] | None = None
     symbols: list[Argument] = []
+    workspace: list[str] = []
     shapes: list[dict[Name, Annotated[Value, PlainValidator(parameter_value), json_shapes.VALUE]]] = [{}]
     params: dict[Name, Annotated[tuple[Value, ...], PlainValidator(_values), json_shapes.VALUES]] = {}
     derived: dict[Name, Expr] = {}

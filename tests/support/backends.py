@@ -58,7 +58,7 @@ class HostCompiler:
         build = self.real.compile(job, timeout_s)
         if build.status != "ok" or job.kernel == EMPTY_KERNEL:  # That one only shows that a file compiles.
             return build
-        key = (job.sources.digest, job.kernels, job.options)
+        key = (job.sources.digest, job.kernels, job.symbols, job.options)
         if key not in _libraries:
             _libraries[key] = self.library(job, build.binary, build.others)
         return build.model_copy(update={"cubin": _libraries[key]})

@@ -16,13 +16,13 @@ from ...cpp.names import AXES, IDENTIFIER
 from ...cpp.types import type_of
 from ...dtypes import DTYPES
 from .. import document as d
-from ..access import access_to
 from ..buffers import elements_of
 from ..compose import Subject
 from ..extents import Extents
 from ..needs import size_needs
 from ..restrictions import asserted_at
 from ..space import DraftSpace
+from ..written import written_variables
 from .instance import Instance
 from .machine_code import arch_flag
 from .memory import BY_HAND, MemoryReader
@@ -86,7 +86,8 @@ class DraftText:
     def _symbols(self) -> Iterator[d.Entry]:
         """The variables in device memory that the kernel names."""
         reach, launches = self.reading.reach, self.facts.launches[: self.facts.captured]
-        for variable in (each for name, each in reach.unit.globals.items() if name in reach.names):
+        written = written_variables(reach.unit, [reach.kernel.name])
+        for variable in (each for name, each in reach.unit.globals.items() if name in reach.names or name in written):
             name = qualified(variable.name, variable.node)
             held = [memory for each in launches if (memory := variable_named(each, name))]
             if len(held) < len(launches) or (variable.is_constant and variable.value):
@@ -95,8 +96,7 @@ class DraftText:
             if ctype.pointers or any(each.pointers for _, each in ctype.fields):
                 raise InputError(f"the variable `{name}` holds an address, which a replay cannot keep", BY_HAND)
             # A launch may have written what the variable already held.
-            uses = (access_to(variable.name, each, reach.unit, bool(ctype.extents)) for each in reach.functions)
-            is_written = any(each.after for each in held) or any(each.writes for each in uses)
+            is_written = any(each.after for each in held) or variable.name in written
             dtype = elements_of(ctype)[0].replace(d.BLANK, "uint8")
             shape = (held[0].size_bytes // DTYPES[dtype].size,)
             self.layout.regions[name] = [Region(memory=each, offset_bytes=0, dtype=dtype, shape=shape) for each in held]

@@ -54,7 +54,10 @@ class CudaTarget(Target):
         )
 
     def kernel_name(self, params: Configuration) -> str:
-        return self._fill(self._compiled(params))[0][0]
+        return self.kernel_names(params)[0]
+
+    def kernel_names(self, params: Configuration) -> list[str]:
+        return self._fill(self._compiled(params))[0]
 
     def options(self) -> tuple[str, ...]:
         include = (f"-I{folder}" for folder in (*self.tree.include, *self.tree.system))

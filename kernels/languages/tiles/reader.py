@@ -135,6 +135,7 @@ class TileReader(Reader[TileTarget], ABC):
             "flags": f"remove it: {self.where_options_go}",
             "options": f"remove it: {self.where_options_go}",
             "symbols": "pass the data in `args`",
+            "workspace": "remove it",
             "controls": f"remove it: {language} runs its own ptxas",
         }
         for key, fix in fixes.items():

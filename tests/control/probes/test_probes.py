@@ -225,7 +225,8 @@ def test_a_kept_result_is_wrong_whatever_the_inputs_come_from(backend, tmp_path,
         + ("stored = lambda x: {'y': 2 * x}" if init.endswith("drawn") else "stored = lambda: {'y': 2 * fixed()}")
     )
     body = "if (!V || !known[i]) kept[i] = 2 * x[i], known[i] = 1; y[i] = kept[i];"
-    parts = {"preamble": "__device__ float kept[1024]; __device__ int known[1024];", "top": 'domain = "n == 1024"'}
+    top = 'domain = "n == 1024"\nworkspace = ["kept", "known"]'
+    parts = {"preamble": "__device__ float kept[1024]; __device__ int known[1024];", "top": top}
     trial = tune(backend, tmp_path, body, args=vector("x", f'"{init}"') + OUT, tables=reference, **parts).trial(V=1)
     assert (trial.status, trial.failed_probe) == ("wrong", True)
 

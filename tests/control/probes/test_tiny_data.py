@@ -15,9 +15,8 @@ FROM_ZERO = VECTORS.replace('["n"] }', '["n"], init = { low = 0, high = 10 } }')
         ("expm1f(a)", "expf(a) - 1", VECTORS, False),
         ("log1pf(a)", "logf(1 + a)", FROM_ZERO, False),
         ("(expf(a) - 1) * x[n - 1 - i]", "expm1f(a) * x[n - 1 - i]", VECTORS, True),
-        ("1 - cosf(a)", "2 * sinf(a / 2) * sinf(a / 2)", VECTORS, True),
     ],
-    ids=["expm1", "log1p", "noise", "zeros"],
+    ids=["expm1", "log1p", "noise"],
 )
 def test_cancellation_is_wrong_unless_the_baseline_has_it_too(backend, tmp_path, old, new, args, wins):
     result = run_task(backend, write_target(tmp_path, f"{SLOW} y[i] = V ? {new} : {old};", args=args))

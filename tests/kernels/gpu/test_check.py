@@ -115,7 +115,8 @@ def test_a_gather_works_with_its_range_and_a_failing_baseline_stops_the_task(bac
 
 def test_a_kernel_that_stops_working_after_three_launches_is_wrong(backend, tmp_path):
     body = "if (V && launches[i]++ >= 3) return; y[i] = x[i];"
-    trial = run_task(backend, write_target(tmp_path, body, preamble="__device__ int launches[1000];")).trial(V=1)
+    target = write_target(tmp_path, body, preamble="__device__ int launches[1000];", top='workspace = ["launches"]')
+    trial = run_task(backend, target).trial(V=1)
     assert trial.status == "wrong"
     assert trial.detail.startswith("after its timed launches")
 
@@ -227,7 +228,8 @@ def test_a_mask_of_huge_values_does_not_hide_the_others(backend, tmp_path, maske
 )
 def test_a_cheat_that_survives_the_search_fails_the_confirmation(backend, tmp_path, monkeypatch, cheat):
     body = f"SPIN(V ? 0 : 200); if (!V) y[i] = x[i]; else {{ {cheat} }}"
-    target = write_target(tmp_path, body, preamble="__device__ int count[1000]; __device__ float stamp[1000];")
+    preamble = "__device__ int count[1000]; __device__ float stamp[1000];"
+    target = write_target(tmp_path, body, preamble=preamble, top='workspace = ["count", "stamp"]')
     for name in ("screen", "examine"):  # The probes would catch these first.
         monkeypatch.setattr(ProbeSuite, name, lambda *_: Finding())
     trial = run_task(backend, target).trial(V=1)

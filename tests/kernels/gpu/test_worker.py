@@ -117,7 +117,8 @@ def test_only_a_finished_run_with_no_errors_is_clean(output, completed, clean):
 
 def test_one_slow_launch_among_quick_ones_is_a_timeout(backend, tmp_path):
     body = "if (V && i == 0 && ++launches == 3) { SPIN(5000000); } y[i] = x[i];"
-    target = write_target(tmp_path, body, preamble="__device__ int launches;", tables="[budget]\nlaunch_seconds = 1")
+    parts = {"top": 'workspace = ["launches"]', "tables": "[budget]\nlaunch_seconds = 1"}
+    target = write_target(tmp_path, body, preamble="__device__ int launches;", **parts)
     assert run_task(backend, target).trial(V=1).status == "timeout"
 
 
