@@ -252,7 +252,11 @@ def _varied(argument: Buffer | Scalar, spec: ProbeSpec) -> Buffer | Scalar:
         init = Init(kind="normal") if DTYPES[argument.dtype].kind == "float" else Init(kind="range", low=0, high=2)
         return argument.replace(init=init)
     if isinstance(argument, Buffer) and argument.name in spec.data and argument.init.kind == "constant":
-        return argument if spec.data[argument.name] == "filled" else argument.replace(init=FOR_A_CONSTANT)
+        if spec.data[argument.name] == "filled":
+            return argument
+        if argument.role == "out" and DTYPES[argument.dtype].kind != "float":  # One flag is not left to chance.
+            return argument.replace(init=Init(kind="constant", low=0 if argument.init.low else 1))
+        return argument.replace(init=FOR_A_CONSTANT)
     if isinstance(argument, Buffer) and (end := spec.data.get(argument.name)) in ("lowest", "highest"):
         low, high = argument.init.low, argument.init.high
         low, high = (low, min(low + 2, high)) if end == "lowest" else (max(low, high - 2), high)
