@@ -295,7 +295,7 @@ def test_a_champion_that_is_slower_on_a_timed_shape_or_another_size_says_so(back
 def test_a_probe_that_one_finalist_fails_rules_out_the_next_before_it_is_named(backend, tmp_path):
     body = "SPIN(V == 3 ? 150 : 0); y[i] = V % 3 && n > 60000 ? V : x[i];"
     result = tune(backend, tmp_path, body, "V = [0, 1, 2, 3]")
-    decisions = result.project.ledger.decisions(result.handoff.task_id)
+    decisions = result.project.decisions()
     assert sum(each.what.startswith("Finalist") for each in decisions) == 2
     assert [result.trial(V=v).failed_probe for v in (1, 2, 3)] == [True, True, False]
     assert result.handoff.champion.params == {"V": 3}
