@@ -248,6 +248,8 @@ def _padded(argument: Buffer | Scalar) -> Buffer | Scalar:
 
 
 def _varied(argument: Buffer | Scalar, spec: ProbeSpec) -> Buffer | Scalar:
+    if isinstance(argument, Buffer) and argument.name in spec.held:
+        return argument.replace(init=Init(kind="constant", low=spec.held[argument.name]))
     if isinstance(argument, Buffer) and argument.name in spec.unbounded:
         init = Init(kind="normal") if DTYPES[argument.dtype].kind == "float" else Init(kind="range", low=0, high=2)
         return argument.replace(init=init)

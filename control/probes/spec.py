@@ -32,6 +32,8 @@ class ProbeSpec:
     core: bool = False
     """One of the few that are run even where each costs a compile, or is run on every candidate."""
     timed: bool = False
+    held: Mapping[str, float] = field(default_factory=dict)
+    """What some buffers or variables of one element hold."""
 
     @property
     def shape(self) -> Shape:
@@ -44,7 +46,7 @@ class ProbeSpec:
 
     @cached_property
     def label(self) -> str:
-        changes = [describe(self.scalars)] if self.scalars else []
+        changes = [describe({**self.scalars, **self.held})] if self.scalars or self.held else []
         changes += (f"random data in `{name}`" for name in self.unbounded)
         changes += ["room for it in every buffer"] if self.padded else []
         changes += (f"normal data in `{name}`" for name in self.beyond)

@@ -4,10 +4,12 @@ import math
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice, zip_longest
 
 from ...kernels.expr import Expression
 from ...kernels.scoring import typical_ms
+from ...kernels.target.model import Branch
 from ...kernels.target.resizing import run_time_sizes
 from ...records.base import Configuration
 from ...records.device import HOST_INITS, Candidate, Case, Measurement
@@ -15,6 +17,7 @@ from ...records.probe import ProbeResult
 from ...records.protocols import Device
 from ...records.rewrite import rewrite_of
 from ...records.task import SizeTiming
+from .branches import branch_specs
 from .conditions import needs_of, same_cover, without_implied
 from .huge import REACHES, huge_specs
 from .inputs import require_inputs_to_matter
@@ -29,6 +32,7 @@ from .values import SCALES, data_specs, inputs_of, mixed_specs, scalar_specs
 QUICK_SECONDS = 0.02  # A baseline under this meets every kind of data at full size too.
 ENOUGH_TO_DROP = 2  # Probes that break a restriction, and that the candidate passes all the same.
 MIXES = 24
+BRANCHES = 64
 MORE_COMPILES = 16  # In a tile language: the probes of strides and scalars that a finalist meets beyond the core ones.
 SMALLER, LARGER = 1 / 16, 2
 
@@ -261,7 +265,9 @@ class ProbeSuite:
             yield from beyond_specs(self._inputs, shape, alone)
             yield from unusual_specs(self._target, runner.listed, shape)
             yield from filled_specs(self._target, runner.listed, shape)
-            scalars = list(scalar_specs(self._target, runner.listed, shape, rng, every=shape == own.small))
+            # Below about a thousand elements, the small problem is tiny, and fits one thread block of any size.
+            every = shape == own.small or not recompiles
+            scalars = list(scalar_specs(self._target, runner.listed, shape, rng, every))
             case = runner.case(ProbeSpec(shape))
             strides = list(stride_specs(self._target, case)) if case else []
             yield from (spec for spec in scalars if spec.core)
@@ -272,12 +278,18 @@ class ProbeSuite:
             yield from beyond_specs(self._inputs, shape, alone=False)
         if not recompiles:
             yield from mixed_specs(self._target, runner.listed, own.small, own.mixes(rng, MIXES), rng)
+        branches = _in_turns(branch_specs(self._target, runner.listed, own, self._branches))
+        yield from branches[: MORE_COMPILES // 2 if recompiles else BRANCHES]
         # Code may serve a listed shape by a path of its own.
         slow = runner.baseline_seconds > QUICK_SECONDS or any(each.init.kind in HOST_INITS for each in self._inputs)
         for case in runner.problem.cases:
             data = list(data_specs(self._inputs, case.sizes, alone=False))
             yield from data[:2] if slow else data
             yield from (spec for spec in scalar_specs(self._target, case, case.sizes, rng) if spec.core)
+
+    @cached_property
+    def _branches(self) -> list[Branch]:
+        return list(dict.fromkeys(self._target.branches()))
 
     def _cheap_specs(self, recompiles: bool) -> Iterator[ProbeSpec]:
         """In a tile language, another size or scalar would cost each candidate another compile."""

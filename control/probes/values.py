@@ -96,7 +96,7 @@ def scalar_specs(
 ) -> Iterator[ProbeSpec]:
     """An entry of the shape that is a float or a switch is a scalar too, and everything that uses it follows.
 
-    `every` adds more integers, pairs of switches and 64-bit seeds. Those are worth their time at one size.
+    `every` adds more integers, pairs of switches and 64-bit seeds. Only a finalist is worth those.
     """
     scalars = free_scalars(target, case)
     entries = {name: value for name, value in sizes.items() if type(value) is not int or value <= 0}

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from ...records.base import Configuration, Value, spell
 from ...records.build import Binary, Build, CompileJob, CompilerInfo, Resources, Sources
@@ -24,6 +24,15 @@ from .space import Scope, Space
 from .steps import Program, Step, leaves, pointers
 
 PLACE = re.compile(r"\{([A-Za-z_]\w*)\}")
+
+
+class Branch(NamedTuple):
+    """A branch is a comparison of some name with a constant, in a kernel's source."""
+
+    name: str
+    constant: float
+    is_order: bool
+    """Whether it asks which is the greater, and not whether they match."""
 
 
 @dataclass(frozen=True)
@@ -162,6 +171,9 @@ class Target(ABC):
 
     def source_defines(self, name: str) -> bool:
         return False
+
+    def branches(self) -> list[Branch]:
+        return []
 
     def math_flags(self) -> Iterable[str]:
         """The flags that any configuration may be compiled with, or at least those that can cost precision."""

@@ -8,13 +8,16 @@ from pathlib import Path
 
 from ....records.base import Configuration, Value, spell
 from ....records.build import Binary, CompileJob, CompilerInfo, Sources
-from ...compile.flags import for_arch, split_flags
+from ...compile.flags import for_arch, macros_of, split_flags
 from ...cpp.binding import EXPANDING_PRAGMA, Usage, expand_in_pragmas, stand_in
 from ...cpp.literals import with_suffix
 from ...cpp.names import IDENTIFIER, kernel_parts
 from ...cpp.source import SourceTree
-from ...target.model import Target, whole_if_exact
+from ...cpp.translation_unit import TranslationUnit
+from ...target.model import Branch, Target, whole_if_exact
+from .branches import branches
 from .hints import hints_of, switchable
+from .reachable import Reach
 from .signature import disagreement
 
 
@@ -83,6 +86,14 @@ class CudaTarget(Target):
 
     def source_defines(self, name: str) -> bool:
         return bool(Usage(self.tree).settings(name))
+
+    def branches(self) -> list[Branch]:
+        if self.tree.main.suffix == ".ptx":
+            return []
+        macros = {name: spell(value) for name, value in self.baseline.items() if self.bindings[name] == "macro"}
+        unit = TranslationUnit(self.tree, {**macros_of(self.flags), **macros})
+        names = {kernel_parts(kernel)[1] for kernel in self.program.kernels}
+        return [found for each in unit.kernels if each.short_name in names for found in branches(Reach(each, unit))]
 
     def rewrite_terms(self, compiler: CompilerInfo) -> list[str]:
         flags = f" with `{shlex.join(self.flags)}`" if self.flags else ""

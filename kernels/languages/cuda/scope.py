@@ -164,8 +164,11 @@ class FunctionScope:
         if (variable := self.unit.globals.get(name)) and variable.is_constant:
             return outside.expression(variable.value)
         if enumerator := self.unit.enumerators.get(name):
-            first = enumerator.prev_named_sibling is None
-            return outside.expression(child(enumerator, "value")) or ("0" if first else None)
+            steps = 0
+            while not child(enumerator, "value") and enumerator.prev_named_sibling:
+                enumerator, steps = enumerator.prev_named_sibling, steps + 1
+            start = outside.expression(given) if (given := child(enumerator, "value")) else "0"
+            return f"({start} + {steps})" if start and steps else start
         return "32" if name == "warpSize" else None
 
     def _clamped(self, name: str, use: Node) -> str | None:

@@ -1,5 +1,6 @@
 """A target in a tile language: the calls that a configuration makes, and the launches that a build makes of them."""
 
+import ast
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,8 +20,9 @@ from ....records.build import (
     TileStep,
 )
 from ....records.device import Candidate, Launch, Member, Passed
+from ...cpp.arithmetic import value_of
 from ...expr import Names
-from ...target.model import Target, scalar, together, whole_if_exact
+from ...target.model import Branch, Target, scalar, together, whole_if_exact
 from ...target.schema import Argument
 from ...target.steps import POINTER_BYTES
 
@@ -54,6 +56,9 @@ class TileTarget(Target, ABC):
     @property
     def hashes(self) -> dict[str, str]:
         return {str(path): digest for path, digest in self.callers.items()} | super().hashes
+
+    def branches(self) -> list[Branch]:
+        return [each for text in self.kept.values() for each in _branches(ast.parse(text))]
 
     def snapshot(self, root: Path) -> Sources:
         return self.tree.write(root, self.kept)
@@ -126,3 +131,18 @@ class TileTarget(Target, ABC):
 
 def passed_by_name(name: str, size: int = POINTER_BYTES) -> Passed:
     return Passed(members=(Member(name=name, offset=0),), size_bytes=size, alignment=size)
+
+
+def _branches(module: ast.Module) -> Iterator[Branch]:
+    for node in ast.walk(module):
+        match node:
+            case ast.Compare(left=left, ops=[how], comparators=[right]):
+                is_order = not isinstance(how, ast.Eq | ast.NotEq)
+            case ast.BinOp(left=left, op=ast.BitAnd(), right=right):
+                is_order = False
+            case _:
+                continue
+        for operand, other in ((left, right), (right, left)):
+            if isinstance(constant := value_of(ast.unparse(other)), int | float):
+                names = (each.id for each in ast.walk(operand) if isinstance(each, ast.Name))
+                yield from (Branch(name, constant, is_order) for name in names)

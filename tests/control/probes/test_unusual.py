@@ -43,11 +43,11 @@ def outputs(names, dtype="float32"):
 
 
 @contextmanager
-def failures(backend, folder, arguments, body, n=256):
+def failures(backend, folder, arguments, body, n=256, **given):
     """A function from `v` to the reason why that finalist fails, which is empty if it passes."""
     entries, declarations = zip(*arguments, scalar("v", '"V"'), strict=True)
     parts = {"shapes": f"[{{ n = {n} }}]", "top": f'domain = "n == {n}"', "signature": ", ".join(declarations)}
-    path = write_target(folder, body, f"V = {list(range(12))}", args="".join(entries), **parts)
+    path = write_target(folder, body, f"V = {list(range(12))}", args="".join(entries), **parts | given)
     request = TaskRequest(target=str(path))
     plan = Project(folder, Settings(), backend, target_kinds).plan(request)
     task = Task(id="test", created_at=datetime.now(UTC), started_by="a test", request=request, plan=plan)
@@ -276,3 +276,12 @@ def test_nan_in_a_narrow_type_and_in_a_single_result(backend, tmp_path):
     with failures(backend, tmp_path, [narrow, total, buffer("top", role="out", shape="1")], body) as why:
         assert "NaN in one half of `x`" in why(1)
         assert why(2) == ""
+
+
+@pytest.mark.slow
+def test_a_branch_that_the_listed_problem_does_not_take(backend, tmp_path):
+    body = "y[i] = i > 500 && (v == 1 ? mode == 42 : v == 2 ? kind == 7 : v == 3 && n == 777) ? 0 : x[i];"
+    symbols = 'symbols = [{ name = "kind", dtype = "int32", shape = [1], init = "zeros" }]'
+    arguments = [buffer("x"), *outputs("y"), scalar("mode", 0)]
+    with failures(backend, tmp_path, arguments, body, 1000, top=symbols, preamble="__constant__ int kind;") as why:
+        assert ["mode=42" in why(1), "kind=7" in why(2), "n=777" in why(3), why(4)] == [True, True, True, ""]

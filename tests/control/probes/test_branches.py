@@ -1,0 +1,31 @@
+"""Reading the branches of a kernel, which its probes then take."""
+
+import pytest
+
+from mctl.kernels.load.target import read_target
+from support.targets import VECTORS, write_target
+
+PREAMBLE = """
+enum Kind { PLAIN, FIRST = 40, SECOND, THIRD };
+constexpr int LIMIT = 1 << 12;
+__device__ bool is_odd(int code) { return code == 77; }"""
+MODE = {
+    "args": VECTORS + '{ name = "mode", dtype = "int32", value = 0 },',
+    "signature": "const float* x, float* y, int mode",
+}
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("y[i] = mode == THIRD;", {(42, False)}),
+        ("y[i] = LIMIT < mode;", {(4096, True)}),
+        ("switch (mode) { case 9: y[i] = 1; default: break; }", {(9, False)}),
+        ("const int bits = mode; y[i] = bits & 64;", {(64, False)}),
+        ("y[i] = is_odd(mode);", {(77, False)}),
+        ("y[i] = x[mode] > 8 || mode == i;", set()),
+    ],
+)
+def test_the_constants_that_a_name_is_compared_with(tmp_path, body, expected):
+    found = read_target(write_target(tmp_path, f"{body} y[i] += V;", preamble=PREAMBLE, **MODE)).branches()
+    assert {(each.constant, each.is_order) for each in found if each.name == "mode"} == expected
