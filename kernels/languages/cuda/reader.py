@@ -75,7 +75,9 @@ class CudaReader(Reader[CudaTarget]):
         if not (self.is_rewrite or is_seen) and self.held and all(held.other_block for held in self.held):
             fix = "a gain counts only over what you ship: give that block here, or make it a parameter"
             self.fail("launch.block", f"{self.held[0].misfit}, and the target cannot", fix)
-        for held in () if self.is_rewrite else self.held:
+        ran = {held.place for held in self.held if is_seen and held.values.items() <= target.baseline.items()}
+        # The data is of the launch that the program made, and a launch elsewhere in the source is no rival for it.
+        for held in () if self.is_rewrite else (each for each in self.held if not ran or each.place in ran):
             params = target.baseline | held.values
             notes += [f"{held.misfit}, and the target does not"] if held.misfit else []
             if params == target.baseline or params in others or len(others) == MAX_SHIPPED:

@@ -164,3 +164,14 @@ def test_buffers_are_made_outputs_at_any_depth():
     changed = with_outputs(text, ["y"])
     x, struct = tomllib.loads(changed)["args"]
     assert (x["role"], struct["fields"][0]["role"], "# kept" in changed) == ("in", "inout", True)
+
+
+@pytest.mark.parametrize(("top", "rivals"), [(CAPTURE, ()), ("", ({"T": 32},))])
+def test_a_launch_elsewhere_is_no_rival_for_the_one_that_was_captured(tmp_path, top, rivals):
+    store(tmp_path / "k.data", [shape_of(tmp_path, 1000)])
+    args = buffer("x") + VECTORS.splitlines()[2] if top else VECTORS
+    path = write_target(tmp_path, "y[i] = x[i];", "T = [32, 64]", args=args, top=top, tables="[baseline]\nT = 64")
+    path.write_text(path.read_text().replace("n, 128", "n, T").replace("[128]", '["T"]'))
+    launches = (f"void with{t}(float* x, int n) {{ k<<<(n + {t - 1}) / {t}, {t}>>>(x, x, n); }}\n" for t in (64, 32))
+    (tmp_path / "k.cu").write_text((tmp_path / "k.cu").read_text() + "".join(launches))
+    assert read_target(path).also_shipped == rivals
