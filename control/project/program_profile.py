@@ -61,7 +61,8 @@ def error_of_run(profile: ProgramProfile, limit: str = "--minutes") -> MctlError
     if profile.ending != "exited":
         return MctlError(ending_text(profile), f"to profile a whole run, let it end, and raise {limit} if need be")
     if profile.exit_status:
-        return MctlError(ending_text(profile), "see what it printed, and check that it works by hand")
+        fix = "see what it printed, and check that it works by hand. It gets no standard input: use sh -c '... < FILE'"
+        return MctlError(ending_text(profile), fix)
     if not profile.processes:
         fix = f"check that it uses the GPU, and keeps {INJECTION}: a profiler, a container or `env -i` does not"
         return MctlError("no process of the command was seen to start CUDA", fix)

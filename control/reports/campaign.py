@@ -128,7 +128,7 @@ def _with_fix(obstacle: Obstacle) -> str:
 
 
 def _sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
+    return f"{text[:1].upper()}{text[1:]}{'' if text.endswith(('.', '?')) else '.'}"
 
 
 def _next_steps(campaign: Campaign) -> Iterator[str]:
