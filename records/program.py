@@ -5,7 +5,7 @@ from typing import Literal
 from .base import Record
 
 Ending = Literal["exited", "timeout", "interrupted"]
-Part = Literal["kernels", "copies", "host"]
+Part = Literal["kernels", "copies", "host", "autotuning"]
 MOST_SIZES = 10_000
 
 
@@ -40,8 +40,10 @@ class ProgramProfile(Record):
     """The time in which at least one kernel ran."""
     copy_seconds: float
     """The time in which a copy or a fill ran, and no kernel."""
+    autotuning_seconds: float = 0.0
+    """The time in which Triton's autotuner compiled and timed configurations. Its launches are in no other figure."""
     most_speedup: float | None
-    """The whole run's, if its kernels took no time."""
+    """The whole run's, if its kernels and their autotuning took no time."""
     mostly: Part | None
     """The largest part of the run."""
     processes: int

@@ -13,6 +13,7 @@ _MOSTLY = {
     "kernels": "Kernels take the largest part of the run.",
     "copies": "The program mostly waits on copies. Move less data, or overlap it with kernels, before you tune.",
     "host": "The program mostly waits on its host or its disk, with the GPU idle. Look there before you tune.",
+    "autotuning": "That is the largest part of the run.",
 }
 
 
@@ -48,10 +49,13 @@ def findings(profile: ProgramProfile) -> Iterator[str]:
     yield f"Kernels kept the GPU busy for {'at least ' if profile.gaps else ''}{kernels:.1%} of that time"
     yield f"({_time_text(profile.kernel_seconds)}), and copies alone for {copies:.1%}."
     yield f"From the GPU's first work to its last, {_time_text(profile.active_seconds)} passed."
+    if profile.autotuning_seconds:
+        yield f"Triton's autotuner took {_time_text(profile.autotuning_seconds)}, and its launches are not counted."
     if profile.mostly:
         yield _MOSTLY[profile.mostly]
     if profile.most_speedup:
-        yield f"If its kernels took no time at all, this run would be at most **{profile.most_speedup:.2f}x** as fast."
+        what = "its kernels and their autotuning" if profile.autotuning_seconds else "its kernels"
+        yield f"If {what} took no time at all, this run would be at most **{profile.most_speedup:.2f}x** as fast."
 
 
 def short_name(kernel: KernelShare) -> str:

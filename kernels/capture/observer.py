@@ -36,7 +36,8 @@ class Observer:
     def profile(self, program: Program, project: Path) -> ProgramProfile:
         """Only the times, at the least cost to the program."""
         folder = self._new_folder()
-        ended = run_watched(program, self._variables(folder), folder, keeps_output=False)
+        variables = self._variables(folder) | hook_variables(folder, program.environment, None, 0)
+        ended = run_watched(program, variables, folder, keeps_output=False)
         return summarize(program.command, ended, Trace(sorted(folder.glob("trace-*"))), project)
 
     def survey(self, program: Program, project: Path) -> Observation:

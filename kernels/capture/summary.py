@@ -11,11 +11,12 @@ from .trace import Trace
 
 def summarize(command: Sequence[str], ended: Ended, trace: Trace, project: Path) -> ProgramProfile:
     kernel_s, copy_s = (time_ns / 1e9 for time_ns in trace.busy_ns())
-    idle_s = ended.seconds - kernel_s - copy_s
+    autotuning_s = trace.autotuning_ns / 1e9
+    idle_s = ended.seconds - kernel_s - copy_s - autotuning_s
     gaps = tuple(_gaps(trace))
     # With work missing, the GPU was busier than it seems, so neither a ceiling nor a wait can be claimed.
     is_whole = bool(trace.kernels) and not gaps
-    parts: dict[Part, float] = {"kernels": kernel_s, "copies": copy_s, "host": idle_s}
+    parts: dict[Part, float] = {"kernels": kernel_s, "copies": copy_s, "host": idle_s, "autotuning": autotuning_s}
     return ProgramProfile(
         command=tuple(command),
         ending=ended.how,
@@ -24,7 +25,8 @@ def summarize(command: Sequence[str], ended: Ended, trace: Trace, project: Path)
         active_seconds=trace.active_ns / 1e9,
         kernel_seconds=kernel_s,
         copy_seconds=copy_s,
-        most_speedup=ended.seconds / (ended.seconds - kernel_s) if is_whole and idle_s > 0 else None,
+        autotuning_seconds=autotuning_s,
+        most_speedup=ended.seconds / (idle_s + copy_s) if is_whole and idle_s > 0 else None,
         mostly=max(parts, key=parts.__getitem__) if is_whole else None,
         processes=trace.processes,
         unwatched_processes=trace.refusals.total(),

@@ -13,6 +13,7 @@ from ...records.program import MOST_SIZES
 
 HEAD = struct.Struct("=II")
 SPAN = np.dtype([("start", "i8"), ("end", "i8"), ("size", "u8"), ("name", "u4"), ("in_graph", "u4")])
+_PERIOD = np.dtype([("start", "i8"), ("end", "i8")])
 COPY = 0  # In place of a name's number.
 WINDOW_SPANS = 2**18
 
@@ -48,10 +49,11 @@ class _Block:
     path: Path
     offset: int
     count: int
+    autotuning: np.ndarray
 
 
 class Trace:
-    """A trace is the GPU's work in all the processes of one run. Kernels go by their symbols."""
+    """A trace is the GPU's work in all the processes of one run, less an autotuner's. Kernels go by their symbols."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self.kernels: dict[str, Totals] = defaultdict(Totals)
@@ -63,21 +65,22 @@ class Trace:
         self.descriptions: dict[Path, list[bytes]] = defaultdict(list)
         """Of the launches of a survey or a capture, by their processes' files."""
         self._blocks: list[_Block] = []
+        self._autotuning = np.empty(0, _PERIOD)
         for path in paths:
             self._read(path)
         self._blocks.sort(key=lambda block: block.first_ns)
 
     def _read(self, path: Path) -> None:
         names, tags = [""], set[int]()
+        autotuning = _autotuning_of(path)
+        self._autotuning = np.concatenate([self._autotuning, autotuning])
         for tag, offset, data in _blocks_of(path):
             tags.add(tag)
             if tag == Tag.NAME:
                 names.append(data.decode(errors="replace"))
-            elif tag == Tag.SPANS:
-                spans = np.frombuffer(data, SPAN)
-                self._blocks.append(
-                    _Block(int(spans["start"].min()), int(spans["end"].max()), path, offset, len(spans))
-                )
+            elif tag == Tag.SPANS and len(spans := _outside(np.frombuffer(data, SPAN), autotuning)):
+                first_ns, last_ns = int(spans["start"].min()), int(spans["end"].max())
+                self._blocks.append(_Block(first_ns, last_ns, path, offset, len(data) // SPAN.itemsize, autotuning))
                 self._add(spans, names)
             elif tag == Tag.LAUNCH:
                 self.descriptions[path].append(data)
@@ -108,6 +111,11 @@ class Trace:
     def active_ns(self) -> int:
         """From the start of the first work to the end of the last."""
         return max(block.last_ns for block in self._blocks) - self._blocks[0].first_ns if self._blocks else 0
+
+    @property
+    def autotuning_ns(self) -> int:
+        """The time in which Triton's autotuner was compiling or timing configurations, in some process."""
+        return _covered(self._autotuning)
 
     def busy_ns(self) -> tuple[int, int]:
         """The time in which some kernel ran, and the time in which there were only copies."""
@@ -149,8 +157,20 @@ def _blocks_of(path: Path) -> Iterator[tuple[int, int, bytes]]:
                 yield tag, offset, data
 
 
+def _autotuning_of(trace: Path) -> np.ndarray:
+    """The periods that the Triton hook noted in the same process."""
+    path = trace.with_name(f"autotuning-{trace.name.split('-')[1]}")
+    return np.fromfile(path, _PERIOD) if path.is_file() else np.empty(0, _PERIOD)
+
+
+def _outside(spans: np.ndarray, periods: np.ndarray) -> np.ndarray:
+    """Those that began when as many periods had ended as had started."""
+    started, ended = (np.searchsorted(np.sort(periods[edge]), spans["start"]) for edge in ("start", "end"))
+    return spans[started == ended]
+
+
 def _within(block: _Block, start: int, end: int) -> np.ndarray:
-    spans = np.fromfile(block.path, SPAN, block.count, offset=block.offset)
+    spans = _outside(np.fromfile(block.path, SPAN, block.count, offset=block.offset), block.autotuning)
     spans["start"], spans["end"] = np.maximum(spans["start"], start), np.minimum(spans["end"], end)
     return spans[spans["start"] < spans["end"]]
 

@@ -30,14 +30,18 @@ Entry = dict[str, Any]
 
 
 def hook_variables(
-    folder: Path, environment: Mapping[str, str], wanted: Sequence[SeenLaunch], most_bytes: int
+    folder: Path, environment: Mapping[str, str], wanted: Sequence[SeenLaunch] | None, most_bytes: int
 ) -> dict[str, str]:
-    """Copies the hook into a run's folder, and returns what the program needs on top of `environment` to load it."""
+    """Copies the hook into a run's folder, and returns what the program needs on top of `environment` to load it.
+
+    With None for `wanted`, the hook reports no calls, and only notes when the autotuner runs.
+    """
     home = folder / "python"
     shutil.copytree(_HOOK, home / "_mctl_hook", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(_HOOK / "startup.py", home / "sitecustomize.py")
-    launches = [(each.key, each.call.function, each.position) for each in wanted if each.call and not each.obstacle]
-    (folder / "triton-wanted").write_text(json.dumps({"most_bytes": most_bytes, "launches": launches}))
+    if wanted is not None:
+        launches = [(each.key, each.call.function, each.position) for each in wanted if each.call and not each.obstacle]
+        (folder / "triton-wanted").write_text(json.dumps({"most_bytes": most_bytes, "launches": launches}))
     own = {**child_environment(), **environment}.get("PYTHONPATH")
     return {"PYTHONPATH": os.pathsep.join(filter(None, (str(home), own)))}
 

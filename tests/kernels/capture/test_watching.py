@@ -13,7 +13,9 @@ from pathlib import Path
 import pytest
 
 import support
+from mctl.control.reports.program import program_markdown
 from mctl.kernels.capture import library
+from mctl.kernels.capture.observer import Observer
 from mctl.kernels.capture.running import Program, run_watched, watching_variables
 from mctl.kernels.capture.summary import summarize
 from mctl.kernels.capture.trace import Trace
@@ -262,3 +264,40 @@ def test_on_a_gpu_a_script_with_torch_and_triton(tmp_path):
     own = [(k["name"], k["launches"], k["sizes"], k["sources"]) for k in found["kernels"] if k["sources"]]
     assert (own, found["gaps"]) == ([("twice", 3, 2, place("model.py", "def twice"))], [])
     assert {"PyTorch", "cuBLAS"} <= {kernel["library"] for kernel in found["kernels"]}
+
+
+AUTOTUNED = """
+import sys, time
+import cpu_triton, torch, triton, triton.language as tl
+from ctypes import CDLL, c_uint64
+from os import environ
+
+cupti = CDLL(sys.argv[1])
+CDLL(environ["CUDA_INJECTION64_PATH"]).InitializeInjection()
+
+def ran(name):
+    start = time.time_ns()
+    time.sleep(0.01)
+    cupti.fake_kernel(name, c_uint64(start), c_uint64(start + 10**7), 1, 0)
+
+@triton.autotune([triton.Config({"B": b}, pre_hook=lambda _: ran(b"fill")) for b in (16, 32)], key=[])
+@triton.jit
+def own(x, B: tl.constexpr):
+    pass
+
+cpu_triton.EFFECTS["own"] = lambda *_: ran(b"own")
+ran(b"fill")
+own[1,](torch.rand(8))
+"""
+
+
+def test_what_an_autotuner_launches_is_not_the_programs_work(tmp_path, stand_in):
+    pytest.importorskip("triton")
+    shutil.copy(PROGRAMS / "cpu_triton.py", tmp_path)
+    (tmp_path / "app.py").write_text(AUTOTUNED)
+    program = Program([sys.executable, "app.py", str(stand_in)], tmp_path, 120)
+    found = Observer(tmp_path / "runs").profile(program, tmp_path)
+    assert launches(found) == {"fill": 2, "own": 1}
+    assert found.kernel_seconds == pytest.approx(0.03)
+    assert found.autotuning_seconds >= 0.08
+    assert "autotuner took" in program_markdown(found)

@@ -18,6 +18,12 @@ def is_recording_graph() -> bool:
     return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
+def wait_for_gpu() -> None:
+    torch = sys.modules["torch"]
+    if torch.cuda.is_initialized() and not is_recording_graph():
+        torch.cuda.synchronize()
+
+
 def write(stretch: Stretch, given: dict[str, Object], path: Path) -> None:
     """From the aligned address at or before its start. What lies before the start is written as zeros."""
     torch, position = sys.modules["torch"], stretch.start

@@ -5,14 +5,17 @@ from __future__ import annotations
 import atexit
 import functools
 import os
+import struct
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
+from . import copies
 from .arguments import Object
 from .call import Call
 from .journal import Journal
@@ -129,9 +132,29 @@ def _program_frame() -> FrameType:
     return frame
 
 
+def _clocked(folder: Path, bench: Method) -> Method:
+    """Notes when the autotuner has the GPU, by the clock that CUPTI uses. Its benchmark waits for its own work."""
+
+    def wrapped(*args: Object, **kwargs: Object) -> Object:
+        with suppress(Exception):
+            copies.wait_for_gpu()
+        start_ns = time.time_ns()
+        try:
+            return bench(*args, **kwargs)
+        finally:
+            with suppress(OSError), (folder / f"autotuning-{os.getpid()}").open("ab") as file:
+                file.write(struct.pack("=qq", start_ns, time.time_ns()))
+
+    return wrapped
+
+
 def install(folder: str) -> None:
     """Triton has just been imported. The reports go to that folder."""
     jit, autotuner = sys.modules["triton.runtime.jit"], sys.modules["triton.runtime.autotuner"]
+    bench = autotuner.Autotuner._bench
+    autotuner.Autotuner._bench = functools.wraps(bench)(_clocked(Path(folder), bench))
+    if not Path(folder, "triton-wanted").exists():  # A profile needs no more.
+        return
     hook = Hook(Path(folder), jit.JITFunction)
     wrappers = (
         (autotuner.Autotuner, "_bench", hook.bench),
