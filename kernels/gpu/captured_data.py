@@ -1,6 +1,8 @@
 """A program's own data, as a buffer starts with it. A ValueError raised here holds the problem and the fix."""
 
 import math
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -56,9 +58,16 @@ def _nearest(buffer: Buffer, case: Case) -> np.ndarray:
     if array.size == math.prod(buffer.shape) and listed.items() <= case.sizes.items():
         return array.reshape(buffer.shape)
     try:
-        return resampled(array, buffer.shape, listed, case.sizes)
+        top = _largest(path, path.stat().st_mtime_ns) if array.dtype.kind in "iu" else None
+        return resampled(array, buffer.shape, listed, case.sizes, top)
     except (ValueError, ZeroDivisionError) as error:
         raise ValueError(f"its data does not fit {case.label}: {error}", "capture a run at that size") from None
+
+
+@cache
+def _largest(path: Path, _modified_ns: int) -> int:
+    """Each of a finalist's hundreds of probes needs it."""
+    return int(np.load(path, mmap_mode="r", allow_pickle=False).max())
 
 
 def _constant(array: np.ndarray) -> float | None:

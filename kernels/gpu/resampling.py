@@ -1,11 +1,15 @@
 """Data from the user's files and functions, in another order or at another size. Raises ValueError where it cannot."""
 
+import math
+
 import numpy as np
 
 from ...records.base import Configuration
 from ...records.probe import Variation
 
 MARKER = -1
+_MOST_MOVED = 2**18  # More rows than this are permuted in runs, since moving each alone would take seconds.
+_CHUNK = 2**20
 
 
 def finite_range(array: np.ndarray) -> tuple[float, float]:
@@ -46,18 +50,28 @@ def permuted(array: np.ndarray, seed: int) -> np.ndarray:
     """Rows stay whole. Sorted data, such as the offsets of a sparse matrix, stays sorted and keeps its ends."""
     rng, flat = np.random.default_rng(seed), array.ravel()
     if flat.size > 2 and np.all(flat[:-1] <= flat[1:]):
+        if flat[0] == flat[-1]:
+            return array
         taken = np.sort(rng.integers(flat.size, size=flat.size))
         taken[[0, -1]] = 0, flat.size - 1
         return flat[taken].reshape(array.shape)
-    return np.ascontiguousarray(rng.permutation(array.squeeze() if array.size > 1 else array)).reshape(array.shape)
+    rows = np.atleast_1d(array.squeeze())
+    run = math.ceil(len(rows) / _MOST_MOVED) or 1
+    runs = rows[: len(rows) // run * run].reshape(-1, run, *rows.shape[1:])
+    moved = runs.take(rng.permutation(len(runs)), axis=0).reshape(-1, *rows.shape[1:])
+    return np.concatenate([rows[len(moved) :], moved]).reshape(array.shape)
 
 
-def resampled(array: np.ndarray, shape: tuple[int, ...], listed: Configuration, sizes: Configuration) -> np.ndarray:
-    """A file that was saved for the `listed` sizes, cut or repeated to fill `shape`."""
-    if array.dtype.kind in "iu" and (bound := _index_bound(array, listed, sizes)) is not None:
-        array = array[array < bound]
+def resampled(
+    array: np.ndarray, shape: tuple[int, ...], listed: Configuration, sizes: Configuration, top: int | None = None
+) -> np.ndarray:
+    """A file that was saved for the `listed` sizes, cut or repeated to fill `shape`. `top` is its largest integer."""
+    if array.dtype.kind in "iu":
+        bound = _index_bound(int(array.max()) if top is None else top, listed, sizes)
+        array = array if bound is None else _first_below(array.ravel(), bound, math.prod(shape))
     if array.ndim == len(shape) > 1:
-        return array[np.ix_(*(np.arange(new) % old for new, old in zip(shape, array.shape, strict=True)))]
+        array = array[tuple(map(slice, shape))]
+        return np.pad(array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)], mode="wrap")
     flat, needed = array.ravel(), int(np.prod(shape))
     if flat.size >= needed:
         return flat[:needed].reshape(shape)
@@ -67,9 +81,19 @@ def resampled(array: np.ndarray, shape: tuple[int, ...], listed: Configuration, 
     return (np.sort(repeated) if np.all(flat[:-1] <= flat[1:]) else repeated).reshape(shape)
 
 
-def _index_bound(array: np.ndarray, listed: Configuration, sizes: Configuration) -> int | None:
+def _first_below(flat: np.ndarray, bound: int, count: int) -> np.ndarray:
+    """At least `count` of them, if it has so many."""
+    found: list[np.ndarray] = []
+    for start in range(0, flat.size, _CHUNK):
+        chunk = flat[start : start + _CHUNK]
+        found.append(chunk[chunk < bound])
+        if (count := count - found[-1].size) <= 0:
+            break
+    return np.concatenate(found)
+
+
+def _index_bound(top: int, listed: Configuration, sizes: Configuration) -> int | None:
     """Integers that nearly reach one of the sizes are taken for indices, and must stay inside it as it shrinks."""
-    top = int(array.max())
     reached = [name for name, size in listed.items() if type(size) is int and top <= size <= 2 * (top + 1)]
     bounds = [int(sizes[name]) + (top == listed[name]) for name in reached]
     return min(bounds) if bounds and min(bounds) <= top else None
