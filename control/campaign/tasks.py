@@ -9,7 +9,7 @@ from ...records.base import changes
 from ...records.campaign import Campaign, HotKernel
 from ...records.errors import InputError
 from ...records.handoff import Handoff
-from ...records.task import Obstacle, Status, TaskRequest
+from ...records.task import Obstacle, Status, StopCause, TaskRequest
 from ...system.threads import in_background
 from ..project.project import Project
 from ..task.run import POLL_SECONDS
@@ -17,6 +17,7 @@ from .choice import LEAST_TASK_SECONDS, allotment, seconds_for_tasks, stake_ms
 
 _APPROVED = frozenset({"execute", "compile", "benchmark"})
 _SPENT = Obstacle(problem="the budget was spent on other kernels", fix="raise --minutes or --trials")
+_UNFINISHED = Obstacle(problem="its time ran out before a verdict", fix="raise --minutes, or name it with --kernel")
 
 
 class TaskFollower(Protocol):
@@ -57,7 +58,7 @@ def tuned_in_turn(
             continue
         update(hot := hot.replace(state="tuning", task_id=task_id))
         handoff = _run(project, task_id, lock, by, follower)
-        update(_with_result(hot, handoff))
+        update(_with_result(hot, handoff, project.task(task_id).stop_cause))
         if handoff.state == "stopped":
             raise KeyboardInterrupt
         spent = project.status(task_id).budget
@@ -96,9 +97,11 @@ def _answer(approval: Approval, by: str) -> Answer:
     return Answer(approved=False, by=by, note="a campaign asks only once")
 
 
-def _with_result(hot: HotKernel, handoff: Handoff) -> HotKernel:
+def _with_result(hot: HotKernel, handoff: Handoff, cause: StopCause | None) -> HotKernel:
     if handoff.state != "finished" or handoff.baseline is None or handoff.champion is None:
         return hot.replace(state="captured", obstacle=handoff.error or Obstacle(problem=handoff.stop_reason))
+    if handoff.verdict == "inconclusive" and not handoff.confirmed and cause == "time_spent":
+        return hot.replace(state="captured", headline=handoff.headline, obstacle=_UNFINISHED)
     has_won = handoff.verdict == "improved" and handoff.confirmed
     return hot.replace(
         state="tuned",

@@ -55,12 +55,17 @@ def _times(speedup: Interval) -> str:
 
 def _without_a_gain(campaign: Campaign) -> str:
     verdicts = [each.verdict for each in campaign.kernels if each.verdict]
+    unsettled = [(each.kernel, each.obstacle) for each in campaign.kernels if each.target and each.obstacle]
+    why = "".join(
+        f" For `{short_name(kernel)}`, {obstacle.problem.removesuffix('.')}." for kernel, obstacle in unsettled[:1]
+    )
     if not verdicts:
-        return "No kernel reached a verdict."
+        return f"No kernel reached a verdict.{why}"
     count = f"{len(verdicts)} {'kernel' if len(verdicts) == 1 else 'kernels'}"
+    rest = f" {len(unsettled)} more reached no verdict.{why}" if unsettled else ""
     if unsure := verdicts.count("inconclusive"):
-        return f"No confirmed gain in {count}, of which {unsure} ended inconclusive. Your files can stay as they are."
-    return f"No real gain: in {count}, no candidate beat what you ship."
+        return f"No confirmed gain in {count}, of which {unsure} ended inconclusive.{rest}"
+    return f"No real gain: in {count}, no candidate beat what you ship.{rest}"
 
 
 def result_text(hot: HotKernel) -> str:

@@ -134,6 +134,7 @@ WINNER = waiting(1, task_id="a", verdict="improved", speedup=Interval(estimate=2
         (WINNER.replace(in_patch=False), {"state": "stopped"}, "was stopped", False),
         (waiting(1, verdict="same"), {}, "No real gain", False),
         (waiting(1, verdict="inconclusive"), {}, "inconclusive", False),
+        (waiting(1, target="k.toml", obstacle=Obstacle(problem="time ran out")), {}, "time ran out", False),
         (waiting(1), {}, "No kernel reached a verdict", False),
     ],
 )
