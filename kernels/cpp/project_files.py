@@ -17,13 +17,14 @@ from .syntax import LAUNCH_MARKS
 SOURCE_SUFFIXES = frozenset({".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc"})
 _PREPROCESSED_SUFFIXES = SOURCE_SUFFIXES | {".F", ".F90", ".CUF", ".mm", ".hip"}
 _CALLING_SUFFIXES = frozenset({".py", ".pyx", ".rs", ".jl", ".go", ".java", ".cs", ".m"})
+_NOT_THE_USERS = ("site-packages", "CompilerIdCUDA")  # CMake leaves a megabyte of preprocessed C++ in the second.
 _MAX_NEIGHBOUR_BYTES = 2**21
 
 
 def _entries(top: Path, skipped: Sequence[str] = ()) -> Iterator[tuple[str, str]]:
     """Each folder with no name, then with the name of each of its files. None is hidden or an installed package."""
     for folder, below, names in os.walk(top):
-        below[:] = sorted(each for each in below if each[0] != "." and each not in ("site-packages", *skipped))
+        below[:] = sorted(each for each in below if each[0] != "." and each not in (*_NOT_THE_USERS, *skipped))
         yield from ((folder, name) for name in ("", *sorted(names)))
 
 
