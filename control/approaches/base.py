@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from ...records.task import COMPARISON, CONTROLS, PROFILE, PlannedPass, Stop, Trial
+from ...records.task import COMPARISON, CONTROLS, PROFILE, SWEEP, PlannedPass, Stop, Trial
 from ..benches.base import Bench
 from ..task.approvals import Gate
 from ..task.run import OpenPass, Run
@@ -63,16 +63,27 @@ class PlannedApproach(Approach):
         self._sweep: Sweep | None = None
 
     def passes(self) -> Iterator[PassSpec]:
-        run, plan = self._run, self._run.task.plan
-        for number, planned in enumerate(plan.passes, start=1):
-            if planned.approach == self._name:
+        run, number = self._run, 0
+        while (number := number + 1) <= len((plan := run.task.plan).passes):
+            if (planned := plan.passes[number - 1]).approach == self._name:
                 if number == 1 and plan.question:
                     self._gate.require(plan.question)
                 constraints, varies_baseline = TaskConstraints(run.ledger, run.task), self._name != CONTROLS
                 yield PassSpec(number, planned, constraints, self._open_sweep, self._kept_seconds(), varies_baseline)
                 self.stop = self._stop_after(number)
-                if self.stop.cause != "trials_spent":
+                if self.stop.cause == "time_spent" and self._searches_on(number):
+                    if number == len(plan.passes):
+                        run.update(plan=run.task.plan.replace(passes=(*plan.passes, planned)))
+                elif self.stop.cause != "trials_spent":
                     return
+
+    def _searches_on(self, number: int) -> bool:
+        """Time that a confirmation did not need goes to another pass, unless controls or rewrites come next."""
+        task = self._run.task
+        if task.plan.passes[-1].approach != SWEEP or task.request.rewrites or number >= task.plan.budget.passes:
+            return False
+        was_begun = len(self._run.ledger.passes(task.id)) > number  # By an earlier runner.
+        return was_begun or (self._sweep is not None and self._sweep.has_time_for_more())
 
     def _proposer(self, champion: Trial, constraints: TaskConstraints) -> Proposer:
         raise NotImplementedError

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
+from statistics import median
 
 from ...records.base import Configuration
 from ...records.errors import AbortedError
@@ -26,6 +27,8 @@ SAME_FAILURES = 16
 FREE_PROPOSALS_PER_TRIAL = 20
 MIN_FREE_PROPOSALS = 1000
 REVIEW_SECONDS_PER_TRIAL = 1e-4  # Kept back for reading a pass again. It takes a quarter of this on an idle core.
+CLOSING_SECONDS = 2.5  # With nothing to confirm: to end the trials in flight, and to diagnose the pass.
+MIN_SEARCH_SECONDS = 1.0
 SPACE_SPENT = Stop("every valid configuration was tried", "space_spent")
 RULES_SPENT = Stop("each configuration that is left breaks a rule that the failures show", "space_spent")
 
@@ -62,6 +65,9 @@ class Sweep:
         self._untold: dict[int, Trial] = {}
         self._told: dict[Spelled, Trial] = {}
         self._dispatched = 0
+        self._cut_short: list[Trial] = []
+        self._timed_out_at: float | None = None
+        """The task's used seconds when the last search ended, if the clock ended it."""
         self._results: set[tuple[str, str]] = set()
         for trial in history:
             self._ahead.clear()
@@ -87,8 +93,12 @@ class Sweep:
 
     def search(self, pass_id: int, last_trial: int, kept_seconds: float) -> Stop:
         """Until the task has used `last_trial` trials, leaving `kept_seconds` to later passes. Returns why it ended."""
-        run, reserve = self._run, self._reserve_seconds(kept_seconds) + kept_seconds
-        self._pass_id = pass_id
+        run, reserve = self._run, min(self._reserve_seconds(kept_seconds), self._reserve_from_experience())
+        self._pass_id, self._kept_seconds = pass_id, kept_seconds
+        self._champion = run.ledger.champion(run.task.id)
+        self._has_finalist = any(map(self._needs_confirming, self._told.values()))
+        self._again += self._cut_short
+        self._cut_short.clear()
         self._next_id = sum(run.ledger.counts(run.task.id).values()) + 1
         plan, room = run.task.plan, last_trial - run.meter.trials_used
         hints = sum(each.binding == "hint" and each.name in self._baseline for each in plan.parameters)
@@ -96,9 +106,30 @@ class Sweep:
         stop = self._search(last_trial if is_exhaustive else last_trial - min(hints, room // 3), reserve)
         while run.meter.trials_used < last_trial and (plainer := self._without_a_hint()):
             self._ahead.appendleft(plainer)
-            if self._search(run.meter.trials_used + 1, (reserve + kept_seconds) / 2) is not TRIALS_SPENT:
+            if self._search(run.meter.trials_used + 1, reserve / 2) is not TRIALS_SPENT:
                 break
+        self._timed_out_at = run.meter.seconds_used if stop is TIME_SPENT else None
         return stop
+
+    def has_time_for_more(self) -> bool:
+        """After a pass that the clock ended: whether its confirmation left time for more trials and for another."""
+        compiles = [trial.compile_seconds or 0.0 for trial in self._told.values() if trial.status != "pruned"]
+        needed = max(MIN_SEARCH_SECONDS, median(compiles or [0.0])) + self._reserve_from_experience()
+        if self._timed_out_at is None or self._run.meter.seconds_left - self._kept_seconds <= needed:
+            return False
+        if self._run.meter.trials_left and not self._ahead and (params := self._ask()) is not None:
+            self._ahead.append(params)
+        return bool(self._cut_short or (self._run.meter.trials_left and self._ahead))
+
+    def _reserve_from_experience(self) -> float:
+        """Twice what the last confirmation took, since the next finalist meets both the champion and the baseline."""
+        if self._timed_out_at is None:
+            return math.inf
+        return CLOSING_SECONDS + 2 * (self._run.meter.seconds_used - self._timed_out_at)
+
+    def _needs_confirming(self, trial: Trial) -> bool:
+        is_candidate = trial.id != 1 and trial.pass_id == self._pass_id and trial.status == "ok"
+        return is_candidate and self._bench.may_be_finalist(trial, self._champion)
 
     def _without_a_hint(self) -> Configuration | None:
         """The best configuration less one of its hints, if that is untried. No champion is to keep an idle hint."""
@@ -116,7 +147,8 @@ class Sweep:
         while True:
             if not self._running:
                 run.sit_out_pause()
-            if run.meter.seconds_left <= reserve + REVIEW_SECONDS_PER_TRIAL * self._next_id:
+            kept = self._kept_seconds + (reserve if self._has_finalist else min(reserve, CLOSING_SECONDS))
+            if run.meter.seconds_left <= kept + REVIEW_SECONDS_PER_TRIAL * self._next_id:
                 self._abandon()
                 return TIME_SPENT
             run.poll()
@@ -159,7 +191,7 @@ class Sweep:
     def _dispatch(self) -> Stop | None:
         """Returns why there will be no more, once that is so."""
         if self._again:
-            self._start(self._again.popleft().replace(status="running", detail=""))
+            self._start(self._again.popleft().replace(status="running", detail="", pass_id=self._pass_id))
             return None
         spent = self._run.meter.trials_used >= self._last_trial
         if spent and self._proposer.adaptive:
@@ -210,10 +242,12 @@ class Sweep:
             outcome = future.result()
         except AbortedError:
             outcome = Outcome(status="interrupted", detail="the time for the search ran out")
+            self._cut_short.append(trial)
         except WorkerKilledError as error:  # It may be what this one needs that runs out, so the others go on.
             outcome = Outcome(status="interrupted", detail=error.problem)
             self._run.meet(Obstacle(problem=error.problem, fix=error.fix))
-        self._untold[trial.id] = self._run.record(trial.with_result(outcome))
+        self._untold[trial.id] = trial = self._run.record(trial.with_result(outcome))
+        self._has_finalist |= self._needs_confirming(trial)
 
     def tell(self, trial: Trial) -> None:
         # Compile times differ from run to run, so a repeatable search must not see them.

@@ -67,6 +67,10 @@ class Bench(Protocol):
         """The time that it takes to confirm a finalist with the same source as `params`."""
         ...
 
+    def may_be_finalist(self, trial: Trial, champion: Trial) -> bool:
+        """Whether this candidate, which works, could need a confirmation. No time is kept for one until one does."""
+        return True
+
     def cancel(self) -> None:
         """End the trials in flight. Later ones, and a comparison, still work."""
 

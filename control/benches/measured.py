@@ -17,6 +17,7 @@ from ...records.rewrite import rewrite_of
 from ...records.task import Block, Environment, Obstacle, Outcome, Plan, Task, Trial
 from ...system.threads import in_background
 from ..confirm.end_to_end import EndToEnd
+from ..confirm.finalist import WITHIN_REACH
 from ..confirm.kernel import KernelComparison, confirmation_seconds
 from ..confirm.plausibility import suspicion
 from ..probes.runner import Built, ProbeRunner
@@ -251,6 +252,10 @@ class MeasuredBench(CompiledBench):
         most = (self._plan.budget.minutes - self._request.spare_minutes) * 60 / 2 / shares
         # Nothing says how long the user's benchmark takes, so it gets all that may be kept back.
         return most if self._end_to_end else min(needed, most)
+
+    def may_be_finalist(self, trial: Trial, champion: Trial) -> bool:
+        is_close = trial.cost < champion.cost * WITHIN_REACH or len(trial.samples_ms) > 1  # It may lead on one shape.
+        return is_close and trial.fingerprint != champion.fingerprint
 
     def cancel(self) -> None:
         self._cancellations += 1

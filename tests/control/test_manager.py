@@ -5,6 +5,7 @@ import pytest
 
 from mctl.cli.wiring import target_kinds
 from mctl.control.approaches.proposers import Listed, SlowestFirst
+from mctl.control.benches.measured import MeasuredBench
 from mctl.control.project.project import Project
 from mctl.control.reports.pages import handoff_markdown
 from mctl.control.task.settings import Settings
@@ -46,6 +47,42 @@ def test_when_time_runs_out_compiles_are_cut_short_and_the_finalist_is_still_con
     assert (handoff.stop_reason, handoff.verdict, handoff.confirmed) == ("the time budget was spent", "improved", True)
     assert handoff.budget.seconds.used <= handoff.budget.seconds.limit == 6
     assert set(handoff.counts) == {"ok", "interrupted"}
+
+
+def test_no_time_is_kept_while_there_is_nothing_to_confirm(target, monkeypatch):
+    monkeypatch.setattr(MeasuredBench, "reserve_seconds", lambda *_: 600)
+    world = Simulated(time_ms=lambda v: {0: 1.0, 5: 0.5}.get(v, 2.0), compile_seconds=lambda v: 0.05 * v, slots=1)
+    first = run_task(world, target(6), strategy="exhaustive").handoff.passes[0]
+    assert (first.verdict, first.finalist.params) == ("improved", {"V": 5})
+
+
+def slow_at_first(monkeypatch):
+    """V=2 is the fastest, and its first compile outlasts the first pass, for whose confirmation all time is kept."""
+    monkeypatch.setattr(MeasuredBench, "reserve_seconds", lambda *_: 600)
+    waits = [600]
+    return Simulated(time_ms=lambda v: 1 / (1 + v), compile_seconds=lambda v: waits.pop() if v == 2 and waits else 0.2)
+
+
+def test_time_that_the_confirmation_did_not_need_goes_to_more_search(target, monkeypatch):
+    handoff = run_task(slow_at_first(monkeypatch), target(3), strategy="exhaustive").handoff
+    assert [(each.stop_cause, each.verdict) for each in handoff.passes] == [
+        ("time_spent", "improved"),
+        ("space_spent", "improved"),
+    ]
+    assert (handoff.champion.params, handoff.counts, handoff.budget.trials.used) == ({"V": 2}, {"ok": 3}, 3)
+    assert handoff.speedup.estimate == pytest.approx(3)
+
+
+def test_a_further_pass_is_resumed_like_any_other(target, monkeypatch):
+    world = slow_at_first(monkeypatch)
+    world.compile_seconds = lambda v: 600 if v == 2 else 0.2
+    project, running = start(world, target(3), strategy="exhaustive")
+    until(lambda: project.status().budget.passes.used == 2)
+    project.stop(None, "a test")
+    running.result()
+    assert (project.handoff().verdict, project.handoff().champion.params) == ("improved", {"V": 1})
+    world.compile_seconds = lambda v: 0
+    assert resume(project).champion.params == {"V": 2}
 
 
 def test_the_search_leaves_the_spare_minutes_alone(target):
