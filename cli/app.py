@@ -4,7 +4,6 @@ import gc
 import os
 import sys
 from importlib import import_module
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -94,15 +93,7 @@ def _split_program(words: list[str]) -> tuple[list[str], list[str] | None]:
     return words[: words.index("--")], words[words.index("--") + 1 :]
 
 
-def _drop_relative_path_entries() -> None:
-    """With `.` or an empty entry on the PATH, a repository's own `git` or `ncu` would be taken for the real one."""
-    if "PATH" in os.environ:
-        kept = [each for each in os.get_exec_path() if Path(each).is_absolute()]
-        os.environ["PATH"] = os.pathsep.join(kept) or os.defpath
-
-
 def run() -> None:
-    _drop_relative_path_entries()
     # sqlite-utils imports pandas wherever it is installed, for column types that we never use: half a second.
     sys.modules.setdefault("pandas", None)  # pyright: ignore[reportArgumentType]
     words = sys.argv[1:]

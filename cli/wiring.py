@@ -21,6 +21,7 @@ from ..records.errors import InputError
 from ..records.placement import Absence, Placement
 from ..records.protocols import Backend, Compiler, Device, Site
 from ..system.environment import child_environment
+from ..system.threads import in_background
 from ..system.worker import python_command
 
 if TYPE_CHECKING:
@@ -140,6 +141,26 @@ class RaySite(LocalBackend):
         self._cluster.close()
 
 
+class StartedBackend(LocalBackend):
+    """This backend has set a measured task's workers going, so that they start while its bench is imported.
+
+    They do what the preflight would have them do next, and no more: nothing is compiled, and no context is opened.
+    """
+
+    def __init__(self, backend: Backend, trials: int) -> None:
+        self._backend = backend
+        self._started = [backend.compiler()]
+        self._started[0].warm_up(trials)
+        self._device = backend.device()
+        in_background(self._device.probe)  # The preflight asks again, and reports what is wrong.
+
+    def compiler(self, slots: int | None = None) -> Compiler:
+        return self._started.pop() if self._started else self._backend.compiler()
+
+    def device(self) -> Device:
+        return self._device
+
+
 def _cubins() -> "CubinCache":
     from ..kernels.compile.cache import CubinCache
 
@@ -162,11 +183,13 @@ def target_kinds() -> Sequence[TargetKind]:
 
 
 def kernel_bench(run: Run, backend: Backend) -> "Bench":
+    task, compile_only = run.task, run.task.plan.evidence == "compile_only"
+    if not compile_only and not task.request.placement:
+        backend = StartedBackend(backend, task.plan.budget.trials)
     from ..control.benches.compile_only import CompileOnlyBench
     from ..control.benches.measured import MeasuredBench
     from ..control.benches.multi_gpu import MultiGpuBench, PlacedCompileOnlyBench
 
-    task, compile_only = run.task, run.task.plan.evidence == "compile_only"
     if placement := task.request.placement:
         return (PlacedCompileOnlyBench if compile_only else MultiGpuBench)(run, backend.site(placement))
     bench = CompileOnlyBench if compile_only else MeasuredBench

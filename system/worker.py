@@ -148,6 +148,18 @@ class Worker:
                 self._process.stdin.close()
 
 
+_started_ahead: dict[object, Worker] = {}
+
+
+def start_ahead(command: Sequence[str], environment: Mapping[str, str]) -> None:
+    """Start a worker now, for the first group that would start the very same. If none does, it ends with us."""
+    _started_ahead[_sameness(command, environment)] = Worker(command, environment)
+
+
+def _sameness(command: Sequence[str], environment: Mapping[str, str]) -> object:
+    return tuple(command), frozenset({**child_environment(), **environment}.items())
+
+
 class WorkerGroup:
     """A group starts workers until `close`, which kills them all and may come from any thread."""
 
@@ -160,7 +172,8 @@ class WorkerGroup:
     def start(self, command: Sequence[str]) -> Worker:
         """Raises AbortedError once the group is closed."""
         if not self.closed:
-            worker = Worker(command, self._environment)  # Outside the lock, so that many can start at once.
+            worker = _started_ahead.pop(_sameness(command, self._environment), None)
+            worker = worker or Worker(command, self._environment)  # Outside the lock, so that many can start at once.
             with self._guard:
                 self._workers.add(worker)
                 if not self.closed:

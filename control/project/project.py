@@ -183,14 +183,15 @@ class Project(Campaigns):
         self, task_id: str, lock: int, approved: Iterable[ApprovalClass] = (), rewriter: Rewriter | None = None
     ) -> None:
         """Be the task's runner, in this thread, until it ends. `approved` holds the classes given by --approve."""
-        from ..manager.loop import Manager  # It brings in the search, which readers never need.
-
         try:
             run = Run(self._ledger, rehashed(self._stored(task_id)))
             permits = {"--approve": frozenset(approved)}
             gate = Gate(run, self.folder, self.settings.policy, permits, self.caution(run.task))
             kind = next(kind for kind in self._kinds() if kind.name == run.task.plan.kind)
-            Manager(run, gate, kind.bench(run, self.backend), rewriter).manage()
+            bench = kind.bench(run, self.backend)
+            from ..manager.loop import Manager  # Readers never need it, and the bench's workers start meanwhile.
+
+            Manager(run, gate, bench, rewriter).manage()
         except MctlError:
             raise
         except Exception as error:  # Outside the task loop. Only the handoff can tell the user where the log is.

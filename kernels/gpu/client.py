@@ -32,7 +32,7 @@ from ...system.scratch import Scratch
 from ...system.worker import Worker, WorkerDiedError, WorkerGroup, WorkerKilledError, python_command, surviving_kills
 from ..compile.cubin import first_error
 from ..cpp.source import SourceTree
-from . import monitor
+from . import ENVIRONMENT, WORKER_MODULE, monitor
 from .sanitizer import find_sanitizer
 from .tools import Tools
 
@@ -43,7 +43,8 @@ START_SECONDS = 120.0  # The driver can take this long to start on a machine wit
 KERNELS_SOURCE = Path(__file__).with_name("device_kernels.cu")
 LOCK_FOLDER = Path("/tmp")  # Not TMPDIR, which differs between users and jobs that share the card.
 RERUNS = 6  # Enough for a race to show two different results.
-ENVIRONMENT = {"CUDA_LAUNCH_BLOCKING": "0"}  # A blocking launch would wait for the holding kernel.
+# With a cold cache, the first result waits for these two dozen kernels. Eight threads make the same code as one.
+_KERNELS_OPTIONS = ("--split-compile=8",)
 
 
 class WorkerDevice:
@@ -56,13 +57,13 @@ class WorkerDevice:
         """
         self._workers = WorkerGroup(ENVIRONMENT | ({} if card is None else {"CUDA_VISIBLE_DEVICES": card}))
         self._compiler = compiler
-        self._command = command or python_command(f"{__package__}.worker")
+        self._command = command or python_command(WORKER_MODULE)
         self._turn = threading.RLock()
         self._worker: Worker | None = None
         self._harness = cast("Harness", Proxy(self._call))
         self._own_work = cast("Harness", Proxy(self._call_own_work))
         self._ceilings: Ceilings | None = None
-        self._warm = False
+        self._warm = self._probed_card = False
         self._cubin: bytes | None = None
         self._scratch = Scratch()
         self._prepared = False
@@ -75,14 +76,21 @@ class WorkerDevice:
 
     @surviving_kills
     def probe(self) -> DeviceInfo:
-        with self._turn, ThreadPoolExecutor(1) as aside:
-            aside.submit(monitor.start)
-            info = self._start()
-        self._monitor = monitor.Monitor(info.uuid)
-        driver = f"{self._monitor.driver} ({info.driver})" if self._monitor.driver else info.driver
-        sanitizer = find_sanitizer()
-        self._info = info.replace(driver=driver, sanitizer=sanitizer and (*sanitizer, *self._command))
-        return self._info
+        """A later call gives the same answer, for as long as the worker that gave it lives."""
+        with self._turn:
+            if self._probed_card and self._worker:
+                return self._info
+            if self._cubin is None:
+                self._compiler.warm_up(1)
+            with ThreadPoolExecutor(2) as aside:
+                aside.submit(monitor.start)
+                finding = aside.submit(find_sanitizer)
+                info = self._start()
+            self._monitor, sanitizer = monitor.Monitor(info.uuid), finding.result()
+            driver = f"{self._monitor.driver} ({info.driver})" if self._monitor.driver else info.driver
+            self._info = info.replace(driver=driver, sanitizer=sanitizer and (*sanitizer, *self._command))
+            self._probed_card = True
+            return self._info
 
     def conditions(self) -> Conditions:
         return self._monitor.conditions(own_processes=int(self._warm))
@@ -254,13 +262,14 @@ class WorkerDevice:
                 yield
 
     def _start(self) -> DeviceInfo:
-        self._worker, self._warm = self._workers.start(self._command), False
+        self._discard()  # One that could not start the driver is still there.
+        self._worker = self._workers.start(self._command)
         return self._own_work.probe()
 
     def _kernels_cubin(self) -> bytes:
         if self._cubin is None:
             sources = SourceTree.read(KERNELS_SOURCE, ()).write(self._scratch.path, {})
-            job = CompileJob(sources=sources, kernel="mctl_hold", arch=self._info.limits.arch)
+            job = CompileJob(sources=sources, kernel="mctl_hold", options=_KERNELS_OPTIONS, arch=self._info.limits.arch)
             build = self._compiler.compile(job, START_SECONDS)
             if build.status != "ok":
                 problem = f"the check's own kernels do not compile for {job.arch}: {first_error(build.log)}"

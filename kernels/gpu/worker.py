@@ -1,15 +1,21 @@
 """The GPU worker's process. A request is a call of one of the harness's methods."""
 
 from collections.abc import Callable
+from importlib import import_module
 
 from ...records.errors import InfrastructureError, MctlError
-from ...system.worker import serve
+from ...system.worker import attach_to_parent, serve
 from .driver import Driver, DriverError
 from .harness import Harness
+
+_FOR_HOST_DATA = ("numpy", "ml_dtypes", f"{__package__}.hostdata")
 
 
 def main(driver: Driver) -> None:
     harness = Harness(driver)
+    for module in _FOR_HOST_DATA:
+        if not attach_to_parent().poll():  # A worker that was started ahead has time to spare.
+            import_module(module)
 
     def handle(call: Callable[[Harness], object]) -> object:
         try:

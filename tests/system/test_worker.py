@@ -10,6 +10,7 @@ from mctl.system.worker import (
     WorkerDiedError,
     WorkerGroup,
     WorkerKilledError,
+    start_ahead,
     surviving_kills,
 )
 
@@ -67,3 +68,18 @@ def test_only_the_end_of_endless_output_is_kept():
     worker.kill()
     kept = worker.output(10 * MAX_OUTPUT_BYTES)
     assert (len(kept) <= MAX_OUTPUT_BYTES, kept.endswith("x the end")) == (True, True)
+
+
+def test_a_worker_that_was_started_ahead_serves_one_group_that_would_start_the_same(monkeypatch):
+    started = []
+    monkeypatch.setattr("mctl.system.worker.Worker", lambda *how: started.append(Worker(*how)) or started[-1])
+    start_ahead(OBEDIENT, {"CARD": "0"})
+    other, same = WorkerGroup({"CARD": "1"}), WorkerGroup({"CARD": "0"})
+    assert other.start(OBEDIENT) is not started[0]
+    with monkeypatch.context() as changed:
+        changed.setenv("CUDA_VISIBLE_DEVICES", "7")
+        assert same.start(OBEDIENT) is not started[0]
+    assert same.start(OBEDIENT) is started[0] and started[0].call("1 + 1", 60) == 2
+    assert same.start(OBEDIENT) is not started[0]
+    other.close(), same.close()
+    assert [each.status for each in started] == [-9] * 4

@@ -165,7 +165,8 @@ def test_a_worker_and_its_tools_see_their_own_card_and_the_default_changes_nothi
     seen = []
 
     def worker(command, environment):
-        seen.append(environment)
+        if "mctl.kernels.compile.worker" not in command:
+            seen.append(environment)
         raise InfrastructureError("far enough")
 
     monkeypatch.setattr("mctl.system.worker.Worker", worker)
