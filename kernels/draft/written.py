@@ -23,22 +23,34 @@ _STATEMENTS = ("declaration", "expression_statement", "condition_clause", "retur
 
 def require_listed(target: Target) -> None:
     """Raises InputError, since a candidate could leave anything in a variable that the check does not know."""
+    for variable, unit, launched in _unlisted(target, target):
+        name = qualified(variable.name, variable.node)
+        problem = f"the kernel can write the variable `{name}`, which is not listed, so it would go unchecked"
+        fix = (
+            f"add {_entry(name, variable, unit, launched)} to `symbols`. If nothing but the kernel uses it, "
+            f'write workspace = ["{name}"]'
+        )
+        raise InputError.at(target.path, "symbols", problem, fix)
+
+
+def require_own_variables(rewrite: Target, base: Target, name: str) -> None:
+    """A rewrite may keep variables of its own. Raises InputError if it writes an unlisted one of the user's program."""
+    for variable, _, _ in _unlisted(rewrite, base):
+        if isinstance(base, CudaTarget) and any(variable.name in unit.globals for _, unit in _variants(base)):
+            problem = f"it can write your program's variable `{variable.name}`, which the baseline leaves alone"
+            raise InputError.at(name, "", problem, "keep that value in a variable of another name")
+
+
+def _unlisted(target: Target, base: Target) -> Iterator[tuple[Variable, TranslationUnit, list[str]]]:
+    """Each variable that it can write and `base` does not list, with its source and the kernels that are launched."""
     if not isinstance(target, CudaTarget) or target.tree.main.suffix == ".ptx":
         return
-    listed = {
-        name.rpartition("::")[2] for name in (*(each.name for each in target.file.symbols), *target.file.workspace)
-    }
+    listed = {name.rpartition("::")[2] for name in (*(each.name for each in base.file.symbols), *base.file.workspace)}
     for params, unit in _variants(target):
         kernels = target.kernel_names(params)
         launched = [kernels[step.kernel] for step in target.program.steps]
-        for variable in (each for name, each in written_variables(unit, launched).items() if name not in listed):
-            name = qualified(variable.name, variable.node)
-            problem = f"the kernel can write the variable `{name}`, which is not listed, so it would go unchecked"
-            fix = (
-                f"add {_entry(name, variable, unit, launched)} to `symbols`. If nothing but the kernel uses it, "
-                f'write workspace = ["{name}"]'
-            )
-            raise InputError.at(target.path, "symbols", problem, fix)
+        written = written_variables(unit, launched)
+        yield from ((each, unit, launched) for name, each in written.items() if name not in listed)
 
 
 def written_variables(unit: TranslationUnit, kernels: Sequence[str]) -> dict[str, Variable]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from ....kernels.draft.written import require_own_variables
 from ....kernels.languages import language_named
 from ....kernels.limits import NOMINAL_SM_COUNT, capability, runs_on
 from ....kernels.load.rewrite import header_tables, inherit, own_tables, read_rewritten, require_source, suffix_of
@@ -83,6 +84,7 @@ def take(ledger: Ledger, task: Task, base: Target, champion: Trial, submission: 
         if rewrite.model_written:
             _require_the_tasks_folders(rewrite, base, target)
         _require_consent(rewrite, base, target)
+        require_own_variables(target, base, rewrite.name)
         # A copy of the target file repeats its -arch, which the task's --arch may have overridden.
         if target.arch != base.arch and (misfit := _arch_misfit(task, target)):
             raise InputError.at(rewrite.name, "flags", *misfit)

@@ -7,7 +7,8 @@ import pytest
 import tomlkit
 
 from mctl.kernels.draft.compose import compose, survey
-from mctl.kernels.draft.written import require_listed
+from mctl.kernels.draft.written import require_listed, require_own_variables
+from mctl.kernels.load.rewrite import inherit, read_rewritten
 from mctl.kernels.load.target import read_target
 from mctl.records.errors import InputError
 from support.targets import run_task, write_target
@@ -79,6 +80,16 @@ def test_a_target_must_list_each_variable_that_its_kernel_can_write(tmp_path, pr
     target = read_target(write_target(tmp_path, statement, preamble=preamble, top=top))
     with pytest.raises(InputError, match=r"`(a::)?v`") if is_refused else nullcontext():
         require_listed(target)
+
+
+@pytest.mark.parametrize("name", ["v", "own"])
+def test_a_rewrite_may_write_its_own_variables_and_not_the_programs(tmp_path, name):
+    base = read_target(write_target(tmp_path, "y[i] = v + V;", preamble="__device__ int v = 1;"))
+    code = "__device__ int own;\n" + base.tree.main.read_text().replace("y[i] = v + V;", f"y[i] = v + V; {name} = 1;")
+    (source := tmp_path / "rewrite.cu").write_text(code)
+    rewrite = read_rewritten(base, source, inherit(base.tables, base.baseline, {}))
+    with pytest.raises(InputError, match="`v`") if name == "v" else nullcontext():
+        require_own_variables(rewrite, base, "rewrite")
 
 
 @pytest.mark.slow
