@@ -134,4 +134,7 @@ def record(
         f"{Path(found.plan.target).stem} at {shapes}, recorded on {environment.device.name}",
         f"{environment.compiler}, driver {environment.device.driver}, {found.request.l2} L2",
     ]
-    print(printable(f"Wrote {write_recording(output, tried, origin)} configurations to {output}."))
+    timed = found.plan.timed_shapes
+    # A recording has no weights, and an older task's plan has no sizes.
+    by_shape = timed if len(timed) > 1 and timed[0].sizes and len({each.weight for each in timed}) == 1 else ()
+    print(printable(f"Wrote {write_recording(output, tried, origin, by_shape)} configurations to {output}."))

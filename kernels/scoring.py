@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from ..records.device import Case
+from ..records.task import Outcome, PlannedShape
 
 _NEAR_TICKS = 1.5
 
@@ -27,3 +28,17 @@ def score_ms(cases: Sequence[Case], samples_ms: Mapping[str, Sequence[float]], t
     if len(timed) == 1:
         return times[0]
     return math.exp(statistics.fmean(map(math.log, times), [case.weight for case in timed]))
+
+
+def shape_times_ms(shapes: Sequence[PlannedShape], outcome: Outcome) -> tuple[float, ...] | None:
+    """Its time on each of these timed shapes, if it works. They are on the scale of its score, whichever card ran."""
+    if outcome.status != "ok" or outcome.score is None:
+        return None
+    times = [typical_ms(outcome.samples_ms[shape.label], outcome.tick_ms) for shape in shapes]
+    scale = outcome.score / mean_ms(shapes, times) if outcome.card else 1.0
+    return tuple(each * scale for each in times)
+
+
+def mean_ms(shapes: Sequence[PlannedShape], times_ms: Sequence[float]) -> float:
+    """The score that these times on these shapes make."""
+    return math.exp(statistics.fmean(map(math.log, times_ms), [shape.weight for shape in shapes]))

@@ -105,6 +105,8 @@ class TaskRequest(Record):
     """After the search, ask a model for up to this many rewrites."""
     lower_precision: bool = False
     """The user's consent, for the search and for those rewrites."""
+    table: bool = True
+    """With several timed shapes, also seek a table by shape."""
 
 
 class EvidenceItem(Record):
@@ -145,6 +147,9 @@ class PlannedShape(Record):
     timed: bool
     launch: str
     """The baseline's."""
+    sizes: Unprinted[Configuration] = {}
+    """Empty in a ledger from before there were tables."""
+    weight: Unprinted[float] = 1.0
 
 
 class PlannedPass(Record):
@@ -195,6 +200,12 @@ class Plan(Record):
     """The name of what builds a kernel target."""
     notes: tuple[str, ...] = ()
     """What was decided for the user, such as the choice of nvcc."""
+    seeks_table: Unprinted[bool] = False
+    """Whether the task looks for each timed shape's own best, beside the one champion."""
+
+    @property
+    def timed_shapes(self) -> list[PlannedShape]:
+        return [shape for shape in self.shapes if shape.timed]
 
     @property
     def kind(self) -> Kind:

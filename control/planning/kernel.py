@@ -15,7 +15,7 @@ from ...records.objectives import KERNEL_OBJECTIVES, OBJECTIVES
 from ...records.task import CONTROLS, Budget, Plan, PlannedShape, TaskRequest
 from ..task.budget import budget_for
 from .approval import question_for, reference_text
-from .passes import compile_only_evidence, measured_evidence, schedule
+from .passes import compile_only_evidence, measured_evidence, schedule, seeks_table
 from .request import planned_parameters, require_allowed
 
 
@@ -66,7 +66,7 @@ def plan_kernel(
         valid_is_estimate=estimated,
         baseline=target.baseline,
         shapes=tuple(
-            PlannedShape(label=case.label, timed=case.timed, launch=launch)
+            PlannedShape(label=case.label, timed=case.timed, launch=launch, sizes=case.sizes, weight=case.weight)
             for case, launch in zip(target.cases, launches or [unknown] * len(target.cases), strict=True)
         ),
         expected_evidence=passes[0].expected_evidence,
@@ -77,6 +77,10 @@ def plan_kernel(
         notes=target.notes,
         unverified=target.unverified,
         compiler="ptxas" if target.tree.main.suffix == ".ptx" else target.compiler,
+        # The user's benchmark must agree with a champion, and it has no way to run a table.
+        seeks_table=timed
+        and not target.file.end_to_end
+        and seeks_table(request, passes, len(target.space.timed_shapes), valid),
     )
     require_allowed(request, plan, target.space)
     return _with_warnings(plan, target, device)

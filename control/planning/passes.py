@@ -1,5 +1,7 @@
 """The passes of a plan: the evidence that each owes, and how the task's trials are divided among them."""
 
+from collections.abc import Sequence
+
 from ...records.device import CacheState
 from ...records.task import COMPARISON, CONTROLS, PROFILE, SWEEP, Budget, EvidenceItem, PlannedPass, TaskRequest
 from ..task.verdict import BAND, BLOCKS
@@ -71,6 +73,11 @@ def rewrite_evidence(items: tuple[EvidenceItem, ...], measured: bool) -> tuple[E
         return owed
     last = (*_PROBED, _CEILING, *_not_run("a rewrite is not in your build until it is applied", _END_TO_END))
     return *(item for item in owed if item.key not in {each.key for each in last}), *last
+
+
+def seeks_table(request: TaskRequest, passes: Sequence[PlannedPass], timed_shapes: int, valid: int) -> bool:
+    """Of a task that scores by time."""
+    return request.table and timed_shapes > 1 and valid > 1 and passes[0].approach == SWEEP
 
 
 def schedule(

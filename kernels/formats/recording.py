@@ -8,13 +8,14 @@ import math
 import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...records.base import Configuration, Value, describe, parse_value, spell
 from ...records.errors import InputError, suggest
-from ...records.task import Outcome, Trial, TrialStatus
+from ...records.task import Outcome, PlannedShape, Trial, TrialStatus
 from ...system.text import read_text
+from ..scoring import shape_times_ms
 from ..target.checks import at
 from .results import Result, holds_results, read_results
 
@@ -29,6 +30,7 @@ _STATUSES: dict[str, TrialStatus] = {
     "timeout": "timeout",
 }
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_SHAPES = re.compile(r"#\s*shapes\s*:\s*([^\W\d]\w*(?:[,;\s]+[^\W\d]\w*)*)[,;\s]*", re.IGNORECASE)
 _Key = tuple[Value, ...]
 _Rows = dict[_Key, tuple[TrialStatus, float | None]]
 
@@ -43,6 +45,13 @@ class Recording:
     digest: str
     names: tuple[str, ...]
     rows: _Rows
+    """With several shapes, each time is the geometric mean over them."""
+    shapes: tuple[Configuration, ...] = ()
+    """The values of the columns that a `# shapes:` line names."""
+    times_ms: dict[_Key, tuple[float, ...]] = field(default_factory=dict)
+    """Of each configuration that works, on each of `shapes`."""
+    incomplete: int = 0
+    """How many configurations are left out, since they lack a row for some shape."""
 
     def configurations(self) -> list[Configuration]:
         return [dict(zip(self.names, key, strict=True)) for key in self.rows]
@@ -58,10 +67,13 @@ class Recording:
         return dict(zip(self.names, key, strict=True))
 
     def outcome(self, params: Configuration) -> Outcome | None:
-        if (row := self.rows.get(tuple(params[name] for name in self.names))) is None:
+        if (row := self.rows.get(key := tuple(params[name] for name in self.names))) is None:
             return None
         status, time_ms = row
-        return Outcome(status=status, score=time_ms, detail="" if status == "ok" else f"recorded as {status}")
+        times = zip(self.shapes, self.times_ms.get(key, ()), strict=False)
+        samples = {describe(shape): (each,) for shape, each in times}
+        detail = "" if status == "ok" else f"recorded as {status}"
+        return Outcome(status=status, score=time_ms, detail=detail, samples_ms=samples)
 
 
 def is_recording(path: Path) -> bool:
@@ -69,10 +81,35 @@ def is_recording(path: Path) -> bool:
 
 
 def read_recording(path: Path) -> Recording:
-    origin, names, rows = _from_results(path) if holds_results(path) else _from_csv(path)
+    origin, names, rows, sizes = (*_from_results(path), ()) if holds_results(path) else _from_csv(path)
     if not any(status == "ok" for status, _ in rows.values()):
         raise InputError.at(path, "", "no row has a time", "record a task in which a configuration ran")
-    return Recording(path, origin, hashlib.sha256(repr(rows).encode()).hexdigest(), names, rows)
+    recording = Recording(path, origin, hashlib.sha256(repr(rows).encode()).hexdigest(), names, rows)
+    return _by_shape(recording, sizes) if sizes else recording
+
+
+def _by_shape(flat: Recording, sizes: Sequence[str]) -> Recording:
+    """As in a measured task, a configuration that fails on one shape has failed."""
+    names = tuple(name for name in flat.names if name not in sizes)
+    shapes: dict[_Key, None] = {}
+    results: dict[_Key, _Rows] = {}
+    for key, result in flat.rows.items():
+        row = dict(zip(flat.names, key, strict=True))
+        shapes[shape := tuple(row[name] for name in sizes)] = None
+        results.setdefault(tuple(row[name] for name in names), {})[shape] = result
+    rows: _Rows = {}
+    times: dict[_Key, tuple[float, ...]] = {}
+    for key, own in results.items():
+        if failed := next((result for result in own.values() if result[0] != "ok"), None):
+            rows[key] = failed
+        elif len(own) == len(shapes):
+            times[key] = tuple(own[shape][1] or 0.0 for shape in shapes)
+            rows[key] = "ok", statistics.geometric_mean(times[key])
+    if not times:
+        problem = f"no configuration has a time on all {len(shapes)} shapes"
+        raise InputError.at(flat.path, "", problem, "record the baseline on every shape, or split the file")
+    listed = tuple(dict(zip(sizes, shape, strict=True)) for shape in shapes)
+    return Recording(flat.path, flat.origin, flat.digest, names, rows, listed, times, len(results) - len(rows))
 
 
 def _from_results(path: Path) -> tuple[str, tuple[str, ...], _Rows]:
@@ -97,12 +134,12 @@ def _merged(repeats: Sequence[Result]) -> tuple[TrialStatus, float | None]:
     return "ok", statistics.median(result.time_ms for result in repeats if result.time_ms is not None)
 
 
-def _from_csv(path: Path) -> tuple[str, tuple[str, ...], _Rows]:
+def _from_csv(path: Path) -> tuple[str, tuple[str, ...], _Rows, tuple[str, ...]]:
+    """The origin, the columns that tell rows apart, the rows, and those of the columns that are sizes."""
     lines = read_text(path).split("\n")
     header_at = next((index for index, line in enumerate(lines) if _is_header(line)), None)
     if header_at is None:
         raise InputError.at(path, "", "no `time_ms` column", "give it a header: the parameters, time_ms and status")
-    origin = "; ".join(line.lstrip("# ").rstrip(",;\t ") for line in lines[:header_at] if line.startswith("#"))
     delimiter = max(",;\t|", key=lines[header_at].count)
     (_, header), *records = _records(path, lines, header_at, delimiter)
     header = [_column(name) for name in header]
@@ -113,6 +150,16 @@ def _from_csv(path: Path) -> tuple[str, tuple[str, ...], _Rows]:
     if not names or len(set(header) - {""}) < len(header) - header.count(""):
         problem = "a column's name is repeated" if names else "no parameter columns"
         raise InputError.at(path, f"line {header_at + 1}", problem, "give each parameter one named column")
+    remarks: list[str] = []
+    sizes: tuple[str, ...] = ()
+    for number, line in enumerate(lines[:header_at], start=1):
+        with at(path, f"line {number}"):
+            if named := _shape_columns(line, names):
+                sizes = tuple(dict.fromkeys((*sizes, *named)))
+                if len(sizes) == len(names):
+                    raise ValueError("every column is a shape's, and none a parameter", "name only the sizes there")
+            elif line.startswith("#"):
+                remarks.append(line.lstrip("# ").rstrip(",;\t "))
     rows: _Rows = {}
     for number, cells in records:
         with at(path, f"line {number}"):
@@ -127,20 +174,40 @@ def _from_csv(path: Path) -> tuple[str, tuple[str, ...], _Rows]:
             if rows.setdefault(key, result) != result:
                 params = describe(dict(zip(names, key, strict=True)))
                 raise ValueError(f"{params} is recorded twice, with different results", "keep one of the rows")
-    return origin, names, rows
+    return "; ".join(remarks), names, rows, sizes
 
 
-def write_recording(path: Path, trials: Sequence[Trial], origin: Iterable[str]) -> int:
-    """Returns the number of rows. The first trial, which is the baseline, stays first."""
+def _shape_columns(line: str, columns: Sequence[str]) -> list[str]:
+    """Empty for a remark that only begins alike, such as `# shapes: 4096 x 4096` or `# shapes: all of them`."""
+    if not (match := _SHAPES.fullmatch(line)):
+        return []
+    named = re.split(r"[,;\s]+", match[1])
+    unknown = [name for name in named if name not in columns]
+    if unknown and (len(unknown) < len(named) or not re.search(r"\w\s+\w", match[1])):
+        raise ValueError(f"`# shapes:` names `{unknown[0]}`, which is no column", suggest(unknown[0], columns))
+    return [] if unknown else named
+
+
+def write_recording(
+    path: Path, trials: Sequence[Trial], origin: Iterable[str], shapes: Sequence[PlannedShape] = ()
+) -> int:
+    """Returns the number of configurations. The first trial, which is the baseline, stays first.
+
+    With `shapes`, each configuration has a row for each of them.
+    """
     rows = [trial for trial in trials if trial.status in _STATUSES]
     text = io.StringIO()
     text.writelines(f"# {line}\n" for line in origin)
+    sizes = list(shapes[0].sizes) if shapes else []
+    text.write(f"# shapes: {', '.join(sizes)}\n" if sizes else "")
     writer = csv.writer(text, lineterminator="\n")
     names = list(rows[0].params)
-    writer.writerow([*names, "time_ms", "status"])
+    writer.writerow([*names, *sizes, "time_ms", "status"])
     for trial in rows:
-        time_ms = f"{trial.score:.7g}" if trial.status == "ok" else ""
-        writer.writerow([*(spell(trial.params[name]) for name in names), time_ms, trial.status])
+        times = (shapes and shape_times_ms(shapes, trial)) or [trial.score] * max(1, len(shapes))
+        for shape, time_ms in zip([each.sizes for each in shapes] or [{}], times, strict=True):
+            values = (*(trial.params[name] for name in names), *(shape[name] for name in sizes))
+            writer.writerow([*map(spell, values), f"{time_ms:.7g}" if trial.status == "ok" else "", trial.status])
     data = text.getvalue().encode()
     try:
         with path.open("xb") as file:
