@@ -1,15 +1,17 @@
 """Building a strategy for a space of any kind, or only drawing from it."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast, overload
 
 import numpy as np
 
-from .arguments import check_count
+from .arguments import check_count, is_number
 from .grid import LIST_LIMIT, Grid, Point, Space
 from .model import ModelStrategy
 from .params import Params
+from .shapes import ShapesStrategy
 from .space import AnySpace, OpaqueSpace, ParamSpace, has_controls
 from .strategy import GridStrategy, Strategy
 
@@ -24,6 +26,7 @@ class _Options(TypedDict, total=False):
     trials: int | None
     seed: int
     hints: Iterable[Any]
+    shapes: Sequence[float]
 
 
 @overload
@@ -41,13 +44,19 @@ def make_strategy(
     trials: int | None = None,
     seed: int = 0,
     hints: Iterable[Any] = (),
+    shapes: Sequence[float] = (),
 ) -> Strategy[Any]:
     """An ask-and-tell strategy over `space`.
 
     `auto` is `exhaustive` when `trials` covers the space, and `model` otherwise. Keeping to `trials` is left to the
     caller. `hints` are proposed first, in order; those outside the space are skipped. Over compiler controls the
     strategy owns a process, and has a `close`.
+
+    `shapes` holds the weights of several problems. A score is then a tuple with a time above 0 for each, and the
+    model seeks each one's best.
     """
+    if shapes and (has_controls(space) or not all(is_number(each) and 0 < each < math.inf for each in shapes)):
+        raise ValueError("shapes is a list of weights above 0, for a space without compiler controls")
     if has_controls(space):
         from .controls.strategy import ControlsStrategy
 
@@ -70,6 +79,8 @@ def make_strategy(
             f"exhaustive search needs a space of at most {LIST_LIMIT:,} combinations and no continuous Range; "
             "use the model or random strategy"
         )
+    if name == "model" and shapes:
+        return ShapesStrategy(grid, order, hints, model_rng, shapes)
     if name == "model":
         return ModelStrategy(grid, order, hints, model_rng)
     return GridStrategy(name, grid, order, hints)

@@ -32,7 +32,7 @@ class GaussianProcess:
         self._scale = np.ones_like(self._prior)
 
     def learn(self, x: np.ndarray, y: np.ndarray, steps: int) -> None:
-        """Climb the settings' posterior density."""
+        """Climb the settings' posterior density. Columns of `y`, if it has any, are functions that share them."""
         for _ in range(steps):
             gradient = self._gradient(x, y) - (self._settings - self._prior) / self._spread**2
             self._momentum += MOMENTUM_RATE * (gradient - self._momentum)
@@ -55,7 +55,7 @@ class GaussianProcess:
         root = _inverse_root(kernel, noise)
         inverse = root.T @ root
         alpha = inverse @ y
-        pull = 0.5 * (np.outer(alpha, alpha) - inverse)
+        pull = 0.5 * ((np.outer(alpha, alpha) if y.ndim == 1 else alpha @ alpha.T / y.shape[1]) - inverse)
         slope = pull * kernel
         # The sum over pairs of slope times squared difference, for each column, without forming the pairs.
         by_column = 2 * (slope.sum(axis=1) @ scaled**2 - np.einsum("ij,ij->j", scaled, slope @ scaled))
@@ -81,9 +81,9 @@ class Posterior:
         self._root = (signal * root).astype(np.float32)
 
     def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the standard deviation at each row."""
+        """The mean and the standard deviation at each row. Several functions have a row of means each."""
         explained = self._root @ _correlation(self._scaled, x * self._scales)
-        mean = self._whitened @ explained[: len(self._whitened)]
+        mean = self._whitened.T @ explained[: len(self._whitened)]
         variance = self._signal - np.einsum("ij,ij->j", explained, explained)
         return mean, np.sqrt(np.maximum(variance, MIN_NOISE**2))
 

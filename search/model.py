@@ -9,7 +9,7 @@ from threadpoolctl import ThreadpoolController
 
 from .acquisition import log_cost_slopes, log_expected_improvement, targets
 from .features import Features
-from .gaussian_process import GaussianProcess
+from .gaussian_process import GaussianProcess, Posterior
 from .grid import Grid, Point
 from .pool import Pool
 from .scores import Objectives
@@ -155,9 +155,7 @@ class ModelStrategy(GridStrategy):
         settled = self._told > LONG and self._unlearnt <= MAX_PROPOSALS
         self._process.learn(x[: len(y)], y, min(steps, 1 if settled else MAX_STEPS))
         self._unlearnt = 0
-        posterior = self._process.condition(x, y)
-        # The bar is the best fitted value: a lucky sample does not raise it, and a promising trial in flight does.
-        best = posterior.fitted.min() - self._margin(points[0])
+        log_gain = self._log_gain(self._process.condition(x, y), points[0])
         slopes = np.zeros(x.shape[1], dtype=np.float32)
         timed = [row for row, point in enumerate(points) if point in self._seconds]
         if len(timed) >= MIN_RESULTS:
@@ -165,9 +163,15 @@ class ModelStrategy(GridStrategy):
 
         def worth_of(numbers: np.ndarray) -> np.ndarray:
             candidates = self._features.of(self._pool.codes[numbers])
-            return log_expected_improvement(*posterior.predict(candidates), best) - COST_POWER * (candidates @ slopes)
+            return log_gain(candidates) - COST_POWER * (candidates @ slopes)
 
         return worth_of
+
+    def _log_gain(self, posterior: Posterior, leader: Point) -> Worth:
+        """A function from rows of features to the logarithm of each one's expected improvement."""
+        # The bar is the best fitted value: a lucky sample does not raise it, and a promising trial in flight does.
+        best = posterior.fitted.min() - self._margin(leader)
+        return lambda candidates: log_expected_improvement(*posterior.predict(candidates), best)
 
     def _margin(self, leader: Point) -> float:
         results_since = len(self._scores) - 1 - list(self._scores).index(leader)

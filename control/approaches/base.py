@@ -1,10 +1,10 @@
 """What the Manager asks of each approach, and what the approaches of a task's plan share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from ...records.task import COMPARISON, CONTROLS, PROFILE, SWEEP, PlannedPass, Stop, Trial
+from ...records.task import COMPARISON, CONTROLS, PROFILE, SWEEP, PlannedPass, PlannedShape, Stop, Trial
 from ..benches.base import Bench
 from ..task.approvals import Gate
 from ..task.run import OpenPass, Run
@@ -88,6 +88,10 @@ class PlannedApproach(Approach):
     def _proposer(self, champion: Trial, constraints: TaskConstraints) -> Proposer:
         raise NotImplementedError
 
+    def _shapes_sought(self) -> Sequence[PlannedShape]:
+        """Those whose own times its proposer is told, in place of the score."""
+        return ()
+
     def _history(self) -> Iterator[Trial]:
         """Its candidates from an earlier runner of the task."""
         passes = self._run.ledger.passes(self._run.task.id)
@@ -96,7 +100,8 @@ class PlannedApproach(Approach):
     def _open_sweep(self, champion: Trial, constraints: TaskConstraints) -> Sweep:
         if self._sweep is None:
             proposer = self._proposer(champion, constraints)
-            self._sweep = Sweep(self._run, self._bench, proposer, self._history(), constraints.ruling_out)
+            history, shapes = self._history(), self._shapes_sought()
+            self._sweep = Sweep(self._run, self._bench, proposer, history, constraints.ruling_out, shapes=shapes)
         return self._sweep
 
     def _kept_seconds(self) -> float:

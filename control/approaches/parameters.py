@@ -1,11 +1,12 @@
 """The search over the target's own parameters, and what earlier tasks suggest to it."""
 
+from collections.abc import Sequence
 from itertools import zip_longest
 
 from ...ledger import Ledger
 from ...records.base import Configuration
 from ...records.rewrite import rewrite_of
-from ...records.task import Task, Trial
+from ...records.task import PlannedShape, Task, Trial
 from ...search import ParamSpace, make_strategy
 from ..planning.request import changed_baseline
 from .base import PlannedApproach
@@ -21,6 +22,10 @@ HINT_SHARE = 0.2  # Of the trials. What won on another shape or card is a lead, 
 class Parameters(PlannedApproach):
     """This approach tries other values of the parameters: a search's, a comparison's one, or a profile's none."""
 
+    def _shapes_sought(self) -> Sequence[PlannedShape]:
+        plan = self._run.task.plan
+        return plan.timed_shapes if plan.seeks_table else ()
+
     def _proposer(self, champion: Trial, constraints: TaskConstraints) -> Proposer:
         run = self._run
         request, plan = run.task.request, run.task.plan
@@ -34,8 +39,11 @@ class Parameters(PlannedApproach):
             first += constraints.advise(_hints(run.ledger, run.task))
         target = self._bench.kernel and self._bench.kernel.builder.target
 
+        weights = [shape.weight for shape in self._shapes_sought()]
+
         def search(space: ParamSpace) -> Proposer:
-            strategy = make_strategy(space, request.strategy, trials=trials, seed=request.seed, hints=first)
+            name, seed = request.strategy, request.seed
+            strategy = make_strategy(space, name, trials=trials, seed=seed, hints=first, shapes=weights)
             if strategy.name == "exhaustive" and plan.evidence == "measured":
                 return SlowestFirst(strategy, self._bench.width)
             return strategy

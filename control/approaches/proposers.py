@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Protocol
 
 from ...records.base import Configuration
+from ...search import Score
 
 TAIL_ROUNDS = 4  # The last this many trials of each core are reordered: enough quick ones to fill in beside the slow.
 
@@ -23,7 +24,7 @@ class Proposer(Protocol):
 
     def ask(self) -> Mapping | None: ...
 
-    def tell(self, params: Mapping, score: float | None, cost: float | None = None) -> None: ...
+    def tell(self, params: Mapping, score: Score, cost: float | None = None) -> None: ...
 
 
 class Listed:
@@ -38,7 +39,7 @@ class Listed:
     def ask(self) -> Configuration | None:
         return next(self._left, None)
 
-    def tell(self, params: Mapping, score: float | None, cost: float | None = None) -> None:
+    def tell(self, params: Mapping, score: Score, cost: float | None = None) -> None:
         """The list does not change."""
 
 
@@ -65,7 +66,7 @@ class SlowestFirst:
         self._waiting.remove(slowest)
         return slowest
 
-    def tell(self, params: Mapping, score: float | None, cost: float | None = None) -> None:
+    def tell(self, params: Mapping, score: Score, cost: float | None = None) -> None:
         self._inner.tell(params, score, cost)
         for setting in params.items() if cost else ():
             self._log_costs[setting].append(math.log(cost or 1))

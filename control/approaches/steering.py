@@ -5,13 +5,14 @@ import random
 from collections import deque
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from statistics import geometric_mean
 
 import numpy as np
 
 from ...kernels.target.model import Target
 from ...records.base import Configuration
 from ...records.task import Trial
-from ...search import ParamSpace
+from ...search import ParamSpace, Score
 from ..benches.base import search_space
 from ..diagnosis.constraints import Spelled, spelled
 from ..diagnosis.rules import MIN_FAILURES, Belief, Outcomes, Row, Variables
@@ -44,7 +45,7 @@ class Steered:
         """Whether each of the latest trials failed."""
         self._taken: set[Spelled] = set()
         self._tested: set[Row | None] = set()
-        self._told: dict[Spelled, tuple[Mapping, float | None, float | None]] = {}
+        self._told: dict[Spelled, tuple[Mapping, Score, float | None]] = {}
         self._leader: tuple[float, Mapping] = (np.inf, target.baseline)
         self._next: Mapping | None = None
         self.gave_up = False
@@ -81,11 +82,12 @@ class Steered:
             self._is_surprised |= works != self._belief.allows(np.array([row]))[0]
             self._latest.append(not works)
 
-    def tell(self, params: Mapping, score: float | None, cost: float | None = None) -> None:
+    def tell(self, params: Mapping, score: Score, cost: float | None = None) -> None:
         self._take(params)
         self._told[spelled(params)] = params, score, cost
-        if score is not None and score < self._leader[0]:
-            self._leader = score, params
+        overall = geometric_mean(score) if isinstance(score, tuple) else score
+        if overall is not None and overall < self._leader[0]:
+            self._leader = overall, params
         if self._allows(params):
             self._inner.tell(params, score, cost)
 

@@ -2,15 +2,16 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from statistics import median
 
+from ...kernels.scoring import shape_times_ms
 from ...records.base import Configuration
 from ...records.errors import AbortedError
 from ...records.rewrite import without_mark
-from ...records.task import TIME_SPENT, TRIALS_SPENT, Obstacle, Outcome, Stop, Trial
+from ...records.task import TIME_SPENT, TRIALS_SPENT, Obstacle, Outcome, PlannedShape, Stop, Trial
 from ...system.threads import in_background
 from ...system.worker import WorkerKilledError
 from ..benches.base import Bench
@@ -44,11 +45,13 @@ class Sweep:
         history: Iterable[Trial],
         ruled_out: Callable[[Configuration], str | None],
         start: Configuration | None = None,
+        shapes: Sequence[PlannedShape] = (),
     ) -> None:
         """`history` holds this approach's candidates from an earlier runner of the task.
 
-        `start` is a rewrite's own baseline, which is tried first.
+        `start` is a rewrite's own baseline, which is tried first. With `shapes`, the proposer is told a time for each.
         """
+        self._shapes = shapes
         self._baseline = start or run.task.plan.baseline
         self.strategy = proposer.name
         self._run = run
@@ -90,6 +93,13 @@ class Sweep:
         if self._run.task.request.compare is None:
             self._ahead = deque(params for params in self._ahead if params != baseline)
         self._baseline = baseline
+
+    def try_first(self, shipped: Iterable[Configuration]) -> None:
+        """Before the search: a table can hold what the user ships only if that is among the trials."""
+        for params in shipped if self._shapes and self._proposer.adaptive else ():
+            if params != self._baseline and params not in self._ahead and spelled(params) not in self._told:
+                self._ahead.appendleft(params)
+                self._proposer.tell(params, None)  # So that it is not proposed too. Its result replaces this.
 
     def search(self, pass_id: int, last_trial: int, kept_seconds: float) -> Stop:
         """Until the task has used `last_trial` trials, leaving `kept_seconds` to later passes. Returns why it ended."""
@@ -255,7 +265,8 @@ class Sweep:
         self._told[spelled(trial.params)] = trial
         if self._steered:
             self._steered.observe(trial)
-        self._proposer.tell(without_mark(trial.params), None if trial.score is None else trial.cost, cost)
+        score = None if trial.score is None else shape_times_ms(self._shapes, trial) if self._shapes else trial.cost
+        self._proposer.tell(without_mark(trial.params), score, cost)
 
     def _abandon(self) -> None:
         if self._running:
