@@ -24,6 +24,7 @@ from .wiring import open_project
 _ERRORS = {"failed": KernelError, "refused": InputError, "denied": NotApprovedError, "blocked": InfrastructureError}
 _ONLY_FOR_TARGETS = (
     "target", "objective", "arch", "strategy", "l2", "front", "controls", "rewrites", "lower_precision", "gpus", "ray",
+    "table",
 )  # fmt: skip
 
 
@@ -46,6 +47,9 @@ def tune(
     controls: o.Controls = None,
     rewrites: Annotated[int, typer.Option(help="Then ask your model for up to this many rewrites.")] = 0,
     lower_precision: o.LowerPrecision = False,
+    table: Annotated[
+        bool, typer.Option("--table/--no-table", help="With several timed shapes, also seek each shape's own best.")
+    ] = True,
     build: o.Build = None,
     kernel: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="With a command: tune this kernel. Repeatable.")
@@ -83,6 +87,7 @@ def tune(
         front=front,
         controls=controls,
         rewrites=rewrites,
+        table=table,
         lower_precision=lower_precision,
     )
     project = open_project(folder, o.placement(gpus, ray))

@@ -216,6 +216,10 @@ class Candidate(Record):
     reference: tuple[Launch, ...] = ()
     """Of the reference kernel, one for each case. Only the baseline's is run."""
     measure_error: bool = False
+    parts: tuple["Candidate", ...] = ()
+    """Of a table by shape: its configurations, which run in place of the fields above."""
+    served_by: tuple[int, ...] = ()
+    """Of a table: for each case, the place of its configuration among `parts`."""
 
     @property
     def binaries(self) -> tuple[Binary, ...]:

@@ -6,6 +6,7 @@ from .base import Record, Unprinted
 from .device import CacheState
 from .diagnosis import Diagnosis
 from .objectives import Metric, Objective
+from .table import Dispatch
 from .task import (
     Alternative,
     Bound,
@@ -102,6 +103,8 @@ class Handoff(Record):
     """What must hold of the sizes for the champion to be right. `apply` keeps the old code for the rest."""
     unconditional: Alternative | None = None
     other_sizes: tuple[SizeTiming, ...] = ()
+    dispatch: Dispatch | None = None
+    """A table by shape, if one beats the champion."""
     front_objective: Objective | None = None
     front: tuple[Scored, ...] = ()
     passes: tuple[Pass, ...]

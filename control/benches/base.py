@@ -23,6 +23,8 @@ class Baseline(NamedTuple):
     params: Configuration
     outcome: Outcome
     tolerances: tuple[Tolerance, ...] = ()
+    leaders: tuple[Configuration, ...] = ()
+    """Of the configurations that the user ships, the fastest on each timed shape."""
 
 
 class Bench(Protocol):

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ...kernels.draft.written import require_listed
 from ...kernels.expr import ExpressionError
@@ -14,6 +15,7 @@ from ...records.device import Candidate, Measurement, Preparation, Problem
 from ...records.errors import AbortedError, InfrastructureError, InputError
 from ...records.protocols import Backend, Device
 from ...records.rewrite import rewrite_of
+from ...records.table import MAX_CONFIGURATIONS
 from ...records.task import Block, Environment, Obstacle, Outcome, Plan, Task, Trial
 from ...system.threads import in_background
 from ..confirm.end_to_end import EndToEnd
@@ -129,7 +131,9 @@ class MeasuredBench(CompiledBench):
         working = [Shipped(self._plan.baseline, outcome, candidate), *self._also_shipped()]
         self._shipped = sorted(working, key=lambda shipped: shipped.outcome.cost)
         self._probes = self._open_probes()
-        return Baseline(self._shipped[0].params, self._shipped[0].outcome, self._preparation.tolerances)
+        fastest, found = self._shipped[0], self._preparation.tolerances
+        leaders = (min(working, key=partial(_time_ms, label=label)).params for label in outcome.samples_ms)
+        return Baseline(fastest.params, fastest.outcome, found, tuple(leaders))
 
     def _also_shipped(self) -> Iterator[Shipped]:
         others = [params for params in self.target.also_shipped if params != self._plan.baseline]
@@ -248,6 +252,8 @@ class MeasuredBench(CompiledBench):
             needed += max(2.0, compile_seconds) * (3 + PROBE_COMPILES / self._compiler.slots)
         if rewrite_of(params):  # It is timed against the champion, and then against the baseline.
             return 2 * needed
+        if self._plan.seeks_table:  # Its entries share their paired blocks and the sanitizer, but not their probes.
+            needed *= 2 + min(len(self._plan.timed_shapes), MAX_CONFIGURATIONS) / MAX_CONFIGURATIONS
         shares = len({each.approach for each in self._plan.passes}) * (self._request.rewrites + 1)
         most = (self._plan.budget.minutes - self._request.spare_minutes) * 60 / 2 / shares
         # Nothing says how long the user's benchmark takes, so it gets all that may be kept back.
@@ -310,15 +316,16 @@ def _unusable(params: Configuration, outcome: Outcome) -> str:
     return f"{describe(params)} ({outcome.status.replace('_', ' ')}: {outcome.detail})"
 
 
+def _time_ms(shipped: Shipped, label: str) -> float:
+    return typical_ms(shipped.outcome.samples_ms[label], shipped.outcome.tick_ms)
+
+
 def _rivals(working: Sequence[Shipped]) -> list[Candidate]:
     """Those that may be the fastest on some timed shape. `@triton.autotune` gives each shape its own fastest."""
 
     def behind(shipped: Shipped) -> float:
-        return min(time_ms(shipped, label) / fastest for label, fastest in best.items())
+        return min(_time_ms(shipped, label) / fastest for label, fastest in best.items())
 
-    def time_ms(shipped: Shipped, label: str) -> float:
-        return typical_ms(shipped.outcome.samples_ms[label], shipped.outcome.tick_ms)
-
-    best = {label: min(time_ms(each, label) for each in working) for label in working[0].outcome.samples_ms}
+    best = {label: min(_time_ms(each, label) for each in working) for label in working[0].outcome.samples_ms}
     distinct = {each.outcome.fingerprint: each for each in working if behind(each) < NEARLY}
     return [each.candidate for each in sorted(distinct.values(), key=behind)[: max(MAX_RIVALS, len(best))]]

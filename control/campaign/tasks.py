@@ -50,6 +50,7 @@ def tuned_in_turn(
             spare_minutes=spare_seconds / 60,
             seed=request.seed,
             l2=hot.l2,
+            table=False,  # The patch holds one champion for each kernel.
         )
         try:
             task_id, lock = project.create(asked, f"campaign {campaign.id}")

@@ -218,10 +218,8 @@ class Confirmation:
             run.decide(f"Promote trial {trial.id}" if verdict == "improved" else f"Keep {champion_name(champion)}", why)
 
     def time(self, rival: Trial | None, finalist: Trial) -> Timing:
-        # Each goes first equally often, so that an effect of the order cancels exactly.
-        orders = self._random.sample([True, False] * (BLOCKS // 2), BLOCKS)
         pairs = []
-        for number, rival_first in enumerate(orders, start=1):
+        for number, rival_first in enumerate(paired_orders(self._random), start=1):
             self._run.update(activity=f"timing {self._words.pair} {number} of {BLOCKS}")
             pairs.append(self._comparison.pair(rival, finalist, rival_first))
         return self._comparison.timing(pairs)
@@ -258,6 +256,11 @@ class Confirmation:
                 detail = f"the same code failed as trial {twin.id}: {twin.detail}"
                 run.record(trial.failing_as(twin).replace(detail=detail, stage=None))
         self.ranked = [trial for trial in self.ranked if trial.fingerprint not in wrong]
+
+
+def paired_orders(rng: random.Random) -> list[bool]:
+    """Whether the rival goes first in each block. Each does equally often, so an effect of the order cancels."""
+    return rng.sample([True, False] * (BLOCKS // 2), BLOCKS)
 
 
 def baseline_failed(failure: Measurement | Outcome, fix: str) -> KernelError:

@@ -97,25 +97,37 @@ class KernelComparison:
         candidate = run.call(self.rebuild, finalist)
         if champion.id != 1:
             run.call(self.rebuild, champion)
-        self._finding = self._examine(finalist, candidate)
-        record_finding(self.current, self._finding, self.probes)
-        _require_probes(self._finding)
+        self._finding = self.probe(finalist, Built(finalist.params, candidate))
         run.update(state="confirming", activity=f"checking trial {finalist.id} on fresh seeds")
-        for _ in range(FRESH_SEEDS):
-            # A rewrite's author may know the task's seed.
-            seed = (random.SystemRandom() if finalist.variant.rewrite else seeds).getrandbits(32)
-            _require_baseline(run.call(self.device.prepare, self.problem, self.baseline, seed).baseline)
+        # A rewrite's author may know the task's seed.
+        for _ in self.fresh_data(random.SystemRandom() if finalist.variant.rewrite else seeds):
             _require_finalist(run.call(self.device.evaluate, candidate, None))
         yield
 
-    def _examine(self, trial: Trial, candidate: Candidate) -> Finding:
+    def fresh_data(self, seeds: random.Random) -> Iterator[None]:
+        """Yields each time that the device has been prepared with another seed."""
+        for _ in range(FRESH_SEEDS):
+            prepared = self.run.call(self.device.prepare, self.problem, self.baseline, seeds.getrandbits(32))
+            _require_baseline(prepared.baseline)
+            yield
+
+    def probe(self, trial: Trial, built: Built, listed: Sequence[Configuration] | None = None) -> Finding:
+        """Every probe, as the pass's evidence. `listed` holds the shapes that it is to serve, if not all."""
+        finding = self._examine(trial, built, listed)
+        record_finding(self.current, finding, self.probes)
+        _require_probes(finding)
+        return finding
+
+    def _examine(self, trial: Trial, built: Built, listed: Sequence[Configuration] | None = None) -> Finding:
         self.run.update(state="confirming", activity=f"checking trial {trial.id} on other sizes and data")
-        built, consent = Built(trial.params, candidate), self.allows_lower_precision(trial.params)
-        return self.run.call(self.probes.examine, built, consent)
+        return self.run.call(self.probes.examine, built, self.allows_lower_precision(trial.params), listed)
 
     def pair(self, rival: Trial | None, finalist: Trial, rival_first: bool) -> Round:
+        return self.round(rival, self.rebuild(finalist), rival_first)
+
+    def round(self, rival: Trial | None, finalist: Candidate, rival_first: bool) -> Round:
         order = [self.rebuild(rival)] if rival else list(self.rivals)
-        order.insert(place := len(order) if rival_first else 0, self.rebuild(finalist))
+        order.insert(place := len(order) if rival_first else 0, finalist)
         results = list(self.run.call(self.device.time_block, tuple(order)))
         # The results end at the first failure.
         for index, result in enumerate(results):
@@ -160,9 +172,9 @@ class KernelComparison:
             self.current.mark("ceiling", "failed" if why else "passed", why or "")
             if why:
                 raise SuspectError(why)
-        self.current.mark("sanitizer", *self._sanitize(self.rebuild(finalist)))
+        self.current.mark("sanitizer", *self.sanitize(self.rebuild(finalist)))
 
-    def _sanitize(self, finalist: Candidate) -> tuple[EvidenceStatus, str]:
+    def sanitize(self, finalist: Candidate) -> tuple[EvidenceStatus, str]:
         run = self.run
 
         def seconds() -> float:
@@ -211,7 +223,7 @@ class KernelComparison:
         wider = [trial for trial in wider if (now := run.ledger.trial(run.task.id, trial.id)) and now.status == "ok"]
         for trial in confirmation.finalists(champion, wider)[:MAX_FINALISTS]:
             try:
-                _require_probes(found := self._examine(trial, run.call(self.rebuild, trial)))
+                _require_probes(found := self._examine(trial, Built(trial.params, run.call(self.rebuild, trial))))
                 if found.condition:
                     continue
                 timing = confirmation.time(None, trial)

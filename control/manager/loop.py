@@ -9,15 +9,17 @@ from ...records.protocols import Rewriter
 from ...records.task import PROFILE, Plan, Stop, Trial
 from ...system.threads import in_background
 from ..approaches.base import WITHOUT_SEARCH, PassSpec
+from ..approaches.parameters import Parameters
 from ..approaches.sweep import Sweep
 from ..approaches.table import approaches_for
 from ..benches.base import Baseline, Bench
 from ..benches.tuned_kernel import keep_for_export
-from ..confirm.finalist import Confirmation, conclude_exactly, keep_champion
+from ..confirm.finalist import Confirmation, baseline_failed, conclude_exactly, keep_champion
 from ..planning.machine import differences
 from ..reports.handoff import BRIEF
 from ..task.approvals import Gate
 from ..task.run import Mark, OpenPass, Run
+from ..task.tables import table_of
 from ..task.verdict import busy
 from .ending import Ending, close_task, ending_of, naming_shortages
 from .review import review
@@ -47,6 +49,8 @@ class Manager:
                     if not self._recall(spec):
                         self._run_pass(spec)
                 stop = approach.stop or stop
+                if self._baseline or isinstance(approach, Parameters):  # Otherwise nothing may have been approved.
+                    self._seek_table()
         self._require_a_survivor()
         return stop
 
@@ -137,7 +141,7 @@ class Manager:
                 sweep.head_start(planned.trials)
             self._baseline = run.wait_for(scoring)
         assert self._baseline is not None
-        fastest, outcome, tolerances = self._baseline
+        fastest, outcome, tolerances, leaders = self._baseline
         if first.status != "ok" and fastest != first.params:
             run.decide(f"The baseline is {describe(fastest)}", "it is the best of what your files hold")
             run.update(plan=_rebased(run.task.plan, fastest))
@@ -156,6 +160,7 @@ class Manager:
             run.decide(f"Begin pass {spec.number}: {planned.approach}", why)
         if spec.varies_baseline:
             sweep.tell(first)
+            sweep.try_first(leaders)
         return champion, sweep
 
     def _note(self, current: OpenPass, evidence: Iterable[Mark]) -> None:
@@ -177,6 +182,20 @@ class Manager:
             current.update(finalist=None, blocks=(), overall_blocks=(), speedup=None, confirmed=False)
             champion = run.ledger.champion(run.task.id)
         conclude_exactly(run, current, champion, ranked[0])
+
+    def _seek_table(self) -> None:
+        """Once for each champion. A second look would be a second chance for noise."""
+        run = self._run
+        if not run.task.plan.seeks_table or table_of(run.ledger, run.task.id):
+            return
+        from .table import settle_table
+
+        if self._baseline is None:  # An earlier runner concluded every pass.
+            run.update(state="running", activity="establishing the baseline")
+            self._baseline = run.call(self._bench.score_baseline)
+            if self._baseline.outcome.status != "ok":
+                raise baseline_failed(self._baseline.outcome, "look for a race or a tolerance that is too tight")
+        settle_table(run, self._bench)
 
     def _leave_a_brief(self) -> None:
         run = self._run

@@ -17,6 +17,7 @@ _SMALLEST = 11
 _BEYOND_A_GRID = (69_632, 2**20)  # A grid's y and z end at 65,535, and a million outgrows any resident grid.
 _MIXES = 12
 _DRAWS = 4
+_MOST_AROUND = 32  # Each is timed, and in a tile language may be compiled.
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,26 @@ class SizeSurvey:
             if axis := max(axes, key=lambda each: sizes[each.names[0]], default=None):
                 sizes |= axis.at(int(sizes[axis.names[0]]) * (2 if factor > 1 else 0.5))
         return sizes
+
+    def around(self, shapes: Sequence[Configuration], choices: Sequence[int]) -> list[Configuration]:
+        """Where a choice by the nearest shape is least sure: halfway to a shape with another choice, from each side,
+        and beyond the smallest and the largest. Each size moves by whole steps of what the baseline needs."""
+        found: list[Configuration] = []
+        for axis in self.axes:
+            name = axis.names[0]
+            ordered = sorted(zip(shapes, choices, strict=True), key=lambda each: each[0][name])
+            if len({sizes[name] for sizes in shapes}) < 2:
+                continue
+            for at, (sizes, choice) in enumerate(ordered):
+                larger = [each for each in ordered[at:] if each[0][name] != sizes[name]]
+                in_line = (each for each in larger if each[0] | axis.at(1) == sizes | axis.at(1))
+                if (other := next(in_line, larger[0] if larger else None)) and other[1] != choice:
+                    halfway = (int(sizes[name]) + int(other[0][name])) // 2 // axis.need * axis.need
+                    found += (sizes | axis.at(halfway), other[0] | axis.at(halfway + axis.need))
+            (first, _), (last, _) = ordered[0], ordered[-1]
+            found += (first | axis.at(int(first[name]) // 2), last | axis.at(int(last[name]) * 1.5))
+        untuned = [each for at, each in enumerate(found) if each not in shapes and each not in found[:at]]
+        return untuned[:: -(-len(untuned) // _MOST_AROUND) or 1]
 
     def extremes(self) -> Iterator[Configuration]:
         """Too large to run, but a restriction can be tried on them."""

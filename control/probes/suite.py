@@ -107,11 +107,21 @@ class ProbeSuite:
         self._judge(self._runner.run(self._device, specs, built, seed=seed), finding, lower_precision)
         return finding
 
-    def examine(self, built: Built, lower_precision: bool) -> Finding:
-        """Every probe, and the precision. The device must be prepared for the task's own problem."""
+    def build_for(self, built: Built, listed: Sequence[Configuration]) -> None:
+        """Compiles what `examine` will run, from any thread."""
+        conditions, rng = self._conditions(built.params), random.Random(self._runner.seed)
+        # Sizes that were not surveyed under these conditions would need the device, which may be timing.
+        if self._recompiles_for(built) and tuple(each.text for each in conditions) in self._surveys:
+            self._runner.made(list(self._within(conditions, self._specs(conditions, True, rng, listed))), built)
+
+    def examine(self, built: Built, lower_precision: bool, listed: Sequence[Configuration] | None = None) -> Finding:
+        """Every probe, and the precision. The device must be prepared for the task's own problem.
+
+        Of the listed shapes, an entry of a table meets other data only on those that it serves.
+        """
         conditions, finding = self._conditions(built.params), Finding()
         seed = self._secret if rewrite_of(built.params) else self._runner.seed
-        specs = [*self._telling, *self._specs(conditions, self._recompiles_for(built), random.Random(seed))]
+        specs = [*self._telling, *self._specs(conditions, self._recompiles_for(built), random.Random(seed), listed)]
         results = self._runner.run(self._device, self._within(conditions, specs), built, seed=seed)
         self._judge(results, finding, lower_precision)
         if finding.failed_on:
@@ -153,16 +163,34 @@ class ProbeSuite:
         listed = [case.sizes for case in self._runner.problem.cases if case.timed]
         for factors in ((SMALLER, 1 / 4, 1 / 2), (LARGER,)):
             shapes = (sizes.scaled(factor) for factor in factors)
-            specs = [ProbeSpec(each, timed=True) for each in shapes if each not in listed]
-            for spec in self._within([Expression(each) for each in condition], specs):
-                if (result := next((r for _, r in self._runner.run(self._device, [spec], built)), None)) is None:
-                    continue
-                if result.failed:
-                    break
-                tick_ms, samples = result.measurement.tick_ms, result.measurement.samples_ms[spec.label]
-                old, new = (typical_ms(each, tick_ms) for each in (result.baseline_samples_ms, samples))
-                yield SizeTiming(label=spec.label, baseline_ms=old, finalist_ms=new)
-                break
+            results = (
+                self.at_size(built, each) for each in shapes if each not in listed and self.meets(condition, each)
+            )
+            if isinstance(found := next(filter(None, results), None), SizeTiming):
+                yield found
+
+    def at_size(self, built: Built, sizes: Configuration) -> SizeTiming | Measurement | None:
+        """The baseline's time there and the candidate's, or how the candidate fails. None where the baseline does."""
+        for spec, result in self._runner.run(self._device, [ProbeSpec(sizes, timed=True)], built):
+            self._judge([(spec, result)], finding := Finding(), lower_precision=False)
+            if finding.failure:
+                self._fatal.insert(0, ProbeSpec(sizes))
+                return finding.failure
+            tick_ms, samples = result.measurement.tick_ms, result.measurement.samples_ms[spec.label]
+            old, new = (typical_ms(each, tick_ms) for each in (result.baseline_samples_ms, samples))
+            return SizeTiming(label=spec.label, baseline_ms=old, finalist_ms=new)
+        return None
+
+    def build_at(self, built: Built, sizes: Configuration) -> None:
+        """Compiles what `at_size` will run, from any thread."""
+        self._runner.made([ProbeSpec(sizes, timed=True)], built)
+
+    def meets(self, condition: Sequence[str], sizes: Configuration) -> bool:
+        return self._runner.meets(map(Expression, condition), sizes)
+
+    def around(self, shapes: Sequence[Configuration], trials: Sequence[int]) -> list[Configuration]:
+        """Sizes that were not tuned, for a table that gives these shapes these trials."""
+        return self._survey(()).around(shapes, trials)
 
     def _judge(self, results: Iterable[tuple[ProbeSpec, ProbeResult]], finding: Finding, lower_precision: bool) -> None:
         for spec, result in results:
@@ -255,7 +283,13 @@ class ProbeSuite:
         yield from (spec.sizes for spec in imagined.specs(random.Random(0)))
         yield from imagined.extremes()
 
-    def _specs(self, conditions: list[Expression], recompiles: bool, rng: random.Random) -> Iterator[ProbeSpec]:
+    def _specs(
+        self,
+        conditions: list[Expression],
+        recompiles: bool,
+        rng: random.Random,
+        listed: Sequence[Configuration] | None = None,
+    ) -> Iterator[ProbeSpec]:
         runner, free, own = self._runner, self._survey(()), self._survey(conditions)
         for sizes in (free, own) if own is not free else (free,):
             yield from (spec for spec in sizes.specs(rng) if spec.core or not recompiles)
@@ -283,6 +317,8 @@ class ProbeSuite:
         # Code may serve a listed shape by a path of its own.
         slow = runner.baseline_seconds > QUICK_SECONDS or any(each.init.kind in HOST_INITS for each in self._inputs)
         for case in runner.problem.cases:
+            if listed is not None and case.timed and case.sizes not in listed:
+                continue
             data = list(data_specs(self._inputs, case.sizes, alone=False))
             yield from data[:2] if slow else data
             yield from (spec for spec in scalar_specs(self._target, case, case.sizes, rng) if spec.core)

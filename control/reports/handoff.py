@@ -9,14 +9,17 @@ from ...records.base import changes, describe
 from ...records.handoff import FailureGroup, Handoff
 from ...records.objectives import cost_of
 from ...records.rewrite import Rewrite
-from ...records.task import FAILED, PROFILE, Alternative, Pass, Scored, Task, Trial
+from ...records.table import Dispatch, TableResult
+from ...records.task import FAILED, PROFILE, Alternative, Pass, Scored, SizeTiming, Task, Trial
 from ..task.formatting import compare_command, interval_text, score_text, tune_command
 from ..task.rewrite_evidence import caveats, objection
 from ..task.status import spending
+from ..task.tables import table_of
 from ..task.trial_summaries import Alike, TrialStatistics, front, inert_parameters, shape_results
 from ..task.verdict import bound_of, interval_of
 from .lineage import lineage
 from .next_steps import next_steps
+from .table import table_headline
 
 MAX_FAILURE_GROUPS = 8
 CLEARLY_SLOWER = 1.1  # At a size that is not listed, which has a few samples and no interval.
@@ -44,6 +47,7 @@ def write_handoff(ledger: Ledger, task: Task) -> Handoff:
     champion = finalist if verdict == "improved" else last.baseline
     champion_ms = champion.score if champion and plan.evidence == "measured" else None
     not_run = [item for item in last.expected_evidence if item.status == "not_run"]
+    table = table_of(ledger, task.id)
     handoff = Handoff(
         task_id=task.id,
         project_id=ledger.project_id,
@@ -70,6 +74,7 @@ def write_handoff(ledger: Ledger, task: Task) -> Handoff:
         condition=last.condition if last.promoted else (),
         unconditional=_unconditional(passes) if last.promoted and last.condition else None,
         other_sizes=last.other_sizes,
+        dispatch=table.dispatch if table else None,
         front_objective=task.request.front,
         front=front(ledger.each_trial(task.id, "ok"), task.request.front) if task.request.front else (),
         # The blocks' raw samples stay in the ledger's own row for the pass.
@@ -80,7 +85,11 @@ def write_handoff(ledger: Ledger, task: Task) -> Handoff:
         not_run=tuple(f"{item.level}, {item.description} ({item.detail})" for item in not_run),
         obstacles=task.obstacles,
         error=task.error,
-        notes=(*_notes(task, last, built), *_left_unconfirmed(ledger, task, passes, rewrites)),
+        notes=(
+            *_notes(task, last, built),
+            *_no_table(task, last, table),
+            *_left_unconfirmed(ledger, task, passes, rewrites),
+        ),
         reproduce=tuple(_reproduce(_as_begun(task, rewrites), finalist)),
         next_steps=(),
         environment=task.environment,
@@ -129,13 +138,15 @@ def _failure(task: Task, group: Alike) -> FailureGroup:
 
 def _headline(handoff: Handoff, unverified: Sequence[str]) -> str:
     """What went wrong later is told after a win, and never in its place."""
-    if handoff.state in _ENDINGS and handoff.verdict != "improved":
+    if handoff.state in _ENDINGS and handoff.verdict != "improved" and not handoff.dispatch:
         return f"{_ENDINGS[handoff.state]}: {handoff.stop_reason}."
     said = [_result(handoff)]
     won = next((each for each in reversed(handoff.rewrites) if each.standing == "promoted"), None)
     if handoff.verdict == "improved":
         said += (f"{each[0].upper()}{each[1:]}." for each in _limits(handoff))
-    if handoff.verdict == "improved" and handoff.baseline and unverified:
+    if table := handoff.dispatch:
+        said += table_headline(table, handoff.verdict == "improved", list(_slower_than_baseline(table)))
+    if (handoff.verdict == "improved" or handoff.dispatch) and handoff.baseline and unverified:
         stated = describe({name: value for name, value in handoff.baseline.params.items() if name in unverified})
         said.append(f"The gain holds only if your program runs `{stated}`, which could not be read from its source.")
     if handoff.state in _ENDINGS:
@@ -155,11 +166,28 @@ def _limits(handoff: Handoff) -> Iterator[str]:
     elif handoff.condition:
         yield "with no condition, nothing was confirmed faster than the baseline"
     slower = [f"{each.label} ({each.speedup.estimate:.2f}x)" for each in handoff.shapes if each.speedup.high < 1]
-    for each in handoff.other_sizes:
-        if each.finalist_ms > CLEARLY_SLOWER * each.baseline_ms:
-            slower.append(f"{each.label} (about {each.baseline_ms / each.finalist_ms:.2f}x)")
-    if slower:
+    if slower := [*slower, *_clearly_slower(handoff.other_sizes)]:
         yield f"it is slower on {' and on '.join(slower)}"
+
+
+def _clearly_slower(sizes: Iterable[SizeTiming]) -> Iterator[str]:
+    for each in sizes:
+        if each.finalist_ms > CLEARLY_SLOWER * each.baseline_ms:
+            yield f"{each.label} (about {each.baseline_ms / each.finalist_ms:.2f}x)"
+
+
+def _slower_than_baseline(table: Dispatch) -> Iterator[str]:
+    for each in table.entries:
+        if each.over_baseline.high < 1:
+            yield f"{describe(each.shape)} ({each.over_baseline.estimate:.2f}x)"
+    yield from _clearly_slower(table.other_sizes)
+
+
+def _no_table(task: Task, last: Pass, table: TableResult | None) -> Iterator[str]:
+    if table and not table.dispatch:
+        yield f"there is no table by shape: {table.why_not}"
+    elif task.plan.seeks_table and last.baseline and not table:
+        yield f"no table by shape was confirmed before the task ended: {task.stop_reason}"
 
 
 def _result(handoff: Handoff) -> str:

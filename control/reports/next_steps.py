@@ -48,12 +48,16 @@ def _kernel_steps(task: Task, handoff: Handoff) -> Iterator[str]:
     finalist, baseline = handoff.finalist, handoff.baseline
     if finalist and baseline and finalist.params == baseline.params:
         finalist = None  # It was compared with itself: there is nothing to apply or to settle.
+    if handoff.dispatch:
+        if handoff.dispatch.confirmed and not is_bundled(Path(task.plan.file)):
+            yield f"Put the table into your source with `mctl apply --table {task.id}`, then run your own tests."
+        yield f"Save the table as a .py, .h or .json file: `mctl export table FILE {task.id}`."
     if finalist and baseline and handoff.verdict == "improved":
         yield _use_champion(task, handoff, finalist, f"`{describe(changes(finalist.params, baseline.params))}`")
     elif finalist and handoff.verdict == "inconclusive" and not finalist.variant.rewrite:
         yield f"Settle it, on an idle GPU and with time to spare: `{compare_command(task, finalist.params)}`."
     for shape in handoff.shapes:
-        if shape.verdict == "regressed" and handoff.verdict == "improved":
+        if shape.verdict == "regressed" and handoff.verdict == "improved" and not handoff.dispatch:
             yield f"{shape.label} got slower. If that matters, raise its `weight` or tune it alone."
     if (found := handoff.diagnosis) and handoff.evidence == "measured" and found.diagnosis != "positive pattern":
         profile = found.champion_profile

@@ -18,6 +18,7 @@ from ..task.formatting import (
     score_text,
     values_text,
 )
+from .table import table_markdown
 
 _MARKS = {"pending": "owed", "passed": "passed", "failed": "failed", "not_run": "not run"}
 
@@ -131,6 +132,7 @@ def handoff_markdown(handoff: Handoff) -> str:
         md.section(
             "At other sizes (a few samples each)", md.table(("Shape", "Baseline", "Champion", "Speed-up"), other_sizes)
         ),
+        table_markdown(handoff.dispatch) if handoff.dispatch else "",
         md.section(
             f"The front against {str(handoff.front_objective).replace('_', ' ')} (search samples, unconfirmed)",
             md.table(columns, (row("", each)[1:] for each in handoff.front)),

@@ -115,6 +115,7 @@ def tune_command(task: Task, trials: int | None = None, minutes: float | None = 
     words += [] if request.controls is None else ["--controls" if request.controls else "--no-controls"]
     words += ["--rewrites", str(request.rewrites)] if request.rewrites else []
     words += ["--front", request.front] if request.front else []
+    words += ["--no-table"] if not request.table and len(task.plan.timed_shapes) > 1 else []
     return shlex.join(words)
 
 

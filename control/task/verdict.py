@@ -4,9 +4,10 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 
+from ...kernels.scoring import mean_ms, typical_ms
 from ...records.base import Configuration
 from ...records.device import Conditions
-from ...records.task import Block, Bound, Interval, Obstacle, Plan, Task, Trial, TrialStatus, Verdict
+from ...records.task import Block, Bound, Interval, Obstacle, Plan, PlannedShape, Task, Trial, TrialStatus, Verdict
 
 BLOCKS = 12
 FRESH_SEEDS = 2
@@ -34,6 +35,16 @@ def paired_interval(pairs: Sequence[Sequence[float]], tick_ms: float = 0.0) -> I
 
 def interval_of(blocks: Sequence[Block]) -> Interval:
     return paired_interval([(block.baseline_ms, block.finalist_ms) for block in blocks], blocks[0].tick_ms)
+
+
+def speedup_on(shapes: Sequence[PlannedShape], blocks: Sequence[Block]) -> Interval:
+    """What these blocks show of some of their shapes."""
+
+    def score(samples_ms: Mapping[str, Sequence[float]]) -> float:
+        return mean_ms(shapes, [typical_ms(samples_ms[shape.label], blocks[0].tick_ms) for shape in shapes])
+
+    pairs = [(score(block.baseline_samples_ms), score(block.finalist_samples_ms)) for block in blocks]
+    return paired_interval(pairs, blocks[0].tick_ms)
 
 
 def verdict_of(speedup: Interval) -> Verdict:

@@ -192,7 +192,9 @@ class Harness:
             for workspace in self._workspaces:
                 self._timer.once(problem, workspace, runnable.on(workspace))
 
-        return self._attempt(candidate, work)
+        # A table's rule gives each of its parts other sizes too, so each is watched on every shape.
+        results = (self._attempt(each, work) for each in candidate.parts or [candidate])
+        return next((each for each in results if each.status != "ok"), Measurement(status="ok"))
 
     def _make_data(self, problem: Problem, seed: int, band: int) -> None:
         needed, have = sum(map(bytes_needed, problem.cases)), self._device.memory_bytes

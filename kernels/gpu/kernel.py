@@ -2,8 +2,8 @@
 
 import math
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Protocol
 
 from ...records.device import Candidate, Launch, Measurement, Mismatch, PassedMap, Pointer, Problem, Scalar
@@ -120,8 +120,26 @@ class Kernel:
                 workspace.written_symbols[name] = address
 
 
+class Table:
+    """A table is the Runnable that gives each shape to one of several others."""
+
+    def __init__(self, problem: Problem, by_case: Sequence[Runnable]) -> None:
+        self._by_label = {case.label: each for case, each in zip(problem.cases, by_case, strict=True)}
+
+    def on(self, workspace: Workspace) -> Callable[[], None]:
+        return self._by_label[workspace.case.label].on(workspace)
+
+    def changed_symbol(self, workspace: Workspace) -> Measurement | None:
+        return self._by_label[workspace.case.label].changed_symbol(workspace)
+
+
 @contextmanager
 def loaded(kernels: DeviceKernels, problem: Problem, candidate: Candidate) -> Iterator[Runnable]:
+    if candidate.parts:
+        with ExitStack() as stack:
+            parts = [stack.enter_context(loaded(kernels, problem, each)) for each in candidate.parts]
+            yield Table(problem, [parts[place] for place in candidate.served_by])
+        return
     module = kernels.driver.load(candidate.cubin)
     yield (kernel := Kernel(kernels, problem, candidate, module))
     # Not reached after an error: unloading would wait for a hung kernel, and the worker is replaced anyway.

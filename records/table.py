@@ -1,0 +1,96 @@
+"""A table by shape: a few configurations, and the rule that picks one of them for any size."""
+
+from collections.abc import Sequence
+
+from .base import Configuration, Record, Value
+from .task import Block, EvidenceItem, Interval, SizeTiming
+
+MAX_CONFIGURATIONS = 8
+
+
+class SizeTest(Record):
+    """A size test holds where a number is at most `value`, or where text or a switch equals it."""
+
+    size: str
+    value: Value
+
+    @property
+    def is_ordered(self) -> bool:
+        return not isinstance(self.value, bool | str)
+
+    def holds(self, sizes: Configuration) -> bool:
+        size = sizes[self.size]
+        return not isinstance(size, str) and size <= float(self.value) if self.is_ordered else size == self.value
+
+    def __str__(self) -> str:
+        """As an expression of a target file, which is Python too."""
+        return f"{self.size} {'<=' if self.is_ordered else '=='} {self.value!r}"
+
+
+class Branch(Record):
+    """A branch is one line of a table's rule. The first branch whose tests all hold decides, and the last has none."""
+
+    when: tuple[SizeTest, ...]
+    trial: int
+
+
+def trial_for(rule: Sequence[Branch], sizes: Configuration) -> int:
+    return next(each.trial for each in rule if all(test.holds(sizes) for test in each.when))
+
+
+class TableConfiguration(Record):
+    """This is one of a table's configurations, with what its checks showed."""
+
+    trial: int
+    params: Configuration
+    condition: tuple[str, ...] = ()
+    """As a champion's. Where the rule picks it and this does not hold, the baseline runs."""
+    lower_precision: bool = False
+    evidence: tuple[EvidenceItem, ...] = ()
+
+
+class TableEntry(Record):
+    """An entry is what a table runs on one timed shape."""
+
+    shape: Configuration
+    params: Configuration
+    score: float
+    """Its time on that shape, in milliseconds."""
+    trial: int
+    speedup: Interval
+    """Over the champion, on that shape."""
+    over_baseline: Interval
+
+
+class Dispatch(Record):
+    """A dispatch is a table that beats the task's champion. A recording's speed-ups are exact, so have no width."""
+
+    entries: tuple[TableEntry, ...]
+    speedup: Interval
+    """Over the champion."""
+    over_baseline: Interval
+    score: float
+    rule: tuple[Branch, ...]
+    configurations: tuple[TableConfiguration, ...]
+    confirmed: bool
+    """Whether the times come from fresh, paired samples."""
+    other_sizes: tuple[SizeTiming, ...] = ()
+    """Sizes that were not tuned, at which what the rule picks was checked, and timed beside the baseline."""
+
+    def configuration(self, trial: int) -> TableConfiguration:
+        return next(each for each in self.configurations if each.trial == trial)
+
+    @property
+    def sizes(self) -> list[str]:
+        """Those that the rule reads."""
+        return list(dict.fromkeys(test.size for branch in self.rule for test in branch.when))
+
+
+class TableResult(Record):
+    """This is what came of a task's search for a table, as the ledger keeps it."""
+
+    champion: int
+    """The trial that the table had to beat."""
+    dispatch: Dispatch | None
+    why_not: str = ""
+    blocks: tuple[Block, ...] = ()
