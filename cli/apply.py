@@ -26,6 +26,7 @@ _FOUND = {
     "differs": "the result is NOT the champion.",
     "failed": "the result FAILED.",
 }
+_TABLE_HELD = "the table's configurations are now shipped, and the baseline passes its check."
 
 
 def apply(
@@ -36,6 +37,7 @@ def apply(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the patch, for `git apply`. Write nothing.")
     ] = False,
+    table: Annotated[bool, typer.Option("--table", help="Put in the table by shape, and not the champion.")] = False,
     build: Annotated[
         str | None, typer.Option(help="The shell's line that builds the target's program, such as 'make app'.")
     ] = None,
@@ -47,7 +49,7 @@ def apply(
     from ..control.apply.flow import ApplyFlow, DisprovedError, IncompleteError, notes_of
 
     project = open_project(folder)
-    flow = ApplyFlow(project, *(tasks or ()), build=build)
+    flow = ApplyFlow(project, *(tasks or ()), build=build, table=table)
     proposal = flow.outcome
     already = [f"Your files already hold the champion of task {', '.join(flow.task_ids)} ({flow.summary})."]
     already = [] if proposal.files else already
@@ -119,11 +121,13 @@ def _proven(proof: Proof | None) -> list[str]:
 
 def _findings(recheck: Recheck | None) -> Iterator[str]:
     if recheck is None or recheck.outcome == "not_run":
-        yield "Not checked again. Run `mctl apply` once more to do that."
+        again = "`mctl compare TARGET`" if recheck and recheck.is_table else "`mctl apply` once more"
+        yield f"Not checked again. Run {again} to do that."
         return
-    yield f"Checked again in task {recheck.task_id}: {_FOUND[recheck.outcome]}"
+    is_held = recheck.is_table and recheck.outcome == "same"
+    yield f"Checked again in task {recheck.task_id}: {_TABLE_HELD if is_held else _FOUND[recheck.outcome]}"
     for name, fingerprint, score in (
-        ("champion", recheck.champion_fingerprint, recheck.champion_score),
+        ("table" if recheck.is_table else "champion", recheck.champion_fingerprint, recheck.champion_score),
         ("new baseline", recheck.fingerprint, recheck.score),
     ):
         figure = score_text(score, recheck.objective, recheck.metric)

@@ -13,9 +13,10 @@ from . import options as o
 from .watch import require_here
 from .wiring import open_project
 
-Kind = Literal["header", "flags", "cubin", "csv", "markdown", "t4", "acf", "pack"]
+Kind = Literal["header", "flags", "cubin", "table", "csv", "markdown", "t4", "acf", "pack"]
 _KINDS = (
     "header, flags, cubin: the champion. csv, t4: every trial. markdown: the handoff, with a plot. "
+    "table: the table by shape, as .py, .h or .json. "
     "acf: a folder with the winning compiler controls. pack: those as a booster pack."
 )
 
@@ -27,15 +28,20 @@ def export(
     ],
     task: o.TaskId = None,
     name: Annotated[str | None, typer.Option("--acf", help="This trial's ACF, in place of the winner's.")] = None,
+    card: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For a recording's table: the GPU on which it was recorded.")
+    ] = None,
     approve: o.Approve = None,
     folder: o.Folder = None,
 ) -> None:
     """Save a task's champion, trials or handoff. Nothing is overwritten."""
-    from ..control.export import acf, cubin, header, markdown, trials
+    from ..control.export import acf, cubin, header, markdown, table, trials
     from ..control.export.base import TaskResult
 
     project, piped = open_project(folder), str(path) == "-"
-    if piped and (kind in ("acf", "pack") or (kind == "cubin" and sys.stdout.isatty())):
+    if card and kind != "table":
+        raise InputError(f"--card does not apply to `{kind}`", "remove it, or export `table`")
+    if piped and (kind in ("acf", "pack", "table") or (kind == "cubin" and sys.stdout.isatty())):
         raise InputError(f"`{kind}` cannot be printed", "give a path in place of -")
     if kind in ("acf", "pack"):
         print(printable("\n".join(acf.save_controls(project, task, kind, path, name))))
@@ -48,6 +54,8 @@ def export(
     match kind:
         case "cubin":
             made = cubin.cubin(result, None if piped else path.name, lambda it: require_here(project, it, approve))
+        case "table":
+            made = table.table_file(result, path, card)
         case "markdown":
             stem = path.name if path.suffix == ".svg" else path.stem
             made = markdown.page(result, None if piped else f"{stem}.svg")

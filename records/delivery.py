@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from .base import Configuration, Record
+from .base import Configuration, Record, Unprinted
 from .objectives import Metric, Objective
 from .proof import Proof
 from .task import Obstacle
@@ -22,6 +22,9 @@ class Recheck(Record):
     metric: Metric | None = None
     problem: Obstacle | None = None
     notes: tuple[str, ...] = ()
+    is_table: Unprinted[bool] = False
+    """A table keeps the old code. `same` then says that this passed its check, and `score` is that of the fastest of
+    the shipped configurations on each shape."""
 
 
 class Application(Record):
@@ -29,6 +32,7 @@ class Application(Record):
 
     task_id: str
     params: Configuration
+    """Empty for a table."""
     files: tuple[str, ...]
     """Relative to the project. Empty when they already hold the champion."""
     diff: str

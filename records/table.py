@@ -1,34 +1,46 @@
 """A table by shape: a few configurations, and the rule that picks one of them for any size."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 from .base import Configuration, Record, Value
 from .task import Block, EvidenceItem, Interval, SizeTiming
 
 MAX_CONFIGURATIONS = 8
+_RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
+    "<=": operator.le,
+    ">": operator.gt,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
 
 
 class SizeTest(Record):
-    """A size test holds where a number is at most `value`, or where text or a switch equals it."""
+    """A size test compares one of a shape's sizes with a value. Text and switches are only equal or not."""
 
     size: str
+    relation: Literal["<=", ">", "==", "!="]
     value: Value
 
     @property
     def is_ordered(self) -> bool:
-        return not isinstance(self.value, bool | str)
+        return self.relation in ("<=", ">")
+
+    @property
+    def opposite(self) -> "SizeTest":
+        return self.replace(relation=">" if self.is_ordered else "!=")
 
     def holds(self, sizes: Configuration) -> bool:
-        size = sizes[self.size]
-        return not isinstance(size, str) and size <= float(self.value) if self.is_ordered else size == self.value
+        return _RELATIONS[self.relation](sizes[self.size], self.value)
 
     def __str__(self) -> str:
         """As an expression of a target file, which is Python too."""
-        return f"{self.size} {'<=' if self.is_ordered else '=='} {self.value!r}"
+        return f"{self.size} {self.relation} {self.value!r}"
 
 
 class Branch(Record):
-    """A branch is one line of a table's rule. The first branch whose tests all hold decides, and the last has none."""
+    """A branch is one line of a table's rule. For any sizes, all the tests of exactly one branch hold."""
 
     when: tuple[SizeTest, ...]
     trial: int

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from ...control.project.answers import BackgroundWork
 from ...records.delivery import Application, Recheck
 from ...records.proof import Proof
@@ -38,8 +40,12 @@ class ApplyResult(Result):
     next: str
 
 
+class _Apply(OneTask):
+    table: bool = Field(default=False, description="Put in the handoff's `dispatch`, and not its champion.")
+
+
 @tool("writes")
-def apply_champion(context: ToolContext, arguments: OneTask, call: Call) -> ApplyResult:
+def apply_champion(context: ToolContext, arguments: _Apply, call: Call) -> ApplyResult:
     """Show the user the patch of a confirmed champion, or of a campaign. If they approve, it is written and checked
     again."""
     # The patchers are slow to import, and most chats never need them.
@@ -54,10 +60,11 @@ def apply_champion(context: ToolContext, arguments: OneTask, call: Call) -> Appl
 
     tasks = [delivered_task(project, each) for each in tasks_meant(project, [arguments.task_id])]
     # A rewrite may leave a task another champion. Once a campaign's files are checked, the default is one of its tasks.
-    meant = frozenset(f"{task.id} after pass {len(project.passes(task.id))}" for task in tasks)
+    what = "table" if arguments.table else "champion"
+    meant = frozenset(f"the {what} of {task.id} after pass {len(project.passes(task.id))}" for task in tasks)
     key = next((each for each in context.applies if meant <= each), meant)
     if key not in context.applies:
-        new = ApplyFlow(project, *(task.id for task in tasks))
+        new = ApplyFlow(project, *(task.id for task in tasks), table=arguments.table)
         context.allowance.require_room(*(TaskRequest(target=task.plan.file, compare={}) for task in tasks))
         context.applies[key] = new, BackgroundWork(project, lambda ask: new.run(ask, launch))
     flow, work = context.applies[key]

@@ -34,6 +34,8 @@ class ConfirmedChampion:
     has_controls: bool
     condition: tuple[str, ...]
     """It is right only at sizes where all of these hold."""
+    is_table: bool = False
+    """It is one of a table's configurations, and `score` is the whole table's."""
 
 
 def recheck_mark(task: Task) -> str:
@@ -74,7 +76,7 @@ def confirmed_champion(project: Project, task_id: str | None) -> ConfirmedChampi
     """Raises InputError, with what to do, unless the champion was measured and confirmed as an improvement."""
     task = delivered_task(project, task_id)
     _require_a_gain(task, handoff_of(project, task))
-    _require_own_target(project, task)
+    require_own_target(project, task)
     passes = project.passes(task.id)
     finalists = [each.finalist for each in passes if each.promoted and each.finalist]
     plain = [each for each in finalists if not each.variant.acf]
@@ -89,17 +91,23 @@ def confirmed_champion(project: Project, task_id: str | None) -> ConfirmedChampi
     return ConfirmedChampion(task, trial, plain[-1].score, plain[-1] is not finalists[-1], won.condition)
 
 
-def _require_a_gain(task: Task, handoff: Handoff) -> None:
+def require_measured(task: Task, handoff: Handoff, instead: str) -> None:
     tune = f"`{shlex.join(['mctl', 'tune', task.plan.target])}`"
     if task.plan.kind == "recording":
         problem = f"task {task.id} replayed a recording, and only a result measured here may change your files"
-        raise InputError(problem, "tune the kernel's target file on your GPU; `mctl export header` gives these values")
+        raise InputError(problem, f"tune the kernel's target file on your GPU; {instead}")
     if handoff.evidence == "compile_only":
         problem = f"task {task.id} only compiled, so its winner is neither checked nor timed"
-        raise InputError(problem, f"measure on a GPU with {tune}; `mctl export header` gives these values")
+        raise InputError(problem, f"measure on a GPU with {tune}; {instead}")
+
+
+def _require_a_gain(task: Task, handoff: Handoff) -> None:
+    require_measured(task, handoff, "`mctl export header` gives these values")
     if handoff.verdict == "improved" and handoff.confirmed:
         return
-    if handoff.state in ("stopped", "interrupted"):
+    if handoff.dispatch:
+        fix = f"put its table in with `mctl apply --table {task.id}`"
+    elif handoff.state in ("stopped", "interrupted"):
         fix = f"let it finish with `mctl resume {task.id}`"
     elif handoff.state != "finished":
         fix = f"see `mctl handoff {task.id}`"
@@ -110,7 +118,7 @@ def _require_a_gain(task: Task, handoff: Handoff) -> None:
     raise InputError(f"task {task.id} has no confirmed gain to apply. {handoff.headline}", fix)
 
 
-def _require_own_target(project: Project, task: Task) -> None:
+def require_own_target(project: Project, task: Task) -> None:
     path, export = Path(task.plan.file), f"take the values with `mctl export header PATH {task.id}`"
     if is_bundled(path):
         fix = f"tune your own copy (`mctl examples --copy {path.stem}`), or {export}"

@@ -18,7 +18,7 @@ from ..project.project import Project
 from ..project.reread import changed_files, hashes_of, hashes_then, read_again
 from ..proof.build_line import program_of
 from ..proof.launches import PatchedKernel
-from .champion import confirmed_champion, own_arch, rewrite_behind
+from .champion import ConfirmedChampion, confirmed_champion, own_arch, rewrite_behind
 from .command_patch import CommandPatcher
 from .compile_check import problems, rebuild
 
@@ -28,7 +28,7 @@ class ChampionPatch:
 
     def __init__(self, project: Project, task_id: str | None) -> None:
         self._project = project
-        self.champion = confirmed_champion(project, task_id)
+        self.champion = self._confirmed(project, task_id)
         self.task = task = self.champion.task
         self._rewrite = rewrite_behind(project, task, self.champion.trial.params)
         self._arch = own_arch(task, self._rewrite)
@@ -37,12 +37,18 @@ class ChampionPatch:
         self.program = program_of(self.target) if isinstance(self.target, Target) else None
         changed = changed_files(project.folder, hashes_then(task), self.hashes)
         self._patcher = self._make_patcher()
-        patch = self._patcher.held() if changed else self._patcher.edits()
+        patch = self._edits(bool(changed))
         # Files that differ only by this patch have nothing left to change, and the recheck shows if that is all.
         if patch is None or (changed and patch.changes):
             fix = f"undo the change, or tune again: `{shlex.join(['mctl', 'tune', task.plan.target])}`"
             raise InputError(f"{changed} changed since task {task.id}, so its result may no longer hold", fix)
         self.patch = patch
+
+    def _confirmed(self, project: Project, task_id: str | None) -> ConfirmedChampion:
+        return confirmed_champion(project, task_id)
+
+    def _edits(self, is_changed: bool) -> Patch | None:
+        return self._patcher.held() if is_changed else self._patcher.edits()
 
     def _make_patcher(self) -> Patcher[Any]:
         task, trial, target = self.task, self.champion.trial, self.target
@@ -80,15 +86,17 @@ class ChampionPatch:
         if not self._patcher.checks_by_compiling or not self.task.environment:
             return []
         target = self._patcher.target
-        others = len({*self.patch.units} - {target.tree.main})
         action = Action(
             kind="compile",
             command=target.command(self._arch or self.task.environment.arch or ""),
             why="build the patched files first, and write them only if they give the champion",
             risk="writes only to the cubin cache",
-            bound=f"up to {2 + 2 * others} compiles, {self.task.plan.budget.compile_seconds:g} s each",
+            bound=f"up to {self._compiles()} compiles, {self.task.plan.budget.compile_seconds:g} s each",
         )
         return [action]
+
+    def _compiles(self) -> int:
+        return 2 + 2 * len({*self.patch.units} - {self._patcher.target.tree.main})
 
     def problems_in(self, whole: Patch) -> tuple[str, ...]:
         """Why a patch that holds these edits, and perhaps others, does not compile to the champion."""

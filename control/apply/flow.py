@@ -32,6 +32,7 @@ from ..proof.scratch import ScratchProgram
 from .champion import recheck_mark, tasks_meant
 from .champion_patch import ChampionPatch
 from .recheck import recheck_of
+from .table_patch import TablePatch
 
 
 class IncompleteError(InputError):
@@ -72,10 +73,12 @@ class ApplyFlow:
     Of several tasks, one whose patch is incomplete, or clashes with an earlier one's, is left out with a note.
     """
 
-    def __init__(self, project: Project, *task_ids: str | None, build: str | None = None) -> None:
-        """`build` stands in for the build line of the targets' program."""
+    def __init__(self, project: Project, *task_ids: str | None, build: str | None = None, table: bool = False) -> None:
+        """`build` stands in for the build line of the targets' program. `table` takes each task's table by shape."""
         self._project, self._build = project, build
-        named = [ChampionPatch(project, task_id) for task_id in tasks_meant(project, task_ids)]
+        named = [
+            (TablePatch if table else ChampionPatch)(project, task_id) for task_id in tasks_meant(project, task_ids)
+        ]
         self._parts: list[ChampionPatch] = []
         self.left_out: dict[str, str] = {}
         """Why, by the task's id."""
@@ -102,7 +105,7 @@ class ApplyFlow:
         self.outcome = Application(
             task_id=first.task.id,
             other_task_ids=tuple(part.task.id for part in others),
-            params=first.champion.trial.params,
+            params={} if first.champion.is_table else first.champion.trial.params,
             files=self.patch.names,
             diff=self.patch.readable,
             to_do=self.patch.to_do,
@@ -200,7 +203,8 @@ class ApplyFlow:
         return self.outcome
 
     def _write(self, say: Say) -> JointWrite:
-        why = f"make the champion of task {', '.join(self.task_ids)} ({self.summary}) the one that you ship"
+        what = "table" if self._parts[0].champion.is_table else "champion"
+        why = f"make the {what} of task {', '.join(self.task_ids)} ({self.summary}) the one that you ship"
         notes = [each.removesuffix(".") for each in self.outcome.notes]
         actions = [action for part in self._parts for action in part.compiles()]
         kept = self._kept() if self.program else None

@@ -26,7 +26,9 @@ def recheck_of(project: Project, champion: ConfirmedChampion, patch: Patch, fres
         outcome = "differs" if problem else "same"
     # Where the two were compared in another way, their fingerprints would only mislead.
     telling = first and fresh.plan.has_kernel and (outcome != "same" or first.fingerprint == champion.trial.fingerprint)
+    telling = telling and not champion.is_table
     return Recheck(
+        is_table=champion.is_table,
         task_id=fresh.id,
         outcome=outcome,
         fingerprint=first.fingerprint if first and telling else None,
@@ -52,6 +54,8 @@ def _difference(
     target = read_kernel_again(fresh)
     if target.hashes != hashes_then(fresh):
         return Obstacle(problem="the files changed while they were being checked", fix="run `mctl apply` again")
+    if champion.is_table:  # Its configurations were compiled or read from the patch, and the baseline is still there.
+        return None
     comparable = as_a_rewrite(target, rewrite_behind(project, champion.task, champion.trial.params))
     if comparable is target and not patch.in_source and first.fingerprint == champion.trial.fingerprint:
         return None

@@ -37,19 +37,25 @@ def choose(times_ms: Mapping[int, Sequence[float]], weights: Sequence[float], le
 
 def rule_of(shapes: Sequence[Configuration], trials: Sequence[int]) -> tuple[Branch, ...]:
     """It gives each shape its trial, and a size in between that of the nearer one, or at a tie the smaller one."""
-    return tuple(_branches(list(zip(shapes, trials, strict=True)), {}))
+    return tuple(_branches(list(zip(shapes, trials, strict=True)), ()))
 
 
 Served = list[tuple[Configuration, int]]
 
 
-def _branches(served: Served, when: dict[str, SizeTest]) -> Iterator[Branch]:
-    """The leaves of a decision tree. A leaf is reached only if the earlier ones fail, so it needs no failed test."""
+def _branches(served: Served, when: tuple[SizeTest, ...]) -> Iterator[Branch]:
+    """The leaves of a decision tree."""
     while len({trial for _, trial in served}) > 1:
         test = min(_tests(served), key=lambda each: _disorder(served, each))
-        yield from _branches([each for each in served if test.holds(each[0])], when | {test.size: test})
-        served = [each for each in served if not test.holds(each[0])]
-    yield Branch(when=tuple(when.values()), trial=served[0][1])
+        yield from _branches([each for each in served if test.holds(each[0])], _narrowed(when, test))
+        served, when = [each for each in served if not test.holds(each[0])], _narrowed(when, test.opposite)
+    yield Branch(when=tuple(sorted(when, key=lambda each: (each.size, each.relation == "<="))), trial=served[0][1])
+
+
+def _narrowed(when: tuple[SizeTest, ...], test: SizeTest) -> tuple[SizeTest, ...]:
+    """With `test`, and without those that it makes needless."""
+    needless = {"<=": "<=", ">": ">", "==": "!="}.get(test.relation)
+    return *(each for each in when if (each.size, each.relation) != (test.size, needless)), test
 
 
 def _tests(served: Served) -> Iterator[SizeTest]:
@@ -57,11 +63,11 @@ def _tests(served: Served) -> Iterator[SizeTest]:
     for size in served[0][0]:
         values = list(dict.fromkeys(sizes[size] for sizes, _ in served))
         if named := [each for each in values if isinstance(each, bool | str)]:
-            yield from (SizeTest(size=size, value=each) for each in named if len(values) > 1)
+            yield from (SizeTest(size=size, relation="==", value=each) for each in named if len(values) > 1)
             continue
         for low, high in pairwise(sorted(each for each in values if not isinstance(each, str))):
             is_whole = isinstance(low, int) and isinstance(high, int)
-            yield SizeTest(size=size, value=(low + high) // 2 if is_whole else (low + high) / 2)
+            yield SizeTest(size=size, relation="<=", value=(low + high) // 2 if is_whole else (low + high) / 2)
 
 
 def _disorder(served: Served, test: SizeTest) -> tuple[bool, int]:

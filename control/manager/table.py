@@ -3,6 +3,7 @@
 from ...records.errors import InfrastructureError
 from ...records.table import TableResult
 from ..benches.base import Bench
+from ..benches.tuned_kernel import keep_cubin
 from ..confirm.kernel import KernelComparison
 from ..confirm.table import EntryPass, TableConfirmation, exact_table
 from ..task.run import Run
@@ -12,6 +13,9 @@ from ..task.tables import gain_text, save_table
 def settle_table(run: Run, bench: Bench) -> None:
     """The baseline must have been scored."""
     result = _conclude(run, bench)
+    for each in result.dispatch.configurations if result.dispatch else ():
+        if bench.kernel and (trial := run.ledger.trial(run.task.id, each.trial)):
+            keep_cubin(run, bench.kernel, trial)
     with run.ledger.together():
         save_table(run.ledger, run.task.id, result)
         if table := result.dispatch:

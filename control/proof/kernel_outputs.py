@@ -43,7 +43,11 @@ def replayed(project: Project, kernel: PatchedKernel, captured: dict[int, SeenLa
         try:
             if launch.obstacle:
                 raise InputError(launch.obstacle.problem)
-            found = triton.regions_of(target, launch) if launch.call else cuda.regions_of(target, launch, kernel.params)
+            found = (
+                triton.regions_of(target, launch)
+                if launch.call
+                else cuda.regions_of(target, launch, kernel.params_on(shape))
+            )
         except InputError as error:
             yield doubt(f"at {shapes[shape].label}: {error.within(target.path)}")
             continue

@@ -43,6 +43,11 @@ class PatchedKernel:
     baseline: Callable[[], Candidate | None]
     """Builds the code that the champion was measured against."""
     is_rewrite: bool = False
+    by_shape: tuple[Configuration, ...] = ()
+    """Of a table: what it runs on each shape, in place of `params`."""
+
+    def params_on(self, shape: int) -> Configuration:
+        return self.by_shape[shape] if self.by_shape else self.params
 
     @property
     def name(self) -> str:
@@ -55,6 +60,8 @@ class PatchedKernel:
     @cached_property
     def expected(self) -> tuple[Launch, ...]:
         """The champion's launch on each shape."""
+        if self.by_shape:
+            return tuple(self.target.launches(params)[shape] for shape, params in enumerate(self.by_shape))
         return self.champion.launches if self.champion else self.target.launches(self.params)
 
     def scalars(self, launch: SeenLaunch) -> Configuration:
@@ -115,7 +122,7 @@ class PatchedKernel:
         pairs: dict[str, tuple[object, object]] = {"grid": (launch.grid, wanted.grid)}
         if call := launch.call:
             given = {**call.arguments, **call.options}
-            pairs |= {name: (given[name], value) for name, value in self.params.items() if name in given}
+            pairs |= {name: (given[name], value) for name, value in self.params_on(shape).items() if name in given}
         else:
             pairs |= {"block": (launch.block, wanted.block), "shared bytes": (launch.shared_bytes, wanted.shared_bytes)}
             if wanted.cluster:

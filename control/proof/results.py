@@ -127,7 +127,11 @@ def _renamed(kernels: Sequence[PatchedKernel]) -> frozenset[tuple[str, str]]:
     pairs: set[tuple[object, object]] = set()
     for kernel in kernels:
         target = kernel.target
-        pairs |= {(value, kernel.params.get(name)) for name, value in target.baseline.items()}
+        pairs |= {
+            (value, own.get(name))
+            for own in kernel.by_shape or [kernel.params]
+            for name, value in target.baseline.items()
+        }
         try:
             shipped = target.launches(target.baseline)
         except ExpressionError:

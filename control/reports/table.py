@@ -55,7 +55,7 @@ def table_markdown(table: Dispatch) -> str:
     return md.section(
         "Table by shape",
         md.table(("Shape", "Trial", "Time", "Against the champion", "Against the baseline"), entries),
-        "For any size, the first line that holds decides. Where its condition fails, the baseline runs.",
+        "Any other size gets what the nearest shape got. Where a condition fails, the baseline runs.",
         md.table(("Where", "Trial", "Parameters", "Condition"), rule),
         md.table(("Not tuned (a few samples each)", "Baseline", "Table", "Speed-up"), between),
         md.bullets(checks),

@@ -27,4 +27,4 @@ def gain_text(dispatch: Dispatch, speedup: Interval) -> str:
 
 
 def when_text(branch: Branch) -> str:
-    return " and ".join(map(str, branch.when)) or "otherwise"
+    return " and ".join(map(str, branch.when))

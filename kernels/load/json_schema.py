@@ -27,6 +27,7 @@ _ABOUT = {
     "params": "What may vary: a list of values, or { min, max, step }",
     "derived": "Named expressions",
     "baseline": "What you ship today",
+    "also_shipped": "Further configurations that you ship, such as a table's. A gain counts only over them too",
     "options": "Sets of compiler options to search",
     "bind": "How a name reaches the source, where the automatic choice is wrong",
     "launch": "One launch, or a sequence that is timed as one",

@@ -1,7 +1,7 @@
 """Reading a target file: the checks that need more than one key, whatever the language."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -98,6 +98,17 @@ class Reader(Checks, ABC, Generic[T]):
                 with self.at(key):
                     target.pointer(argument, self.space.scope(baseline, shape))
         return target
+
+    def with_stated(self, baseline: Configuration, found: Sequence[Configuration]) -> tuple[Configuration, ...]:
+        """What the user ships besides the baseline: `found` in the source, and stated under `also_shipped`."""
+        shipped = [baseline, *found]
+        for index, table in enumerate(() if self.is_rewrite else self.file.also_shipped):
+            key = f"also_shipped[{index}]"
+            for name in sorted(table.keys() - baseline.keys()):
+                self.fail(f"{key}.{name}", "unknown name", suggest(name, baseline))
+            if (params := baseline | self.stated_values(table, key)) not in shipped:
+                shipped.append(params)
+        return tuple(shipped[1:])
 
     def shapes(self) -> list[Shape]:
         shapes: list[Shape] = []
@@ -198,11 +209,11 @@ class Reader(Checks, ABC, Generic[T]):
                 if not holds:
                     self.fail(key, f"`{condition.text}` is false for {shape.label}", "correct it, or that shape")
 
-    def stated_values(self, table: Mapping[str, object]) -> Configuration:
+    def stated_values(self, table: Mapping[str, object], key: str = "baseline") -> Configuration:
         """Those of [baseline], or of a part of it."""
         stated: Configuration = {}
         for name, raw in table.items():
-            with self.at(f"baseline.{name}"):
+            with self.at(f"{key}.{name}"):
                 if name not in self.file.options:
                     stated[name] = parameter_value(raw)
                 elif isinstance(raw, str) and raw in ("", *self.file.options[name]):

@@ -19,7 +19,7 @@ from . import json_shapes
 MAX_VALUES = 100_000
 MAX_NAMES = 200  # In each of [params], [options] and [derived].
 MAX_ENTRIES = 1000  # In each list of restrictions, shapes, arguments or launches.
-_LISTS = ("restrictions", "domain", "shapes", "args", "symbols", "workspace", "launch")
+_LISTS = ("restrictions", "domain", "shapes", "also_shipped", "args", "symbols", "workspace", "launch")
 MAX_ARGUMENT_BYTES = 32_764  # What a launch can pass.
 # A text value lands in a macro or a template-id: room for a type's name, and none for a statement or a new line.
 _TEXT_VALUE = re.compile(r"[\w:<>, .*+-]*", re.ASCII)
@@ -371,6 +371,11 @@ class LimitedFile(Table):
         return check_count(raw, MAX_ENTRIES)
 
 
+def _shipped_value(raw: object) -> Value:
+    """An option set is any text."""
+    return raw if isinstance(raw, str) else parameter_value(raw)
+
+
 class TargetFile(LimitedFile):
     """A target file describes a kernel, its parameters, its data, its launches and its check."""
 
@@ -392,6 +397,7 @@ class TargetFile(LimitedFile):
     params: dict[Name, Annotated[tuple[Value, ...], PlainValidator(_values), json_shapes.VALUES]] = {}
     derived: dict[Name, Expr] = {}
     baseline: dict[str, object] = {}
+    also_shipped: list[dict[Name, Annotated[Value, PlainValidator(_shipped_value), json_shapes.VALUE]]] = []
     options: dict[Name, Annotated[list[Flags], Field(min_length=1)]] = {}
     bind: dict[Name, Annotated[str, AfterValidator(_binding), Field(json_schema_extra={"pattern": _BINDING})]] = {}
     launch: Annotated[

@@ -32,7 +32,7 @@ PROMISED = {
     "get_target_format": "source kernel",
     "get_rewrite_brief": "task_id first_line",
     "submit_rewrite": "task_id approach code path language trials minutes",
-    "apply_champion": "task_id",
+    "apply_champion": "task_id table",
     "draft_target": "path text",
 }
 

@@ -51,6 +51,12 @@ int launch(void (*kernel)(A...), dim3 grid, dim3 block, void** arguments, long b
 struct cudaFuncAttributes {{ int ptxVersion; }};
 #define cudaFuncGetAttributes(at, ...) ((at)->ptxVersion = __CUDA_ARCH__ / 10)
 #define cudaGetDevice(at) 0
+#define cudaSuccess 0
+struct cudaDeviceProp {{ const char* name; }};
+#ifndef CARD
+#define CARD "Simulated"
+#endif
+#define cudaGetDeviceProperties(at, device) ((at)->name = CARD, 0)
 #define cudaDeviceGetAttribute(at, ...) (*(at) = 132)
 #define LAUNCH(...) for (long thread_ = host::begin(__VA_ARGS__); host::place(thread_); thread_++)
 """

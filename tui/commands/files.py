@@ -50,12 +50,14 @@ def _rechecked(result: Application) -> str:
     assert found is not None
     then, now = (score_text(each, found.objective, found.metric) for each in (found.champion_score, found.score))
     lines = [
-        f"The champion: {then}. The new baseline: {now}.",
+        f"The {'table' if found.is_table else 'champion'}: {then}. The new baseline: {now}.",
         *(f"Note: {md.text(each)}." for each in found.notes),
         *map(md.text, notes_of(result)),
         *([f"To undo: {code(result.undo)}"] if result.undo else []),
     ]
     head = _TAKEN_BACK if result.taken_back else _RECHECKS[found.outcome]
+    if found.is_table and found.outcome == "same":
+        head = "**Checked again:** the table's configurations are now shipped, and the baseline passes its check."
     head += f" {obstacle_text(found.problem)}" if found.problem else ""
     return "\n".join([head, "", *(f"- {each}" for each in lines)])
 
@@ -100,12 +102,14 @@ class FileCommands:
 
         controller.attend(await to_thread(submit_and_spawn))
 
-    async def apply(self, task: str | None = None) -> None:
+    async def apply(self, *words: str) -> None:
+        task = next((word for word in words if word != "--table"), None)
         project, task_id = self._project, task or self._controller.task_id
         # The task in view may be the one that checked an applied champion. Giving no id sees through that.
         latest = task is None and (await to_thread(project.task_ids))[:1] == [task_id]
         campaign = None if task else self._controller.campaign_in_view
-        flow = await to_thread(ApplyFlow, project, campaign.id if campaign else None if latest else task_id)
+        meant = campaign.id if campaign else None if latest else task_id
+        flow = await to_thread(ApplyFlow, project, meant, table="--table" in words)
         work = BackgroundWork(project, lambda ask: flow.run(ask, project.spawn))
         try:
             refusal = await _result_of(work.future)

@@ -99,8 +99,9 @@ def parse(line: str) -> tuple[Command, list[str]]:
         raise InputError(f"there is no command /{name}", suggest(f"/{name}", (f"/{each}" for each in COMMANDS)))
     if command.takes == "FILE [NAME]" and not words:
         raise InputError(f"/{name} needs a file", f"write /{name} {command.takes}; @ suggests the project's files")
-    if command.takes != "TARGET" and command.name != "submit" and len(words) > len(command.takes.split()):
-        raise InputError(f"/{name} cannot take `{words[-1]}`", f"write /{name} {command.takes}".rstrip())
+    plain = [word for word in words if (command.name, word) != ("apply", "--table")]
+    if command.takes != "TARGET" and command.name != "submit" and len(plain) > len(command.takes.split()):
+        raise InputError(f"/{name} cannot take `{plain[-1]}`", f"write /{name} {command.takes}".rstrip())
     return command, words
 
 

@@ -90,7 +90,8 @@ class CudaReader(Reader[CudaTarget]):
             others.append(params)
             notes.append(f"{held.place} holds {differing}, which is measured too: a gain counts only over the faster")
         unread = tuple(name for name in self.file.params if any(name in held.unread for held in self.held))
-        return replace(target, also_shipped=tuple(others), unverified=unread, notes=tuple(dict.fromkeys(notes)))
+        shipped = self.with_stated(target.baseline, others)
+        return replace(target, also_shipped=shipped, unverified=unread, notes=tuple(dict.fromkeys(notes)))
 
     def bindings(self, usage: Usage, defined: Mapping[str, str]) -> dict[str, Binding]:
         file = self.file

@@ -53,7 +53,8 @@ class TileReader(Reader[TileTarget], ABC):
         self._callers: dict[Path, str] = {}
         self._notes: list[str] = []
         self._unverified: tuple[str, ...] = ()
-        target, others = replace(super().read(), unverified=self._unverified), tuple(self._others)
+        target = replace(super().read(), unverified=self._unverified)
+        others = self.with_stated(target.baseline, self._others)
         return replace(target, also_shipped=others, wirings=self._wirings, kept=self._kept, callers=self._callers)
 
     def read_source(self) -> tuple[Recipe, dict[str, Binding], Configuration]:
@@ -106,7 +107,7 @@ class TileReader(Reader[TileTarget], ABC):
         self.refuse_what_does_not_apply()
         wirings = self._wire()
         shipped = self._shipped(modules, tree.main, wirings) if added else shipped
-        baseline, *self._others = shipped.configurations(self.stated_values(self.file.baseline))
+        baseline, *self._others = shipped.configurations(self.stated_values(self.file.baseline), self.file.also_shipped)
         self._notes += shipped.left_out()
         self._unverified = shipped.unverified()
         self._callers = shipped.callers

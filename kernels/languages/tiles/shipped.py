@@ -62,9 +62,15 @@ class Shipped:
                     self._fail_unread([name], settings[0], kernel)
         return found
 
-    def configurations(self, stated: Configuration) -> list[Configuration]:
-        """The first is the baseline. Raises InputError unless [baseline] states whatever cannot be read."""
+    def configurations(self, stated: Configuration, in_table: Sequence[Configuration]) -> list[Configuration]:
+        """The first is the baseline. Raises InputError unless [baseline] states whatever cannot be read.
+
+        Those `in_table` are known to be shipped, each on some shapes only, and are left out.
+        """
         by_shape = {index: list(self._on_shape(index)) for index in self._settings}
+        for index, found in by_shape.items():
+            rest = [each for each in found if not any(each.items() <= other.items() for other in in_table)]
+            by_shape[index] = rest or found
         complete = {
             index: _distinct([stated | each for each in found if self._lacks(stated | each) == []])
             for index, found in by_shape.items()

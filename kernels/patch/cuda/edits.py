@@ -34,6 +34,9 @@ class ProgramEdits:
         self.selection = LaunchSelection(program, is_in_place)
         self.names: dict[str, str] = {}
         """The tuned kernel's own names, by those that other code keeps."""
+        self.written: dict[Span, tuple[Span, str]] = {}
+        """The edit of each launch, by the launch."""
+        taken = self._champion.in_table.names if self._champion.in_table else ()
         patch, code, changed, launches = program.patch, program.code, program.changed, self.selection.launches
         self._pinned = {leaf for each in launches for term in each.match.terms.values() for leaf in term.formula.leaves}
         """What the sizes of the problem are worked out from."""
@@ -57,7 +60,7 @@ class ProgramEdits:
         )
         for name in dict.fromkeys(name for each in affected if each in kept for name in each.names):
             if name != "operator":
-                self.names[name] = own_name(code, name, kernel_names(program.base)[0], self.names.values())
+                self.names[name] = own_name(code, name, kernel_names(program.base)[0], (*taken, *self.names.values()))
         edit_device_code(patch, changed, program.hints, affected, kept, self.names, self.selection.build)
         for kernel in program.hinted:
             if lines := cap_fallback(kernel, program.hints):
@@ -163,7 +166,7 @@ class ProgramEdits:
             span, new = launch.write(self._naming(launch.site), changes, inside, earlier)
             for leaf in (each for each in inside if span.holds(each)):
                 patch.edits.pop(leaf, None)
-            replaced[span] = new
+            replaced[span], self.written[launch.site.span] = new, (span, new)
             for each in launch.lengths:
                 if not each.follows(launch.match, self._champion, changes):
                     problem = f"`{each.span.text}` is the length of a buffer that depends on the launch"

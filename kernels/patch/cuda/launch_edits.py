@@ -20,7 +20,7 @@ from ...expr import Expression
 from ...limits import OPT_IN_BYTES
 from ..expected_launch import Call, filled
 from .buffers import NULL, Length, is_offset, null_tests
-from .champion import Champion
+from .champion import Champion, place_of
 from .cpp_expressions import StaysError, as_cpp, conjunction, decided, term_name
 from .launch_matching import Changes, Match, Part, as_integer, axis_of, constants_of, is_number
 from .launch_sites import WrittenLaunch
@@ -77,10 +77,13 @@ class LaunchEdit:
         tests += [self._cpp(each, {}, 2) for each in champion.condition]
         tests += (test for each in (*earlier, match) for test in self._null_pointers(each))
         tests += (*self._alignment(tested), *self._shared_fits(), *self._architecture(build))
+        tests += [champion.in_table.card_test] if champion.in_table else []
         enclosing = {each.strip() for each in self._enclosing_condition().split("&&")}
         self.tests = [each for each in dict.fromkeys(tests) if each not in enclosing and each != "true"]
         self._check_arguments()
         self._new_statements(Naming({}, {}), {}, {})
+        if champion.in_table and self._once:
+            raise StaysError("it evaluates something with a side effect, which a table's guards would repeat")
 
     @property
     def is_guarded(self) -> bool:
@@ -449,6 +452,12 @@ class LaunchEdit:
             plain = f"return {plain}"
         if self.tests:
             new = _branches(f"if ({conjunction(self.tests)})", new, old)
+        if later := self._champion.in_table and self._champion.in_table.launches.get(place_of(site.span)):
+            first, *rest = (later if is_statement else f"return {later};").split(f"\n{site.span.indent}")
+            chained = [f"}} else {first}", *rest]
+            new[-3:] = (
+                chained if first.startswith("if ") else ["} else {", *(f"\t{each}" for each in (first, *rest)), "}"]
+            )
         if self.match.types:
             same = " && ".join(f"std::is_same<{a}, {b}>::value" for a, b in self.match.types)
             new = _branches(f"if constexpr ({same})" if self._is_generic else f"if ({same})", new, old)

@@ -19,14 +19,19 @@ from .program import UserProgram
 
 def kernel_patch(folder: Path, old: Configuration, champion: Champion) -> Patch:
     """Reads, and writes nothing. `old` is what the champion was measured against."""
-    target, new = champion.target, champion.params
+    target = champion.target
     files = read_project(folder, target.tree)
     edits = ProgramEdits(UserProgram(folder, files, target, old, champion))
     if edits.selection.build.test:
         in_place = ProgramEdits(UserProgram(folder, files, target, old, champion), is_in_place=True)
         edits = in_place if in_place.changes_only_definitions else edits
-    program = edits.program
+    return finished_patch(edits)
 
+
+def finished_patch(edits: ProgramEdits) -> Patch:
+    """With the target file, which comes to describe the champion."""
+    program = edits.program
+    target, new = program.champion.target, program.champion.params
     file = TargetText(decode(read_bytes(target.path)))
     file.set_defines({name: new[name] for name in target.file.params if name not in edits.names})
     baseline = set_options(program, file, target, new)

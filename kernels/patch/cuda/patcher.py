@@ -10,9 +10,11 @@ from ...target.model import Target
 from ..changes import Patch
 from ..expected_launch import kernel_names
 from ..patcher import Patcher
+from ..table import Table, TableEdits
 from .champion import Champion
 from .parameters import held_patch, kernel_patch
 from .rewrite import holds_rewrite, rewrite_patch, rewrite_target
+from .table import table_patch
 
 
 class CudaPatcher(Patcher[Target]):
@@ -30,6 +32,14 @@ class CudaPatcher(Patcher[Target]):
             problem = f"{source}: rewrite #{rewrite.id} is in {written_in}, and C++ cannot call it"
             return Patch(folder, (), (f"{problem}. Its code is in {STATE_FOLDER}/rewrites.",))
         return rewrite_patch(folder, target, self.old, rewrite, self._champion(rewrite_target(target, rewrite)))
+
+    def table_edits(self, table: Table) -> TableEdits:
+        own = self._champion(self.target)
+        champions = [
+            replace(own, params=each.params, condition=each.condition, static_shared_bytes=each.static_shared_bytes)
+            for each in table.choices
+        ]
+        return table_patch(self.folder, self.old, table, champions)
 
     def held(self) -> Patch | None:
         target, rewrite, new = self.target, self.rewrite, once_written(self.target, self.new)

@@ -152,6 +152,7 @@ def _describe(file: TargetText, base: Target, target: Target, rewrite: Rewrite) 
         file.set_key(key, target.tables.get(key) or None)
     kept = {name: value for name, value in base.file.baseline.items() if name in target.space.values}
     file.set_key("baseline", kept or None)
+    file.set_key("also_shipped", None)
     if rewrite.tables.get("extra_args"):
         file.set_key("args", target.tables["args"])
     if base.file.compiler == "auto" and base.compiler == "nvrtc" and host_code(target.tree):

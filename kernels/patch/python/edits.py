@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from ....records.base import Value
 from ...languages.tiles.modules import Module
@@ -66,9 +67,15 @@ class PythonEdits:
             changes[at, at] = "".join(f"{line}\n" for line in lines) + changes.get((at, at), "")
         return spliced(module.text, changes)
 
+    def sources(self) -> Patch:
+        """Without the target file."""
+        changes = (
+            text_change(module.path, module.text, self.text(module)) for module, own in self._edits.items() if own
+        )
+        return Patch(self.folder, tuple(filter(None, changes)), tuple(self.to_do))
+
     def patch(self, target_file: Path, before: str, after: str) -> Patch:
-        texts = [(module.path, module.text, self.text(module)) for module, own in self._edits.items() if own]
-        changes = (text_change(*each) for each in (*texts, (target_file, before, after)))
+        changes = (*self.sources().changes, text_change(target_file, before, after))
         return Patch(self.folder, tuple(filter(None, changes)), tuple(self.to_do))
 
 
@@ -120,6 +127,33 @@ def guarded(module: Module, calls: Sequence[ast.Call], new: str, guards: Sequenc
     if len(calls) > 1:
         raise UnfinishedError("the launches share a line with other code")
     return {module.span(calls[0]): f"({new} if {test} else {module.source(calls[0])})"}
+
+
+class Alternative(NamedTuple):
+    """An alternative is a call that runs in the place of the user's where all of its guards hold."""
+
+    guards: list[str]
+    call: str
+
+
+def chained(
+    module: Module, call: ast.Call, alternatives: Sequence[Alternative], flag: str, shared: Sequence[str], remark: str
+) -> dict[Range, str]:
+    """Runs the first alternative whose guards hold, or else the old call. `flag` holds what they all need."""
+    statement = module.parents[call]
+    if not (isinstance(statement, ast.Expr | ast.Assign | ast.Return) and _stands_alone(module, statement)):
+        tried = (f"{each.call} if {' and '.join([*each.guards, *shared])} else " for each in alternatives)
+        return {module.span(call): f"({''.join(tried)}{module.source(call)})"}
+    lead, whole = lead_of(module, statement), module.span(statement)
+    step = "\t" if "\t" in lead else "    "
+
+    def body(new: str) -> str:
+        return step + re.sub(r"\n(?=.)", f"\n{step}", spliced(module.text, {module.span(call): new}, whole))
+
+    lines = [f"# {remark}", f"{flag} = (", step + shared[0], *(f"{step}and {each}" for each in shared[1:]), ")"]
+    for at, each in enumerate(alternatives):
+        lines += (f"{'elif' if at else 'if'} {' and '.join([flag, *each.guards])}:", body(each.call))
+    return {whole: f"\n{lead}".join([*lines, "else:", body(module.source(call))])}
 
 
 def lead_of(module: Module, node: ast.expr | ast.stmt | ast.keyword) -> str:

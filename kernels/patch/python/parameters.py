@@ -19,7 +19,7 @@ from ...languages.tiles.values import Object, as_value
 from ...target.model import whole_if_exact
 from ..changes import Patch, may_write
 from ..target_file import TargetText
-from .edits import PythonEdits, Range, UnfinishedError, appended, guarded, removed, spliced
+from .edits import Alternative, PythonEdits, Range, UnfinishedError, appended, guarded, removed, spliced
 from .flags import flag_guards
 from .launch import Launch, kernels_of, launches_of, pre_hook, varies
 from .workspaces import require_length, resized
@@ -41,6 +41,11 @@ def python_patch(
     file = TargetText(before := decode(read_bytes(target.path)))
     file.set_baseline(new, new.keys())
     return edits.patch(target.path, before, file.text)
+
+
+def guarded_launch(launch: Launch, new: Configuration, condition: Sequence[str]) -> Alternative | None:
+    """What runs `new` in the place of this launch. None if it does so already, or never may. Raises UnfinishedError."""
+    return _Patcher(launch.edits, launch.target, launch.old, new, condition, pins=True).alternative(launch)
 
 
 @dataclass
@@ -84,6 +89,14 @@ class _Patcher:
         for plan in plans:
             with self._at(plan.launch.place, plan.launch.kernel):
                 self._set_in_call(plan)
+
+    def alternative(self, launch: Launch) -> Alternative | None:
+        if self._is_done(launch) or (guards := self._guards(launch, self.condition)) is None:
+            return None
+        if launch.running is not launch.site.call:
+            raise UnfinishedError("the kernel is compiled there, and launched elsewhere")
+        changes, _ = self._changed_call(_Plan(launch, guards, self._wanted(launch)))
+        return Alternative(guards, spliced(launch.module.text, changes, launch.module.span(launch.site.call)))
 
     @contextmanager
     def _at(self, place: str, kernel: KernelUses) -> Iterator[None]:
@@ -294,6 +307,16 @@ class _Patcher:
         yield from [launch.site.grid] if launch.site.grid and self._moved(launch.grid) else []
 
     def _set_in_call(self, plan: _Plan) -> None:
+        module, call = plan.launch.module, plan.launch.site.call
+        changes, outside = self._changed_call(plan)
+        if plan.guards:
+            test = " and ".join(plan.guards)
+            outside = {at: f"{new} if {test} else ({module.text[slice(*at)]})" for at, new in outside.items()}
+            changes = guarded(module, [call], spliced(module.text, changes, module.span(call)), plan.guards)
+        self.edits.replace(module, changes | outside)
+
+    def _changed_call(self, plan: _Plan) -> tuple[dict[Range, str], dict[Range, str]]:
+        """The edits inside the call, and those outside it."""
         launch, module, call = plan.launch, plan.launch.module, plan.launch.site.call
         for name, axes in resized(launch, self.new).items():
             moved = self._moved(axes)
@@ -319,11 +342,7 @@ class _Patcher:
         if not launch.grid_follows(self.new, self.replaced):
             (changes if launch.running is call else outside).update(self._new_grid(launch))
             outside |= {} if plan.guards else self._unused_grid(launch)
-        if plan.guards:
-            test = " and ".join(plan.guards)
-            outside = {at: f"{new} if {test} else ({module.text[slice(*at)]})" for at, new in outside.items()}
-            changes = guarded(module, [call], spliced(module.text, changes, module.span(call)), plan.guards)
-        self.edits.replace(module, changes | outside)
+        return changes, outside
 
     def _untuned(self, launch: Launch) -> str:
         """The kernel without its autotuner, and with the heuristics that stand above that."""

@@ -7,8 +7,10 @@ from ...languages.tiles.model import TileTarget
 from ...load.rewrite import code_of
 from ..changes import Patch
 from ..patcher import Patcher
+from ..table import Table, TableEdits
 from .parameters import python_patch
 from .rewrite import python_rewrite_patch
+from .table import python_table_patch
 
 
 class PythonPatcher(Patcher[TileTarget]):
@@ -18,6 +20,9 @@ class PythonPatcher(Patcher[TileTarget]):
         if self.rewrite:
             return python_rewrite_patch(self.folder, self.target, self.rewrite, self.new, self.condition, self.old)
         return python_patch(self.folder, self.target, self.new, self.condition, self.old)
+
+    def table_edits(self, table: Table) -> TableEdits:
+        return TableEdits(python_table_patch(self.folder, self.target, table, self.old))
 
     def held(self) -> Patch | None:
         if self.rewrite is None:

@@ -352,6 +352,7 @@ def _target_file(text: str, base: TileTarget, target: Target, params: Configurat
     file.set_key("args", tables["args"])
     file.set_key("baseline", {name: value for name, value in base.file.baseline.items() if name in params} or None)
     file.set_baseline(params, params.keys())
+    file.set_key("also_shipped", None)
     gone = {*base.space.values, *base.file.derived} - {*target.space.values, *target.file.derived}
     file.keep_the_benchmark(base, gone)
     return file.text

@@ -4,7 +4,7 @@ import pytest
 
 from mctl.kernels.formats.recording import read_recording, write_recording
 from mctl.records.errors import InputError
-from mctl.records.task import Trial
+from mctl.records.task import PlannedShape, Trial
 
 CLEAN = "tile,mode,time_ms,status\n8,a,,run_failed\n16,a,1.5,ok\n32,b,0.25,ok\n"
 ROWS = {(8, "a"): ("launch_failed", None), (16, "a"): ("ok", 1.5), (32, "b"): ("ok", 0.25)}
@@ -61,3 +61,33 @@ def test_what_is_written_reads_back_and_is_never_overwritten(tmp_path, name):
         write_recording(tmp_path / name, trials[:1], [])
     recording = read_recording(tmp_path / name)
     assert (recording.origin, recording.configurations()) == ("a card", [trial.params for trial in trials[:2]])
+
+
+BY_SHAPE = "T,M,time_ms,status\n1,8,1,ok\n1,64,4,ok\n2,8,1,ok\n2,64,,wrong\n3,8,1,ok\n"
+
+
+def test_shape_columns_give_each_configuration_a_time_on_each_shape(tmp_path):
+    (tmp_path / "r.csv").write_text(f"# a card\n# shapes: M\n{BY_SHAPE}")
+    recording = read_recording(tmp_path / "r.csv")
+    assert (recording.origin, recording.names, recording.shapes) == ("a card", ("T",), ({"M": 8}, {"M": 64}))
+    outcome = recording.outcome({"T": 1})
+    assert (outcome.score, outcome.samples_ms) == (pytest.approx(2), {"M=8": (1,), "M=64": (4,)})
+    assert (recording.outcome({"T": 2}).status, recording.outcome({"T": 3}), recording.incomplete) == ("wrong", None, 1)
+    trials = [Trial(id=t, pass_id=1, params={"T": t}, **dict(recording.outcome({"T": t}))) for t in (1, 2)]
+    shapes = [PlannedShape(label=f"M={m}", timed=True, launch="", sizes={"M": m}) for m in (8, 64)]
+    write_recording(tmp_path / "again.csv", trials, ["a card"], shapes)
+    again = read_recording(tmp_path / "again.csv")
+    assert (again.rows, again.times_ms, again.shapes) == (recording.rows, recording.times_ms, recording.shapes)
+
+
+@pytest.mark.parametrize(("line", "problem"), [("m", "names `m`, which is no column"), ("M, T", "none a parameter")])
+def test_a_shapes_line_must_name_some_of_the_columns(tmp_path, line, problem):
+    (tmp_path / "r.csv").write_text(f"# shapes: {line}\n{BY_SHAPE}")
+    with pytest.raises(InputError, match=problem):
+        read_recording(tmp_path / "r.csv")
+
+
+@pytest.mark.parametrize("remark", ["shapes: 4096 x 4096", "shapes: all of them"])
+def test_a_remark_about_shapes_stays_a_remark(tmp_path, remark):
+    (tmp_path / "r.csv").write_text(f"# {remark}\n{BY_SHAPE}")
+    assert read_recording(tmp_path / "r.csv").origin == remark
