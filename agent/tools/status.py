@@ -11,6 +11,7 @@ from ...control.project.allowance import Remaining
 from ...control.project.project import Project
 from ...control.task.formatting import evidence_text, score_text
 from ...control.task.run import POLL_SECONDS
+from ...control.task.tables import rule_lines
 from ...records.approval import Approval
 from ...records.base import Configuration, Record
 from ...records.build import Resources
@@ -238,6 +239,8 @@ class HandoffBrief(Result):
     baseline: _Score | None
     champion: _Score | None
     speedup: Interval | None
+    table: list[str]
+    """The rule of a table by shape that beats the champion. The headline gives its gain."""
     confirmed: bool
     checked: bool
     passes: list[_PassBrief]
@@ -268,6 +271,7 @@ def get_handoff_summary(context: ToolContext, arguments: OneTask, _call: Call) -
     means = evidence_text(handoff.evidence, handoff.objective)
     own = {
         "rewrites": _rewrite_lines(handoff.rewrites),
+        "table": rule_lines(handoff.dispatch) if handoff.dispatch else [],
         "diagnosis": found and f"{found.diagnosis}: {found.root_cause}",
         "evidence_means": means if handoff.baseline else "nothing was scored",
         "baseline": _score(handoff.baseline, handoff),

@@ -96,8 +96,10 @@ class Sweep:
 
     def try_first(self, shipped: Iterable[Configuration]) -> None:
         """Before the search: a table can hold what the user ships only if that is among the trials."""
-        for params in shipped if self._shapes and self._proposer.adaptive else ():
-            if params != self._baseline and params not in self._ahead and spelled(params) not in self._told:
+        listed = self._run.task.plan.parameters
+        for params in shipped if self._shapes else ():
+            will_come = self.strategy == "exhaustive" and all(params[each.name] in each.values for each in listed)
+            if not (will_come or params == self._baseline or params in self._ahead or spelled(params) in self._told):
                 self._ahead.appendleft(params)
                 self._proposer.tell(params, None)  # So that it is not proposed too. Its result replaces this.
 

@@ -1,6 +1,7 @@
 """A task's table by shape in the ledger, and in words."""
 
 from ...ledger import Ledger
+from ...records.base import describe
 from ...records.table import Branch, Dispatch, TableResult
 from ...records.task import Interval
 from .formatting import interval_text
@@ -28,3 +29,7 @@ def gain_text(dispatch: Dispatch, speedup: Interval) -> str:
 
 def when_text(branch: Branch) -> str:
     return " and ".join(map(str, branch.when))
+
+
+def rule_lines(dispatch: Dispatch) -> list[str]:
+    return [f"{when_text(each)}: {describe(dispatch.configuration(each.trial).params)}" for each in dispatch.rule]

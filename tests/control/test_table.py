@@ -145,6 +145,15 @@ def test_an_entry_keeps_its_condition(target):
     assert "runs only where `n % 8 == 0`" in handoff.headline
 
 
+@pytest.mark.parametrize("strategy", ["model", "exhaustive"])
+def test_what_the_user_ships_for_one_shape_can_be_in_the_table(target, strategy):
+    def time_ms(v, sizes):
+        return {(90, True): 1, (0, False): 2, (1, False): 1}.get((v, sizes["n"] < 1000), 3 if v == 0 else 9)
+
+    path = target(3, shapes=SHAPES, top="also_shipped = [{ V = 90 }]")
+    assert served(run_task(ByShape(time_ms), path, strategy=strategy).handoff) == [90, 1, 1, 1]
+
+
 def test_luck_in_the_search_makes_no_table(target):
     world = ByShape(lambda v, sizes: 1, noise=0.03)
     handoff = run_task(world, target(30, shapes=SHAPES)).handoff
