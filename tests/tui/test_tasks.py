@@ -147,3 +147,14 @@ async def test_the_cursor_keeps_its_trial_while_more_arrive(opened, project, end
         await user.sees("baseline", "TrialTable")
         await user.press("enter")
         await user.sees("Trial 1 ")
+
+
+async def test_the_handoff_shows_a_table_by_shape(opened, tmp_path):
+    rows = "".join(f"{tile},{m},{1 if tile == m else 3}\n" for tile in (16, 64) for m in (16, 64))
+    (tmp_path / "sizes.csv").write_text(f"# shapes: M\ntile,M,time_ms\n{rows}")
+    async with opened((160, 70)) as user:
+        await user.send("/tune sizes.csv")
+        await user.sees("Table by shape")
+        assert re.search(r"M > 40\W+2\W+tile=64", user.screen)
+        await user.send("/apply --table")
+        await user.sees("replayed a recording")

@@ -12,6 +12,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
+from mctl.control.apply.flow import ApplyFlow
 from mctl.kernels.load.target import read_target
 from mctl.kernels.patch.cuda.champion import Champion
 from mctl.kernels.patch.cuda.table import table_patch
@@ -22,7 +23,7 @@ from support.commands import contents
 from support.host_program import run_on_host
 from support.simulated import Simulated
 from support.tables import SHAPES, ByShape
-from support.targets import VECTORS, run_task
+from support.targets import SPIN, VECTORS, run_task
 
 PROGRAMS = Path(__file__).parent / "triton_programs"
 SOURCE = """#define STEP 1
@@ -253,3 +254,54 @@ for each, tuner in ((matmul, matmul.product.fn), (user, user.product.fn.fn)):
     each.check("cuda")
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+WHOLE = f"""#include <cstdio>
+{SPIN}
+#define THREADS 128
+__global__ void k(const float* x, float* y, int n) {{
+  const int i = blockIdx.x * THREADS + threadIdx.x;
+  if (i >= n) return;
+  SPIN(THREADS == (n <= 1000 ? 64 : 256) ? 600 : 2400);
+  y[i] = 0.5f * x[i] + 1;
+}}
+void step(float* x, float* y, int n) {{
+  k<<<(n + THREADS - 1) / THREADS, THREADS>>>(x, y, n);
+}}
+int main() {{
+  float *x, *y, values[1500] = {{}};
+  cudaMalloc((void**)&x, sizeof values);
+  cudaMalloc((void**)&y, sizeof values);
+  cudaMemcpy(x, values, sizeof values, cudaMemcpyHostToDevice);
+  for (int i = 0; i < 5; i++) step(x, y, 1500), step(y, x, 500);
+  cudaMemcpy(values, x, sizeof values, cudaMemcpyDeviceToHost);
+  printf("last %f\\n", values[499]);
+}}
+"""
+WHOLE_TARGET = f"""source = "k.cu"
+kernel = "k"
+args = [{VECTORS}  {{ name = "n", dtype = "int32", value = "n" }}]
+shapes = [{{ n = 500 }}, {{ n = 1500 }}]
+params = {{ THREADS = [64, 128, 256] }}
+launch = {{ grid = ["ceil_div(n, THREADS)"], block = ["THREADS"] }}
+program = {{ run = ["./app"] }}
+"""
+
+
+def prove_a_table(folder, backend, nvcc):
+    (folder / "k.cu").write_text(WHOLE)
+    (folder / "k.toml").write_text(WHOLE_TARGET)
+    (folder / "Makefile").write_text(f"app: k.cu\n\t{nvcc} k.cu -o app\n")
+    subprocess.run(["make"], cwd=folder, check=True, capture_output=True)
+    proof = ApplyFlow(run_task(backend, folder / "k.toml").project, None, table=True).prove(pair_seconds=0)
+    assert proof.holds, proof.findings
+    assert any(each.detail.endswith("at n=500; n=1500") for each in proof.findings if each.claim == "launches")
+    assert proof.kernels[0].speedup.estimate > 2
+
+
+@pytest.mark.gpu
+def test_a_table_is_proven_on_a_cuda_program(tmp_path):
+    require_gpu()
+    if not shutil.which("nvcc"):
+        pytest.skip("the program is built by the nvcc on the PATH")
+    prove_a_table(tmp_path, GpuBackend(), "nvcc -arch=native")
