@@ -254,12 +254,13 @@ class TableConfirmation:
     def _check(self, champion: Trial, served: Sequence[Trial]) -> None:
         """The probes and the fresh seeds, for each entry that has not met them."""
         run, fresh = self._run, dict[int, EntryPass]()
+        won = [each for each in run.ledger.passes(run.task.id) if each.promoted]
         for trial in (each for each in _distinct(served) if each.id not in self._passed):
             own = EntryPass(run)
             if trial.id == 1:  # It is what the probes compare with, and what runs where a condition fails.
                 self._passed[1] = own
-            elif trial.id == champion.id:
-                own.save(next(each for each in reversed(run.ledger.passes(run.task.id)) if each.promoted))
+            elif trial.id == champion.id and won[-1].probes is not None:  # An older ledger's champion met none.
+                own.save(won[-1])
                 self._passed[trial.id] = own
             else:
                 built, listed = run.wait_for(self._built[trial.id]), self._sizes_of(trial, served)

@@ -49,7 +49,7 @@ def table_patch(folder: Path, old: Configuration, table: Table, champions: Seque
         folder,
         (*changes, *filter(None, [table.stated_in(target)])),
         tuple(dict.fromkeys((*(line for each in alone for line in each.to_do), *to_do))),
-        notes=tuple(dict.fromkeys(note.replace("the champion", "the table") for each in alone for note in each.notes)),
+        notes=tuple(dict.fromkeys(note for each in alone for note in each.notes)),
         units=tuple(dict.fromkeys(unit for each in alone for unit in each.units)),
     )
 
