@@ -137,10 +137,14 @@ class Sweep:
         """Twice what the last confirmation took, since the next finalist meets both the champion and the baseline."""
         if self._timed_out_at is None:
             return math.inf
-        return CLOSING_SECONDS + 2 * (self._run.meter.seconds_used - self._timed_out_at)
+        taken = self._run.meter.seconds_used - self._timed_out_at
+        if self._shapes:  # A table follows the last pass, and takes as long again even if no finalist showed how long.
+            return max(CLOSING_SECONDS + 4 * taken, self._reserve_seconds(self._kept_seconds) / 2)
+        return CLOSING_SECONDS + 2 * taken
 
     def _needs_confirming(self, trial: Trial) -> bool:
-        is_candidate = trial.id != 1 and trial.pass_id == self._pass_id and trial.status == "ok"
+        is_open = trial.pass_id == self._pass_id or bool(self._shapes)  # A table draws on every pass.
+        is_candidate = trial.id != 1 and is_open and trial.status == "ok"
         return is_candidate and self._bench.may_be_finalist(trial, self._champion)
 
     def _without_a_hint(self) -> Configuration | None:

@@ -206,6 +206,14 @@ def test_a_table_that_outlasts_the_budget_leaves_the_champion(target):
     assert world.tables_timed and handoff.budget.seconds.used < 3
 
 
+@pytest.mark.slow
+def test_a_search_that_the_clock_ends_leaves_time_for_the_table(target):
+    world = ByShape(lambda v, sizes: two_regions(v % 6, sizes), compile_seconds=lambda v: 0.1)
+    handoff = run_task(world, target(999, shapes=SHAPES), minutes=6 / 60, trials=900, strategy="random").handoff
+    assert handoff.stop_reason == "the time budget was spent" and handoff.budget.seconds.used < 6
+    assert [each % 6 for each in served(handoff)] == [1, 1, 2, 2]
+
+
 def test_a_table_on_a_device(tmp_path, backend):
     """3 would be the best for large sizes, and loses the tail at the first size that the rule would give it."""
     body = """SPIN(V == 0 ? 900 : (V == 1) != (n <= 1000) ? 1200 : V == 3 ? 60 : 200);
