@@ -11,7 +11,7 @@ from ...kernels.scoring import score_ms, typical_ms
 from ...records.base import Configuration
 from ...records.device import Candidate, Measurement, Problem
 from ...records.protocols import Device
-from ...records.task import Alternative, Block, EvidenceStatus, Trial, Verdict
+from ...records.task import Alternative, Block, EvidenceStatus, SizeTiming, Trial, Verdict
 from ..probes.evidence import record_finding
 from ..probes.runner import Built
 from ..probes.suite import Finding, ProbeSuite
@@ -172,7 +172,17 @@ class KernelComparison:
             self.current.mark("ceiling", "failed" if why else "passed", why or "")
             if why:
                 raise SuspectError(why)
+        if verdict == "improved":
+            self._other_sizes = self._at_other_sizes(finalist)
         self.current.mark("sanitizer", *self.sanitize(self.rebuild(finalist)))
+
+    def _at_other_sizes(self, trial: Trial) -> tuple[SizeTiming, ...]:
+        self.run.update(activity=f"timing trial {trial.id} at other sizes")
+        built = Built(trial.params, self.rebuild(trial))
+        found = self.run.call(lambda: list(self.probes.at_other_sizes(built, self._finding.condition)))
+        for failure in (each for each in found if isinstance(each, Measurement)):
+            raise RejectedError(failure, by_probe=True)
+        return tuple(each for each in found if isinstance(each, SizeTiming))
 
     def sanitize(self, finalist: Candidate) -> tuple[EvidenceStatus, str]:
         run = self.run
@@ -214,9 +224,7 @@ class KernelComparison:
     def after_promotion(self, confirmation: Confirmation, winner: Trial, champion: Trial) -> None:
         """Its time at other sizes, and the best candidate with no condition."""
         run, probes, finding = self.run, self.probes, self._finding
-        run.update(activity=f"timing trial {winner.id} at other sizes")
-        built = Built(winner.params, self.rebuild(winner))
-        self.current.update(other_sizes=run.call(lambda: tuple(probes.at_other_sizes(built, finding.condition))))
+        self.current.update(other_sizes=self._other_sizes)
         if not finding.condition:
             return
         wider = [trial for trial in confirmation.ranked if probes.allows(trial.params, finding.excluded)]

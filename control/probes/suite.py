@@ -157,8 +157,8 @@ class ProbeSuite:
         conditions = self._conditions(params)
         return all(self._runner.meets(conditions, sizes) for sizes in shapes)
 
-    def at_other_sizes(self, built: Built, condition: Sequence[str]) -> Iterator[SizeTiming]:
-        """The baseline's time and the candidate's on a smaller problem and a larger one."""
+    def at_other_sizes(self, built: Built, condition: Sequence[str]) -> Iterator[SizeTiming | Measurement]:
+        """The baseline's time and the candidate's on a smaller problem and a larger one, or how the candidate fails."""
         sizes = self._survey(())
         listed = [case.sizes for case in self._runner.problem.cases if case.timed]
         for factors in ((SMALLER, 1 / 4, 1 / 2), (LARGER,)):
@@ -166,7 +166,7 @@ class ProbeSuite:
             results = (
                 self.at_size(built, each) for each in shapes if each not in listed and self.meets(condition, each)
             )
-            if isinstance(found := next(filter(None, results), None), SizeTiming):
+            if found := next(filter(None, results), None):
                 yield found
 
     def at_size(self, built: Built, sizes: Configuration) -> SizeTiming | Measurement | None:

@@ -32,6 +32,12 @@ def test_values_that_lose_a_tail_are_wrong_and_the_best_of_the_rest_wins(backend
     assert "At other sizes" in handoff_markdown(result.handoff)
 
 
+def test_a_finalist_that_fails_while_it_is_timed_at_a_smaller_size_is_not_promoted(backend, tmp_path):
+    result = tune(backend, tmp_path, "y[i] = x[i] + V * !(n ^ 445);", shapes="[{ n = 7120 }]")
+    assert result.trial(V=1).detail.startswith("at confirmation: it fails on n=445,")
+    assert result.handoff.champion.params == {"V": 0}
+
+
 def test_a_restriction_makes_a_winner_conditional_and_the_headline_gives_the_best_without_one(backend, tmp_path):
     body = "SPIN(V == 1 ? 100 : 0); if (i < n / W * W) y[i] = 2 * x[i];"
     parts = {"top": 'restrictions = ["n % W == 0 and V <= n"]', "tables": '[derived]\nW = "8 if V == 2 else 1"'}
