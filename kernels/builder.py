@@ -4,10 +4,11 @@ import copy
 import hashlib
 import re
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
 from ..records.base import Configuration
-from ..records.build import Binary, Build, CompilerInfo, Sources
+from ..records.build import Binary, Build, CompileJob, CompilerInfo, Sources
 from ..records.device import Candidate, Launch, Limits
 from ..records.errors import InputError
 from ..records.protocols import Compiler
@@ -54,7 +55,7 @@ class Builder:
         self._folder = Scratch()
         sources = self.target.snapshot(self._folder.path)
         self._variants: dict[int | None, tuple[Target, Sources]] = {None: (self.target, sources)}
-        self._early: dict[str, Callable[[], Build]] = {}
+        self._early: dict[str, Future[Build]] = {}
         self._resized: dict[str, tuple[Outcome, Candidate | None]] = {}
 
     def add(self, rewrite: int, target: Target) -> None:
@@ -114,16 +115,22 @@ class Builder:
         found = (misfit(step, self.limits, binaries[step.kernel] if binaries else None) for step in steps)
         return next(filter(None, found), None)
 
-    def head_start(self, params: Configuration) -> None:
-        self._early[repr(params)] = in_background(lambda: self.compile(params)).result
+    def head_start(self, params: Configuration) -> Future[Build]:
+        """Starts the compile that `build` will take, unless it has been started."""
+        if (early := self._early.get(repr(params))) is None:
+            early = self._early[repr(params)] = in_background(self.compile, params)
+        return early
 
-    def compile(self, params: Configuration) -> Build:
+    def job(self, params: Configuration) -> CompileJob:
         target, sources = self._variants[rewrite_of(params)]
         own_arch = target.arch if rewrite_of(params) else None
         job = target.job(params, sources, own_arch or self.limits.arch)
         if acf := variant_of(params).acf:
             job = job.replace(controls=self.artifact(acf))
-        return self.compiler.compile(job, self.compile_seconds)
+        return job
+
+    def compile(self, params: Configuration) -> Build:
+        return self.compiler.compile(self.job(params), self.compile_seconds)
 
     def build(self, params: Configuration, is_baseline: bool = False) -> tuple[Outcome, Candidate | None]:
         """The outcome has no score yet. A baseline that disagrees with the target file raises InputError."""
@@ -131,7 +138,14 @@ class Builder:
         if is_baseline and (pruned := self.prune(params)):
             problem = f"the baseline cannot run: {pruned.detail}"
             raise InputError.at(target.path, "launch", problem, "correct it, or [baseline]")
-        build = early() if (early := self._early.pop(repr(params), None)) else self.compile(params)
+        build = early.result() if (early := self._early.pop(repr(params), None)) else self.compile(params)
+        return self.assess(params, build, is_baseline)
+
+    def assess(
+        self, params: Configuration, build: Build, is_baseline: bool = False
+    ) -> tuple[Outcome, Candidate | None]:
+        """As `build`, for a configuration that has been compiled."""
+        target = self.target_of(params)
         outcome = Outcome(status=build.status, compile_seconds=build.seconds, log=build.log)
         if build.binary is None:
             error = first_error(build.log)

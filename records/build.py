@@ -30,6 +30,8 @@ class Sources(Record):
     digest: str
     system_include: tuple[Path, ...] = ()
     """This machine's own header folders. They are read where they lie."""
+    foreign: tuple[str, ...] = ()
+    """The names of the included headers that are not the user's."""
 
     @property
     def header_folders(self) -> tuple[Path, ...]:
@@ -112,6 +114,8 @@ class CompileJob(Record):
     """The name of the toolchain that builds it."""
     symbols: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
+    tuned_macros: tuple[str, ...] = ()
+    """Those that the options define for the configuration's sake."""
     arch: str
     keep_ptx: bool = False
     controls: bytes | None = None
@@ -171,6 +175,8 @@ class Build(Record):
     crashed: bool = False
     """The compiler's process died, so the log says nothing of the code."""
     seconds: float = 0.0
+    processor_seconds: float | None = None
+    """From nvcc and NVRTC. Unlike `seconds`, they hardly depend on what else the machine does."""
     cached: bool = False
     launches: tuple[TileLaunch, ...] = ()
     """From Triton: one for each of the job's `calls`."""

@@ -259,6 +259,8 @@ class Outcome(Fallible):
     compile_seconds: float | None = None
     fingerprint: str | None = None
     """Equal for trials with the same code and the same launches."""
+    quick: Unprinted[bool] = False
+    """Only its kernel was compiled, and not the whole file. A finalist or a champion is never so."""
     failed_probe: bool = False
     """It is right on the listed problem. The same code may pass with another launch, a restriction or consent."""
     log: str = ""

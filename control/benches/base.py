@@ -82,6 +82,14 @@ class Bench(Protocol):
     def comparison(self, run: Run, current: OpenPass) -> Comparison | None:
         """None where a second look would only repeat the scores."""
 
+    def winner(self, run: Run, champion: Trial, best: Trial) -> Trial:
+        """Where there is no comparison: the pass's best trial, once its score is beyond doubt."""
+        return best
+
+    def decisions(self) -> Iterable[tuple[str, str]]:
+        """What it has chosen since the last call, and why."""
+        return ()
+
     def absences(self) -> Sequence[Absence]:
         """The cards and nodes that the task goes on without, so far."""
         return ()

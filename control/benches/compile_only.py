@@ -5,10 +5,11 @@ from contextlib import closing
 from ...kernels.builder import check_arch
 from ...kernels.limits import DEFAULT_ARCH, nominal_limits
 from ...records.base import Configuration
-from ...records.device import Limits
+from ...records.device import Candidate, Limits
 from ...records.errors import InfrastructureError
 from ...records.objectives import OBJECTIVES
-from ...records.task import Environment, Outcome, Plan
+from ...records.task import Environment, Outcome, Plan, Trial
+from ..task.run import Run
 from .base import Baseline
 from .compiled import CompiledBench
 
@@ -37,15 +38,18 @@ class CompileOnlyBench(CompiledBench):
                 return nominal_limits(DEFAULT_ARCH)
 
     def score_baseline(self) -> Baseline:
+        self._quick.begin()
         params = self._plan.baseline
-        shipped = [Baseline(params, self.score(params, is_baseline=True))]
+        shipped = [Baseline(params, self._counted(*self.builder.build(params, is_baseline=True)))]
         if shipped[0].outcome.status == "ok":
             others = (other for other in self.target.also_shipped if not self.prune(other))
-            shipped += (Baseline(other, self.score(other)) for other in others)
+            shipped += (Baseline(other, self._counted(*self.builder.build(other))) for other in others)
         return min(shipped, key=lambda each: each.outcome.cost)
 
-    def score(self, params: Configuration, is_baseline: bool = False) -> Outcome:
-        outcome, _ = self.builder.build(params, is_baseline=is_baseline)
+    def score(self, params: Configuration) -> Outcome:
+        return self._quick.score(params, self._counted)
+
+    def _counted(self, outcome: Outcome, _: Candidate | None) -> Outcome:
         if outcome.status != "ok":
             return outcome
         count = OBJECTIVES[self._request.objective].count
@@ -53,4 +57,13 @@ class CompileOnlyBench(CompiledBench):
         return outcome.replace(score=float(count(outcome.resources)))
 
     def reserve_seconds(self, params: Configuration) -> float:
-        return 0.25
+        return self._quick.with_rebuild(params, 0.25)
+
+    def winner(self, run: Run, champion: Trial, best: Trial) -> Trial:
+        """Built from the whole file, the best may fail or score worse, and then the next has its turn."""
+        assert self.kernel is not None
+        while best.quick and best.cost < champion.cost:
+            following = run.ledger.best_trials(run.task.id, self.width, best.pass_id)[1:]
+            self.kernel.from_whole_file(run, best, [each for each in following if each.cost < champion.cost])
+            best = next(iter(run.ledger.best_trials(run.task.id, 1, best.pass_id)), champion)
+        return best

@@ -19,6 +19,7 @@ from ..planning.kernel import plan_kernel
 from ..planning.machine import host_environment
 from ..task.run import Mark
 from .base import Bench, search_space
+from .quick_builds import QuickBuilds
 from .tuned_kernel import TunedKernel
 
 
@@ -28,6 +29,7 @@ class CompiledBench(Bench):
     def __init__(self, task: Task, backend: Backend, artifact: Callable[[str], bytes | None]) -> None:
         self._request = task.request
         self._plan = task.plan
+        self._seconds_used = task.seconds_used
         self._backend = backend
         self._artifact = artifact
         self._compiler = backend.compiler()
@@ -36,6 +38,11 @@ class CompiledBench(Bench):
     def builder(self) -> Builder:
         assert self.kernel is not None
         return self.kernel.builder
+
+    @property
+    def _quick(self) -> QuickBuilds:
+        assert self.kernel is not None
+        return self.kernel.quick
 
     @property
     def target(self) -> Target:
@@ -68,9 +75,11 @@ class CompiledBench(Bench):
             if not compiler.version.startswith(f"{wanted}."):
                 problem = f"the controls are for CUDA {wanted}, and the compiler is {compiler}"
                 raise InputError.at(target.path, "controls.version", problem, "make the two agree")
-        builder = Builder(target, limits, self._compiler, plan.budget.compile_seconds, self._artifact)
-        self.kernel = TunedKernel(builder, limits, device)
         self._plan = plan_kernel(self._request, target, plan.target, plan.budget, limits.arch, info)
+        builder = Builder(target, limits, self._compiler, plan.budget.compile_seconds, self._artifact)
+        seconds_left = plan.budget.minutes * 60 - self._seconds_used
+        quick = QuickBuilds(builder, self._plan, seconds_left, self._request.spare_minutes * 60)
+        self.kernel = TunedKernel(builder, limits, device, quick)
         environment = host_environment().replace(arch=limits.arch, compiler=compiler, device=info)
         return self._plan, environment.replace(sources=target.hashes, scope=scope_of(target, limits, compiler))
 
@@ -81,7 +90,10 @@ class CompiledBench(Bench):
         return self.builder.prune(params)
 
     def head_start(self, params: Configuration) -> None:
-        self.builder.head_start(params)
+        self._quick.head_start(params)
+
+    def decisions(self) -> Iterable[tuple[str, str]]:
+        return self._quick.decisions()
 
     def baseline_evidence(self, outcome: Outcome) -> Iterator[Mark]:
         yield "static", "passed", ""

@@ -110,6 +110,7 @@ class MeasuredBench(CompiledBench):
 
     def score_baseline(self) -> Baseline:
         warming = in_background(self._device.warm_up)
+        self._quick.begin()
         outcome, candidate = self.builder.build(self._plan.baseline, is_baseline=True)
         while candidate is None and self.target.also_shipped:  # An autotuner skips what the card cannot run, too.
             self._unusable.append(_unusable(self._plan.baseline, outcome))
@@ -200,12 +201,15 @@ class MeasuredBench(CompiledBench):
 
     def score(self, params: Configuration) -> Outcome:
         cancellations = self._cancellations
-        outcome, candidate = self.builder.build(params)
-        if candidate is None:
-            return outcome
-        built = Built(params, candidate)
-        # The probes' launches are worked out now, so that the device need not wait for that.
-        return self._measure(outcome, built, self._probes.cheap_for(built), cancellations)
+
+        def judge(outcome: Outcome, candidate: Candidate | None) -> Outcome:
+            if candidate is None:
+                return outcome
+            built = Built(params, candidate)
+            # The probes' launches are worked out now, so that the device need not wait for that.
+            return self._measure(outcome, built, self._probes.cheap_for(built), cancellations)
+
+        return self._quick.score(params, judge)
 
     def _measure(self, outcome: Outcome, built: Built, probes: Sequence[ProbeSpec], cancellations: int) -> Outcome:
         with self._turn:
@@ -257,7 +261,7 @@ class MeasuredBench(CompiledBench):
         shares = len({each.approach for each in self._plan.passes}) * (self._request.rewrites + 1)
         most = (self._plan.budget.minutes - self._request.spare_minutes) * 60 / 2 / shares
         # Nothing says how long the user's benchmark takes, so it gets all that may be kept back.
-        return most if self._end_to_end else min(needed, most)
+        return self._quick.with_rebuild(params, most if self._end_to_end else min(needed, most))
 
     def may_be_finalist(self, trial: Trial, champion: Trial) -> bool:
         is_close = trial.cost < champion.cost * WITHIN_REACH or len(trial.samples_ms) > 1  # It may lead on one shape.
@@ -289,6 +293,8 @@ class MeasuredBench(CompiledBench):
             rivals=_rivals(self._shipped),
             shipped=frozenset(shipped.outcome.fingerprint for shipped in self._shipped),
             rebuild=self.kernel.rebuild,
+            as_really_built=partial(self.kernel.from_whole_file, run),
+            rebuild_seconds=self._quick.rebuild_seconds,
             probes=self._probes,
             allows_lower_precision=self._allows_lower_precision,
             suspicion=self._suspicion,

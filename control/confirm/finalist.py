@@ -1,11 +1,11 @@
 """Confirming a finalist. The search's samples chose it, so they flatter it: what is reported comes from new ones."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Protocol, TypeVar
 
 from ...records.base import describe
@@ -87,6 +87,10 @@ class Comparison(Protocol[Pair]):
     def known_failure(self, trial: Trial) -> Measurement | None:
         """How it fails a probe that an earlier finalist failed."""
 
+    def as_really_built(self, trial: Trial, following: Sequence[Trial], /) -> Trial | None:
+        """Where the search took a shorter way to build it. None if the user's own way fails."""
+        return trial
+
     def recheck(self, champion: Trial, finalist: Trial, seeds: random.Random) -> AbstractContextManager[None]:
         """Build both again and check the finalist. The builds last as long as the context."""
         ...
@@ -142,13 +146,14 @@ class Confirmation:
         self._drop_known_failures()
         named = run.task.request.compare is not None and not any(trial.variant.rewrite for trial in self.ranked)
         finalists = self.ranked if named else self.finalists(champion, self.ranked)
-        if not finalists:
+        ready = self.really_built(champion, finalists)
+        if (first := next(ready, None)) is None:
             why = f"no candidate with {self._words.difference} came close to {champion_name(champion)}"
             current.mark("confirm", "not_run", why)
             keep_champion(run, current, champion, why)
             return
         chances, loss = MAX_FINALISTS, None
-        for trial in islice(self._unrefuted(finalists), MAX_PROBED):
+        for trial in islice(self._unrefuted(chain([first], ready)), MAX_PROBED):
             why = f"{describe(trial.params)} had the best {self._words.score} in the search"
             run.decide(f"Finalist: trial {trial.id}", why)
             current.update(finalist=trial.scored())
@@ -179,7 +184,7 @@ class Confirmation:
         if loss:
             keep_champion(run, current, champion, loss)
 
-    def _unrefuted(self, finalists: Sequence[Trial]) -> Iterator[Trial]:
+    def _unrefuted(self, finalists: Iterable[Trial]) -> Iterator[Trial]:
         for place, trial in enumerate(finalists):
             if place and (failure := self._comparison.known_failure(trial)):
                 self.reject(trial, RejectedError(failure, by_probe=True))
@@ -231,6 +236,13 @@ class Confirmation:
             if not self._comparison.is_shipped(trial) and trial.fingerprint != champion.fingerprint:
                 distinct.setdefault(trial.fingerprint, trial)
         return [trial for trial in distinct.values() if trial.cost < champion.cost * self._comparison.reach]
+
+    def really_built(self, champion: Trial, finalists: Sequence[Trial]) -> Iterator[Trial]:
+        """Each is built when its turn comes. Only then may one with a quick build prove to be nothing new."""
+        for place, trial in enumerate(finalists, start=1):
+            real = self._comparison.as_really_built(trial, finalists[place:]) if trial.quick else trial
+            if real and (real is trial or self.finalists(champion, [real])):
+                yield real
 
     def reject(self, trial: Trial, rejection: RejectedError) -> None:
         run, detail, by_probe = self._run, f"at confirmation: {rejection}", rejection.by_probe

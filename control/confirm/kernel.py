@@ -72,6 +72,9 @@ class KernelComparison:
     shipped: frozenset[str | None]
     """The fingerprints of them all."""
     rebuild: Callable[[Trial], Candidate]
+    as_really_built: Callable[[Trial, Sequence[Trial]], Trial | None]
+    rebuild_seconds: float
+    """What that takes for a trial with a quick build."""
     probes: ProbeSuite
     allows_lower_precision: Callable[[Configuration], bool]
     suspicion: Callable[[Sequence[Block]], str | None]
@@ -229,7 +232,9 @@ class KernelComparison:
             return
         wider = [trial for trial in confirmation.ranked if probes.allows(trial.params, finding.excluded)]
         wider = [trial for trial in wider if (now := run.ledger.trial(run.task.id, trial.id)) and now.status == "ok"]
-        for trial in confirmation.finalists(champion, wider)[:MAX_FINALISTS]:
+        others = confirmation.finalists(champion, wider)[:MAX_FINALISTS]
+        in_time = [trial for trial in others if not trial.quick or run.meter.seconds_left > 2 * self.rebuild_seconds]
+        for trial in confirmation.really_built(champion, in_time):
             try:
                 _require_probes(found := self._examine(trial, Built(trial.params, run.call(self.rebuild, trial))))
                 if found.condition:

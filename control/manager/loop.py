@@ -166,6 +166,8 @@ class Manager:
     def _note(self, current: OpenPass, evidence: Iterable[Mark]) -> None:
         for mark in evidence:
             current.mark(*mark)
+        for what, why in self._bench.decisions():
+            self._run.decide(what, why)
         self._run.go_on_without(self._bench.absences())
 
     def _confirm(self, current: OpenPass, champion: Trial, ranked: Sequence[Trial]) -> None:
@@ -181,7 +183,7 @@ class Manager:
             run.go_on_without(self._bench.absences())
             current.update(finalist=None, blocks=(), overall_blocks=(), speedup=None, confirmed=False)
             champion = run.ledger.champion(run.task.id)
-        conclude_exactly(run, current, champion, ranked[0])
+        conclude_exactly(run, current, champion, self._bench.winner(run, champion, ranked[0]))
 
     def _seek_table(self) -> None:
         """Once for each champion. A second look would be a second chance for noise."""

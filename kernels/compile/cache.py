@@ -23,10 +23,10 @@ def cache_key(job: CompileJob, compiler: Identity) -> str:
 
 
 class CubinCache:
-    """A folder of builds, in which each file holds a checksum, one line of JSON and the cubin."""
+    """A folder of builds and their parts. A build's file holds a checksum, one line of JSON and the cubin."""
 
     def __init__(self, folder: Path, max_bytes: int = MAX_BYTES) -> None:
-        self._folder = folder
+        self.folder = folder
         self._max_bytes = max_bytes
         self._in_flight: dict[str, Future[Build]] = {}
         self._wrote = False
@@ -47,31 +47,35 @@ class CubinCache:
         return shared.result()
 
     def get(self, key: str) -> Build | None:
-        try:
-            data = (self._folder / key).read_bytes()
-            os.utime(self._folder / key)
-        except OSError:
-            return None
-        checksum, body = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
-        if hashlib.sha256(body).digest() != checksum:
+        if (body := self.read(key)) is None:
             return None
         record, _, cubin = body.partition(b"\n")
         return Build.model_validate_json(record).replace(cubin=cubin, cached=True)
 
     def put(self, key: str, build: Build) -> None:
-        if build.status != "ok" or not build.reusable:
-            return
+        if build.status == "ok" and build.reusable:
+            self.write(key, build.model_dump_json(exclude={"cubin"}).encode() + b"\n" + build.cubin)
+
+    def read(self, key: str) -> bytes | None:
+        try:
+            data = (self.folder / key).read_bytes()
+            os.utime(self.folder / key)
+        except OSError:
+            return None
+        checksum, body = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
+        return body if hashlib.sha256(body).digest() == checksum else None
+
+    def write(self, key: str, body: bytes) -> None:
         self._wrote = True
-        body = build.model_dump_json(exclude={"cubin"}).encode() + b"\n" + build.cubin
         with contextlib.suppress(OSError):
-            write_atomically(self._folder / key, hashlib.sha256(body).digest() + body, mode=0o600)
+            write_atomically(self.folder / key, hashlib.sha256(body).digest() + body, mode=0o600)
 
     def trim(self) -> None:
         """Drop the files unused for longest, down to the limit."""
         if not self._wrote:
             return
         with contextlib.suppress(OSError):
-            files = sorted(((path.stat(), path) for path in self._folder.iterdir()), key=lambda each: -each[0].st_mtime)
+            files = sorted(((path.stat(), path) for path in self.folder.iterdir()), key=lambda each: -each[0].st_mtime)
             total = 0
             for stat, path in files:
                 total += stat.st_size

@@ -23,6 +23,8 @@ _JOINED = {"-D": "", "-U": "", "-I": ""} | dict.fromkeys(
 VIRTUAL_ARCH = re.compile(r"-arch=compute_(\d{2,3})")
 NVCC_ONLY = re.compile(r"--?(expt-relaxed-constexpr|(expt-)?extended-lambda|Xcompiler|ccbin|arch)(=.*)?")
 _FOR_PTXAS = ("-Xptxas", "--ptxas-options")
+AFTER_THE_HEADERS = ("--maxrregcount", "-maxrregcount", *_FOR_PTXAS)
+"""How those flags begin that cannot change what a header means."""
 # nvcc hands its arguments to a shell: a macro in double quotes, and ptxas's options with no quotes at all.
 _MACRO = re.compile(r'-[DU](?:[^$`\\\n"]|"[\w ./+:=%,@-]*")+')
 _CODE_ONLY = re.compile(

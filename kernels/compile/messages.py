@@ -1,6 +1,6 @@
 """What passes between the compiler pool and its workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:  # Only a worker that compiles a tile language pays for importing them.
@@ -32,6 +32,14 @@ class Toolchain(NamedTuple):
     """Raises InfrastructureError. None stands for the NVRTC that each worker loads as it starts."""
     full_label: str = ""
     """Where the version is that of a program behind it."""
+    quick: str = ""
+    """The name of a toolchain that may give the same code sooner, for a search."""
+    heavy: tuple[str, ...] = ("",)
+    """How the names of the headers begin for which that can pay."""
+
+    def quick_for(self, headers: Iterable[str]) -> str:
+        """Empty where a source with these headers has nothing to gain."""
+        return self.quick if any(name.startswith(self.heavy) for name in headers) else ""
 
 
 class Request(NamedTuple):
@@ -50,6 +58,13 @@ class Request(NamedTuple):
     scratch: str = ""
     calls: "tuple[TileCall, ...]" = ()
     arch: str = ""
+    headers: tuple[str, ...] = ()
+    """As `Sources.foreign`."""
+    tuned_macros: tuple[str, ...] = ()
+    cache: str = ""
+    """The cubin cache's folder, where a toolchain may keep the parts of a build."""
+    source_key: str = ""
+    """Equal for the same sources, architecture and compiler."""
 
 
 class Entry(NamedTuple):
@@ -76,3 +91,4 @@ class Compiled(NamedTuple):
     launches: "tuple[TileLaunch, ...]" = ()
     programs: "tuple[tuple[TileStep, ...], ...]" = ()
     reusable: bool = True
+    processor_seconds: float | None = None

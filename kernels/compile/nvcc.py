@@ -3,11 +3,15 @@
 import io
 import os
 import re
+import resource
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from ...records.errors import InfrastructureError
 from ...system.cuda_tools import chosen_tool, find_cuda_tool, in_nvcc_wheel, in_toolkits, on_path
@@ -20,7 +24,7 @@ INSTALL = "install the CUDA toolkit or `pip install 'cuda-toolkit[nvcc]==13.*'`,
 _ASK_SECONDS = 30.0  # Printing a version takes milliseconds; this allows for a cold network disk.
 _QUESTIONS = ("--version", "--list-gpu-code")
 _LOG_BYTES = 2**22
-_WRAPPER, _CUBIN, _PROBE = "mctl.cu", "mctl.cubin", "mctl_probe"
+WRAPPER, _CUBIN, _PROBE = "mctl.cu", "mctl.cubin", "mctl_probe"
 _PRIVATE = re.compile(r"_INTERNAL_\w+::")
 _FLAGS_FROM_ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")  # They would add to what was approved.
 
@@ -61,22 +65,27 @@ def escaped(options: Sequence[str]) -> list[str]:
     return [option.replace(",", r"\,") if option.startswith("-D") else option for option in options]
 
 
-def compile_with_nvcc(request: Request) -> Compiled:
-    with tempfile.TemporaryDirectory(prefix="nvcc-", dir=request.scratch) as name:
-        folder = Path(name)
-        # nvcc hands its arguments to a shell, in double quotes. So no path of the user's is among them.
-        links = {f"mctl-include-{number}": each for number, each in enumerate(request.include)}
-        for link, target in links.items():
-            (folder / link).symlink_to(target)
-        (folder / _WRAPPER).write_bytes(os.fsencode(wrapper(request.path, request.kernels, request.symbols)))
-        options = [*(f"-I{link}" for link in links), *escaped(request.options)]
-        if request.keep_ptx:
-            options.append("--keep")
+def processor_seconds() -> float:
+    """Of this process and the programs that it has run."""
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + used.ru_utime + used.ru_stime
+
+
+class Nvcc(NamedTuple):
+    """This is nvcc with one request's options, in a folder that holds the wrapper and links to the header folders."""
+
+    request: Request
+    folder: Path
+    links: dict[str, str]
+
+    def run(self, *arguments: str) -> tuple[int, str]:
+        """Returns its exit status and its log."""
+        options = [*(f"-I{link}" for link in self.links), *escaped(self.request.options)]
         environment = {key: value for key, value in os.environ.items() if key not in _FLAGS_FROM_ENVIRONMENT}
-        with (folder / "log").open("w+b") as output:
+        with (self.folder / "log").open("w+b") as output:
             status = subprocess.call(
-                [request.program, "-cubin", "-Xptxas=-v", *options, _WRAPPER, "-o", _CUBIN],
-                cwd=folder,
+                [self.request.program, *options, *arguments],
+                cwd=self.folder,
                 stdout=output,
                 stderr=output,
                 env={**environment, "TMPDIR": "."},
@@ -85,13 +94,35 @@ def compile_with_nvcc(request: Request) -> Compiled:
             log = output.read(_LOG_BYTES).decode(errors="replace").strip()
         if status in (-signal.SIGKILL, -signal.SIGTERM) or "died due to signal 9" in log:
             os.killpg(0, signal.SIGKILL)  # No fault of the source: the pool sees a worker killed, and tries again.
-        log = re.sub(r"mctl-include-\d+", lambda link: links.get(link[0], link[0]), log)
-        if status != 0 or not (folder / _CUBIN).is_file():
+        return status, re.sub(r"mctl-include-\d+", lambda link: self.links.get(link[0], link[0]), log)
+
+    def compile(self, source: str, *options: str) -> Compiled:
+        request, started = self.request, processor_seconds()
+        keep = ["--keep"] if request.keep_ptx else []
+        status, log = self.run("-cubin", "-Xptxas=-v", *keep, *options, source, "-o", _CUBIN)
+        if status != 0 or not (self.folder / _CUBIN).is_file():
             return Compiled(log or f"error: nvcc ended with status {status}", fault=_fault(log))
-        cubin = (folder / _CUBIN).read_bytes()
-        ptx = "".join(path.read_text(errors="replace") for path in folder.glob("*.ptx"))
-    entries, symbols = _lowered(cubin, len(request.kernels), len(request.symbols))
-    return Compiled(log, cubin, entries, symbols, ptx=ptx)
+        cubin = (self.folder / _CUBIN).read_bytes()
+        ptx = "".join(path.read_text(errors="replace") for path in self.folder.glob("*.ptx"))
+        entries, symbols = _lowered(cubin, len(request.kernels), len(request.symbols))
+        return Compiled(log, cubin, entries, symbols, ptx=ptx, processor_seconds=processor_seconds() - started)
+
+
+@contextmanager
+def nvcc_for(request: Request) -> Iterator[Nvcc]:
+    with tempfile.TemporaryDirectory(prefix="nvcc-", dir=request.scratch) as name:
+        folder = Path(name)
+        # nvcc hands its arguments to a shell, in double quotes. So no path of the user's is among them.
+        links = {f"mctl-include-{number}": each for number, each in enumerate(request.include)}
+        for link, target in links.items():
+            (folder / link).symlink_to(target)
+        (folder / WRAPPER).write_bytes(os.fsencode(wrapper(request.path, request.kernels, request.symbols)))
+        yield Nvcc(request, folder, links)
+
+
+def compile_with_nvcc(request: Request) -> Compiled:
+    with nvcc_for(request) as nvcc:
+        return nvcc.compile(WRAPPER)
 
 
 def _fault(log: str) -> str | None:

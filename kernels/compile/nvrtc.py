@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -43,8 +44,14 @@ def _identity() -> Identity:
     return Identity((major, minor), str(library), library.stat().st_size, tuple(architectures), folders)
 
 
-def compile_with_nvrtc(request: Request) -> Compiled:
-    source = Path(request.path).read_bytes() + _SIGNATURE_PROBE
+def toolkit_folders() -> tuple[str, ...]:
+    return _identity().include
+
+
+def compile_with_nvrtc(request: Request, source: bytes | None = None) -> Compiled:
+    """`source` stands in for the text of the request's file."""
+    started = time.process_time()
+    source = (source or Path(request.path).read_bytes()) + _SIGNATURE_PROBE
     _, program = nvrtc.nvrtcCreateProgram(source, os.fsencode(request.path), 0, [], [])
     try:
         kernels = request.kernels
@@ -54,7 +61,7 @@ def compile_with_nvrtc(request: Request) -> Compiled:
             nvrtc.nvrtcAddNameExpression(program, name.encode())
         # NVRTC's own cache starts the driver in every worker, and a hit in it prints no register counts.
         options = [*request.options, "--ptxas-options=-v", "--no-cache"]
-        options += (f"-I{each}" for each in (*request.include, *_identity().include))
+        options += (f"-I{each}" for each in (*request.include, *toolkit_folders()))
         (result,) = nvrtc.nvrtcCompileProgram(program, len(options), [os.fsencode(option) for option in options])
         log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).replace(b"\0", b"")
         text = log.decode(errors="replace").strip()
@@ -66,7 +73,8 @@ def compile_with_nvrtc(request: Request) -> Compiled:
         cubin = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
         ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0") if request.keep_ptx else b""
         entries, symbols = tuple(map(Entry, lowered, types)), tuple(lowered[2 * len(kernels) :])
-        return Compiled(text, cubin, entries, symbols, ptx=ptx.decode(errors="replace"))
+        seconds = time.process_time() - started
+        return Compiled(text, cubin, entries, symbols, ptx=ptx.decode(errors="replace"), processor_seconds=seconds)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

@@ -130,6 +130,10 @@ class CompilerPool:
             scratch=str(sources.root),
             calls=job.calls,
             arch=job.arch,
+            headers=sources.foreign,
+            tuned_macros=job.tuned_macros,
+            cache=str(self._cache.folder),
+            source_key=cache_key(job.replace(calls=()), self._identify(job.front)),
         )
         try:
             with self._worker() as worker:
@@ -174,4 +178,5 @@ def interpret(compiled: Compiled, job: CompileJob, seconds: float) -> Build:
         reusable=compiled.reusable,
         log=log[:MAX_LOG_CHARACTERS],
         seconds=seconds,
+        processor_seconds=compiled.processor_seconds,
     )

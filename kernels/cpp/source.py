@@ -75,6 +75,7 @@ class SourceTree:
             hashes={str(path): digest for path, digest in self.hashes.items()},
             digest=hashlib.sha256(repr((layout, [self.hashes[each] for each in self.system])).encode()).hexdigest(),
             system_include=self.system,
+            foreign=tuple(dict.fromkeys(self.foreign)),
         )
 
         def to_the_copy(line: re.Match[str]) -> str:

@@ -13,6 +13,9 @@ from .. import Language
 from .model import CudaTarget
 from .reader import CudaReader
 
+# NVRTC reads its other headers, such as cuda_bf16.h, in about the time that loading a precompiled one takes.
+_HEAVY = ("cooperative_groups", "cuda/", "cub/", "thrust/")
+
 
 def _identify_nvcc() -> Identity:
     from ...compile.nvcc import identify
@@ -28,8 +31,10 @@ class Cuda(Language):
     reader = CudaReader
     suffixes = (".cu", ".cuh")
     toolchains = (
-        Toolchain("nvrtc", "NVRTC", "mctl.kernels.compile.nvrtc:compile_with_nvrtc"),
-        Toolchain("nvcc", "nvcc", "mctl.kernels.compile.nvcc:compile_with_nvcc", _identify_nvcc),
+        Toolchain("nvrtc", "NVRTC", "mctl.kernels.compile.nvrtc:compile_with_nvrtc", quick="nvrtc-quick", heavy=_HEAVY),
+        Toolchain("nvrtc-quick", "NVRTC", "mctl.kernels.compile.quick.precompiled:compile_after_headers"),
+        Toolchain("nvcc", "nvcc", "mctl.kernels.compile.nvcc:compile_with_nvcc", _identify_nvcc, quick="nvcc-quick"),
+        Toolchain("nvcc-quick", "nvcc", "mctl.kernels.compile.quick.reduced:compile_reduced", _identify_nvcc),
     )
     comment = "//"
     fence = "cuda"

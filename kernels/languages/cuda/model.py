@@ -53,6 +53,7 @@ class CudaTarget(Target):
             front=self.compiler,
             symbols=tuple(symbol.name for symbol in self.file.symbols),
             options=options,
+            tuned_macros=(*self.bound("macro"), *map(stand_in, self.bindings)),
             arch=arch,
         )
 

@@ -12,8 +12,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from types import ModuleType, SimpleNamespace
 
 import triton
 import triton.language as tl
@@ -30,13 +29,13 @@ from ..tiles.failures import explain
 from ..tiles.worker import import_source, is_pinned
 from .model import UNLAUNCHABLE
 from .ptx import merged
+from .shared import Kernel, SharedBuilds
 
 _ELEMENTS = {"bool": "int1", "float8_e4m3": "float8e4nv", "float8_e5m2": "float8e5"}
 _NUMBERS = {"u1": "bool", "i1": "bool", "fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 _NUMBERS |= {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 _ALLOCATION_ALIGNMENT = 256
 _TENSOR_MEMORY_COLUMNS = 512
-Kernel = Any  # Triton's CompiledKernel, whose metadata is a tuple that it makes up as it goes.
 
 
 class _NoCard:
@@ -103,6 +102,8 @@ def compile_calls(request: Request, output: Path) -> Compiled:
     triton.runtime.driver.set_active(_NoCard(target))
     triton.autotune = _without_autotuning
     triton.knobs.runtime.add_stages_inspection_hook = _stop_at_ptx
+    shared = SharedBuilds(request)
+    triton.compiler.compile = shared.compile
     loaded = set(sys.modules)
     try:
         module = import_source(Path(request.path), request.include)
@@ -110,12 +111,14 @@ def compile_calls(request: Request, output: Path) -> Compiled:
         # The JIT hands back the same object for calls that it specialises alike.
         distinct = list(dict.fromkeys(kernels))
         launches = tuple(_launch(*each, distinct.index(each[0])) for each in zip(kernels, request.calls, strict=True))
-        ptx, names = merged([(each.name, each.asm["ptx"]) for each in distinct])
-        cubin, log = _assemble(ptx, distinct, target)
+        ptx, names = merged([(each.name, each.ptx) for each in distinct])
+        cubin, log = _assemble(ptx, distinct, target, shared)
     except BaseException as error:  # The user's Python may raise anything.
         return Compiled(explain(error, request, output.read_text(errors="replace")))
     entries = tuple(Entry(name, parameters=tuple(_declared(each))) for name, each in zip(names, distinct, strict=True))
     reusable = all(is_pinned(name, request, ("triton",)) for name in sys.modules.keys() - loaded)
+    if reusable:
+        shared.keep()
     return Compiled(log, cubin, entries, ptx=ptx if request.keep_ptx else "", launches=launches, reusable=reusable)
 
 
@@ -143,11 +146,11 @@ def _specialise(module: ModuleType, call: TileCall) -> Kernel:
 
 
 def _passed(kernel: Kernel) -> Iterator[tuple[str, str]]:
-    return ((name, kind) for name, kind in kernel.src.signature.items() if kind != "constexpr")
+    return ((name, kind) for name, kind in kernel.signature.items() if kind != "constexpr")
 
 
 def _launch(kernel: Kernel, call: TileCall, entry: int) -> TileLaunch:
-    found = kernel.metadata
+    found = SimpleNamespace(**kernel.metadata)
     for name, (usual, what) in UNLAUNCHABLE.items():
         if getattr(found, name) != usual:
             raise NotImplementedError(f"{what} cannot be launched")
@@ -174,14 +177,19 @@ def _declared(kernel: Kernel) -> Iterator[tuple[str, int]]:
         yield f"{name}: {kind}", 8 if kind.startswith("*") else DTYPES[_NUMBERS[kind]].size
 
 
-def _assemble(ptx: str, kernels: list[Kernel], target: GPUTarget) -> tuple[bytes, str]:
+def _assemble(ptx: str, kernels: list[Kernel], target: GPUTarget, shared: SharedBuilds) -> tuple[bytes, str]:
     """With Triton's ptxas and its command line. The log holds the registers and the spills."""
     backend = make_backend(target)
-    options, *others = {(each.metadata.enable_fp_fusion, each.metadata.ptx_options) for each in kernels}
+    options, *others = {(each.metadata["enable_fp_fusion"], each.metadata["ptx_options"]) for each in kernels}
     if others:
         raise NotImplementedError("`enable_fp_fusion` and `ptx_options` must be the same on every shape")
     parsed = backend.parse_options({"enable_fp_fusion": options[0], "ptx_options": options[1]})
     triton.knobs.nvidia.dump_ptxas_log = True
-    with contextlib.redirect_stdout(io.StringIO()) as log:
-        cubin = backend.make_cubin(ptx, {}, parsed, target.arch)
-    return cubin, log.getvalue().strip()
+
+    def assemble() -> bytes:
+        with contextlib.redirect_stdout(io.StringIO()) as log:
+            cubin = backend.make_cubin(ptx, {}, parsed, target.arch)
+        return log.getvalue().strip().encode() + b"\0" + cubin
+
+    log, _, cubin = shared.part((ptx, options), assemble).partition(b"\0")
+    return cubin, log.decode()

@@ -164,6 +164,19 @@ def test_a_kernel_that_depends_on_an_installed_package_is_not_cached(builder, sm
     assert [(each.status, each.cached) for each in builds] == [("ok", False)] * 2
 
 
+def test_shapes_that_specialise_alike_share_their_code_across_targets(builder, small, tmp_path):
+    marker = tmp_path / "compiled"
+    before = f"@triton.constexpr_function\ndef note():\n    return open({str(marker)!r}, 'a').write('x')\n"
+
+    def build(n):
+        made = builder(small("tl.store(y + i, n + note())", before=before, edits=[("n = 4096", f"n = {n}")]))
+        return made.compile(made.target.baseline), len(marker.read_text())
+
+    (first, compiles), (alike, after_alike), (odd, after_odd) = map(build, (4096, 8192, 4097))
+    assert (alike.cubin, alike.binary, alike.launches) == (first.cubin, first.binary, first.launches)
+    assert compiles == after_alike < after_odd and odd.status == "ok"
+
+
 def test_an_installed_torch_is_not_imported_unless_the_kernel_asks_for_it(small, tmp_path, monkeypatch):
     (site := tmp_path / "site").mkdir()
     (site / "torch.py").write_text(

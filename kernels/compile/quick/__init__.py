@@ -1,0 +1,1 @@
+"""Quick builds: the same compiler, spared the work that is the same for every trial."""
