@@ -40,6 +40,7 @@ class QuickBuilds:
         self._baseline = plan.baseline
         self._deadline = time.monotonic() + seconds_left
         self._spare_seconds = spare_seconds
+        self._confirmations = 2 if plan.seeks_table else 1  # A table's entries follow the champion.
         self._rounds = _builds_needed(builder, plan) / builder.compiler.slots
         self._front = toolchain_named(builder.target.compiler).quick_for(builder.target.tree.foreign)
         searches = plan.passes[0].approach == SWEEP and plan.passes[-1].approach != CONTROLS
@@ -108,7 +109,7 @@ class QuickBuilds:
         if not self._serves(params):
             return reserve_seconds
         most = (1 - MIN_SEARCH_SHARE) * (self._deadline - self._spare_seconds - time.monotonic())
-        return max(reserve_seconds, min(reserve_seconds + self.rebuild_seconds, most))
+        return max(reserve_seconds, min(reserve_seconds + self._confirmations * self.rebuild_seconds, most))
 
     def compile(self, params: Configuration, compiler: Compiler | None = None) -> Build:
         job = self._builder.job(params).replace(front=self._front)

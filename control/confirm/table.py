@@ -183,6 +183,11 @@ class TableConfirmation:
                 raise _NoTableError(_NO_GAIN)
             served = [_trial(run, number) for number in numbers]
             new = [each for each in _distinct(served) if each.id not in (1, champion.id, *self._passed)]
+            if quick := [each for each in new if each.quick]:
+                for place, trial in enumerate(quick, start=1):
+                    self._comparison.as_really_built(trial, quick[place:])
+                times = _candidates(run)  # A real build may fail, or prove to be another trial's code.
+                continue
             for building in [in_background(self._comparison.rebuild, each) for each in new]:
                 run.wait_for(building)
             if not (failed := [(each, found) for each in new if (found := self._comparison.known_failure(each))]):

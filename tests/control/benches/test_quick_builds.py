@@ -5,6 +5,7 @@ from mctl.kernels.compile.quick import comparison
 from mctl.records.build import Build
 from mctl.records.device import Measurement
 from support.simulated import Simulated
+from support.tables import SHAPES, ByShape
 from support.targets import run_task, write_target
 
 HEAVY = "#include <cuda/std/cstdint>\n#ifndef V\n#define V 0\n#endif"
@@ -117,6 +118,17 @@ def test_a_finalist_whose_real_build_fails_gives_way_to_the_next(tmp_path, world
     result = tune(tmp_path, TwoWays(**world))
     assert result.trial(V=7).status in ("compile_failed", "wrong")
     assert (champion(result).params, champion(result).quick) == ({"V": 6}, False)
+
+
+def test_the_entries_of_a_table_are_real_builds(tmp_path):
+    def time_ms(v, sizes):
+        return ({1: 1, 3: 1.2} if sizes["n"] <= 2560 else {2: 1}).get(v, 1.5 if v == 5 else 4)
+
+    world = ByShape(time_ms)
+    world.compiler = TwoWays(real={1: lambda _: FAILS}).compiler
+    result = run_task(world, write_target(tmp_path, "y[i] = V;", f"V = {VALUES}", preamble=HEAVY, shapes=SHAPES))
+    assert [each.params["V"] for each in result.handoff.dispatch.entries] == [3, 3, 2, 2]
+    assert [result.trial(V=value).quick for value in (2, 3, 4)] == [False, False, True]
 
 
 def test_a_compile_only_champion_has_the_score_of_its_real_build(tmp_path):
