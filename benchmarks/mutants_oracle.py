@@ -106,7 +106,7 @@ class Oracle:
             else DTYPES[each["dtype"]].type(problem.values[each["name"]])
             for each in request.args
         ]
-        self._driver.launch(function, *self._geometries[key], arguments := Arguments([v.tobytes() for v in values]))
+        self._driver.launch(function, *self._geometries[key], arguments := Arguments.of([v.tobytes() for v in values]))
         return arguments
 
     def _compare(self, args: list[dict], batch: Batch, counted: dict[int, Problem]) -> Iterator[tuple[int, str]]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from ...kernels.builder import Builder, UnbuildableError
@@ -127,7 +128,8 @@ class ProbeRunner:
                 judged = probe.consult and (consult or built is not None) and self.trusts_reference
                 probe = probe.replace(kept=kept, seed=seed, consult=judged, timed=spec.timed)
                 asked.append((probe, candidate if isinstance(candidate, Candidate) else None))
-            results = device.run_probes(self.problem, asked) if asked else []
+            with self._making(waiting[:BATCH], built):
+                results = device.run_probes(self.problem, asked) if asked else []
             waiting[:0] = (spec for spec, _, _ in runs[len(results) :])
             for (spec, probe, candidate), result in zip(runs, results, strict=False):
                 if result.counts:
@@ -141,6 +143,17 @@ class ProbeRunner:
                 if not consult:  # A verdict of the reference is not kept, since it may be the reference that fails.
                     self._probes[spec.label] = [each for each in self._probes[spec.label] if each is not probe]
                     waiting.insert(0, spec)
+
+    @contextmanager
+    def _making(self, specs: Sequence[ProbeSpec], built: Built | None) -> Iterator[None]:
+        """Works out the next probes while the device runs these, unless that takes compiles which a failure wastes."""
+        with ThreadPoolExecutor(1) as aside:
+            if specs and not self._recompiles(built):
+                aside.submit(self.made, specs, built)
+            yield
+
+    def _recompiles(self, built: Built | None) -> bool:
+        return any(self.builder.recompiles(each.params) for each in (self.shipped[0], built) if each)
 
     def _loses_trust(self, device: Device, spec: ProbeSpec) -> bool:
         """A reference that rejects the baseline on data that is merely drawn again is a stored answer, and no judge."""
@@ -163,7 +176,7 @@ class ProbeRunner:
                 return None
             return spec, probes[0], built and self._launch(spec, built)
 
-        if not any(self.builder.recompiles(each.params) for each in (self.shipped[0], built) if each):
+        if not self._recompiles(built):
             return list(map(one, specs))
         # Probes that differ only in their data share a compile, which the first of them makes.
         firsts = {spec.shape_key: spec for spec in reversed(specs)}

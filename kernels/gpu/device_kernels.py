@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from enum import IntEnum
+from functools import cache
 
 from ...records.device import DeviceInfo, Init
 from ..dtypes import DType
@@ -143,7 +144,7 @@ class DeviceKernels:
         self.flush()
 
     def _run(self, name: str, items: int, layout: str, *values: float) -> None:
-        arguments = Arguments([struct.pack(f"<{code}", value) for code, value in zip(layout, values, strict=True)])
+        arguments = Arguments(_in_words(layout).pack(*values), range(0, 8 * len(layout), 8))
         blocks = min(self._blocks, -(-items // _THREADS))
         self.driver.launch(self._functions[name], (blocks, 1, 1), (min(items, _THREADS), 1, 1), 0, arguments)
 
@@ -309,6 +310,12 @@ class DeviceKernels:
     @property
     def hold_expired(self) -> bool:
         return bool(self._flags[1])
+
+
+@cache
+def _in_words(layout: str) -> struct.Struct:
+    """Each value gets eight bytes. A finalist's probes make thousands of launches, so all are packed in one call."""
+    return struct.Struct("<" + "".join(code + "x" * (8 - struct.calcsize(f"<{code}")) for code in layout))
 
 
 def _index(inverted: int) -> int:

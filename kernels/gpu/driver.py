@@ -2,7 +2,9 @@
 
 import ctypes
 import uuid
+from array import array
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import cuda.bindings.driver as cu  # pyright: ignore[reportMissingImports] - a compiled module without stubs
@@ -15,6 +17,7 @@ MIN_DRIVER = 13000  # Cubins from a CUDA 13 compiler need a CUDA 13 driver, of a
 STATIC_SHARED_LIMIT = 48 * 1024
 PORTABLE_CLUSTER = 8
 _TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 64
+_ARGUMENT_ALIGNMENT = 16
 _REFUSED = ("INVALID_VALUE", "LAUNCH_OUT_OF_RESOURCES", "NOT_FOUND", "INVALID_CLUSTER_SIZE", "OUT_OF_MEMORY")
 _MACHINE = ("ECC_UNCORRECTABLE", "NO_BINARY_FOR_GPU", "DEVICE_UNAVAILABLE", "NVLINK_UNCORRECTABLE", "NO_DEVICE")
 _STRAY = ("ILLEGAL_ADDRESS", "MISALIGNED_ADDRESS")
@@ -33,10 +36,17 @@ class DriverError(Exception):
 class Arguments:
     """These are a kernel's arguments as the driver takes them: an array of pointers to their bytes."""
 
-    def __init__(self, values: Sequence[bytes]) -> None:
-        self._values = [ctypes.create_string_buffer(value, len(value)) for value in values]
-        self._pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, self._values))
-        self.address = ctypes.addressof(self._pointers) if values else 0
+    def __init__(self, data: bytes, offsets: Sequence[int]) -> None:
+        """Each argument starts at its offset in `data`."""
+        self._data = array("B", data)
+        start = self._data.buffer_info()[0]
+        self._pointers = array("Q", [start + offset for offset in offsets])
+        self.address = self._pointers.buffer_info()[0] if offsets else 0
+
+    @classmethod
+    def of(cls, values: Sequence[bytes]) -> "Arguments":
+        padded = [value + bytes(-len(value) % _ARGUMENT_ALIGNMENT) for value in values]
+        return cls(b"".join(padded), list(accumulate(map(len, padded), initial=0))[:-1])
 
 
 def _ok(result: tuple) -> Handle:

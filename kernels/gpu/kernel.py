@@ -81,7 +81,7 @@ class Kernel:
             for member in passed.members:
                 data[member.offset : member.offset + len(values[member.name])] = values[member.name]
             packed.append(bytes(data))
-        return Arguments(packed)
+        return Arguments.of(packed)
 
     def _address(self, pointer: Pointer, workspace: Workspace) -> bytes:
         address = workspace.slots[pointer.buffer].live + pointer.offset_bytes if pointer.buffer else 0
