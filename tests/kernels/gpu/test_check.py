@@ -107,7 +107,7 @@ def test_a_gather_works_with_its_range_and_a_failing_baseline_stops_the_task(bac
       {{ name = "at", dtype = "int32", shape = ["n"], init = {{ low = 0, high = {high} }} }},
       {{ name = "y", dtype = "float32", shape = ["n"], role = "out" }},"""
     signature = "const float* x, const int* at, float* y"
-    result = run_task(backend, write_target(tmp_path, "y[i] = x[at[i]] + V * 1e-9f;", args=args, signature=signature))
+    result = run_task(backend, write_target(tmp_path, "SPIN(V); y[i] = x[at[i]];", args=args, signature=signature))
     assert result.handoff.state == state
     assert [trial.status for trial in result.trials] == (["ok", "ok"] if state == "finished" else ["crashed"])
     assert result.handoff.bound == "code"

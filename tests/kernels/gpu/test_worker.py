@@ -35,7 +35,7 @@ def test_a_faster_kernel_is_confirmed_on_fresh_samples(backend, tmp_path):
 
 
 def test_an_illegal_address_costs_only_its_own_trial(backend, tmp_path):
-    body = "y[V == 2 ? i + (1ll << 44) : i] = x[i] + V * 1e-9f;"
+    body = "SPIN(V); y[V == 2 ? i + (1ll << 44) : i] = x[i];"
     result = run_task(backend, write_target(tmp_path, body, "V = { min = 0, max = 7 }"))
     assert result.trial(V=2).status == "crashed"
     assert [trial.score > 0 for trial in result.trials if trial.status == "ok"] == [True] * 7
@@ -43,7 +43,7 @@ def test_an_illegal_address_costs_only_its_own_trial(backend, tmp_path):
 
 
 def test_a_launch_past_its_limit_is_a_timeout_and_the_search_goes_on(backend, tmp_path):
-    body = "SPIN(V == 1 ? 6000000 : 0); y[i] = x[i] + V * 1e-9f;"
+    body = "SPIN(V == 1 ? 6000000 : V); y[i] = x[i];"
     target = write_target(tmp_path, body, "V = [0, 1, 2]", tables="[budget]\nlaunch_seconds = 1")
     result = run_task(backend, target)
     assert [result.trial(V=each).status for each in (0, 1, 2)] == ["ok", "timeout", "ok"]
