@@ -12,7 +12,7 @@ from ...system.scratch import write_atomically
 from .messages import Identity
 
 MAX_BYTES = 2 * 2**30
-_FORMAT = 2
+_FORMAT = 3
 _CHECKSUM_BYTES = 32
 
 

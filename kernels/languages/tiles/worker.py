@@ -4,6 +4,7 @@ The worker imports the language once, and forks for each compile. So nothing tha
 crash in LLVM, reaches the next one.
 """
 
+import ast
 import importlib.util
 import os
 import pickle
@@ -24,6 +25,10 @@ CompileCalls = Callable[[Request, Path], Compiled]
 """The path is of the file that holds what the process prints."""
 _FOLDERS = ("TRITON_CACHE_DIR", "TRITON_HOME", "TILELANG_CACHE_DIR", "TMPDIR")
 _OUTPUT_CHARACTERS = 4000
+_PURE_MODULES = re.compile(  # Those of the standard library that tell nothing of the machine.
+    "__future__|abc|collections|contextlib|copy|dataclasses|enum|fractions|functools|inspect|itertools|json|logging"
+    "|math|numbers|operator|re|string|struct|types|typing|warnings"
+)
 
 
 def clear_settings(names: str) -> None:
@@ -91,6 +96,20 @@ def import_source(path: Path, folders: tuple[str, ...]) -> ModuleType:
 
 def is_pinned(module: str, request: Request, packages: tuple[str, ...]) -> bool:
     """Whether the cache's key covers it. An installed package may change under the same key."""
-    file = getattr(sys.modules[module], "__file__", None) or request.scratch
+    file = getattr(sys.modules[module], "__file__", None) or ""
+    if file.startswith(request.scratch):
+        return not any(map(_reads_outside, ast.walk(ast.parse(Path(file).read_bytes()))))
     known = (*packages, "pydantic", *sys.stdlib_module_names)  # Our own records load parts of pydantic on first use.
-    return module.partition(".")[0] in known or file.startswith(request.scratch)
+    return not file or module.partition(".")[0] in known
+
+
+def _reads_outside(node: ast.AST) -> bool:
+    """Whether the user's Python may take a value from a file, a variable of the environment or the like."""
+    match node:
+        case ast.Import(names=names):
+            modules = {each.name.partition(".")[0] for each in names}
+        case ast.ImportFrom(module=str(name), level=0):
+            modules = {name.partition(".")[0]}
+        case _:
+            return isinstance(node, ast.Name) and node.id in ("open", "__import__")
+    return not all(map(_PURE_MODULES.fullmatch, modules & sys.stdlib_module_names))

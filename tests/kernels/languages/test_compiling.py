@@ -164,9 +164,19 @@ def test_a_kernel_that_depends_on_an_installed_package_is_not_cached(builder, sm
     assert [(each.status, each.cached) for each in builds] == [("ok", False)] * 2
 
 
+@pytest.mark.parametrize("read", ["open({!r}).read()", "pathlib.Path({!r}).read_text()"])
+def test_a_constant_from_outside_the_source_is_read_again(builder, small, tmp_path, read):
+    before = f"import pathlib\nN = tl.constexpr(int({read.format(str(tmp_path / 'n'))}))\n"
+    made = builder(small("tl.static_assert(N == 1)", before=before))
+    for text, status in (("1", "ok"), ("2", "compile_failed")):
+        (tmp_path / "n").write_text(text)
+        assert made.compile(made.target.baseline).status == status
+
+
 def test_shapes_that_specialise_alike_share_their_code_across_targets(builder, small, tmp_path):
     marker = tmp_path / "compiled"
-    before = f"@triton.constexpr_function\ndef note():\n    return open({str(marker)!r}, 'a').write('x')\n"
+    log = f"logging.FileHandler({str(marker)!r}).stream.write('x' * 9999)"
+    before = f"import logging\nimport os\n@triton.constexpr_function\ndef note():\n    return {log}\n"
 
     def build(n):
         made = builder(small("tl.store(y + i, n + note())", before=before, edits=[("n = 4096", f"n = {n}")]))
