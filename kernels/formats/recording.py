@@ -30,6 +30,7 @@ _STATUSES: dict[str, TrialStatus] = {
     "timeout": "timeout",
 }
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,'\u2019\s])\d{3}(?:\1\d{3})*")
 _SHAPES = re.compile(r"#\s*shapes\s*:\s*([^\W\d]\w*(?:[,;\s]+[^\W\d]\w*)*)[,;\s]*", re.IGNORECASE)
 _Key = tuple[Value, ...]
 _Rows = dict[_Key, tuple[TrialStatus, float | None]]
@@ -152,13 +153,13 @@ def _from_csv(path: Path) -> tuple[str, tuple[str, ...], _Rows, tuple[str, ...]]
         raise InputError.at(path, f"line {header_at + 1}", problem, "give each parameter one named column")
     remarks: list[str] = []
     sizes: tuple[str, ...] = ()
-    for number, line in enumerate(lines[:header_at], start=1):
+    for number, line in enumerate((_remark(each, delimiter) for each in lines), start=1):
         with at(path, f"line {number}"):
             if named := _shape_columns(line, names):
                 sizes = tuple(dict.fromkeys((*sizes, *named)))
                 if len(sizes) == len(names):
                     raise ValueError("every column is a shape's, and none a parameter", "name only the sizes there")
-            elif line.startswith("#"):
+            elif line and number <= header_at:
                 remarks.append(line.lstrip("# ").rstrip(",;\t "))
     rows: _Rows = {}
     for number, cells in records:
@@ -170,11 +171,30 @@ def _from_csv(path: Path) -> tuple[str, tuple[str, ...], _Rows, tuple[str, ...]]
                     f"`{odd}` may be thousands or a decimal", "write it with no separator, or with a point"
                 )
             row = dict(zip(header, cells, strict=False))
-            key, result = tuple(parse_value(row[name]) for name in names), _result(row)
+            key = tuple(_size(row[name], delimiter) if name in sizes else parse_value(row[name]) for name in names)
+            result = _result(row)
             if rows.setdefault(key, result) != result:
                 params = describe(dict(zip(names, key, strict=True)))
                 raise ValueError(f"{params} is recorded twice, with different results", "keep one of the rows")
     return "; ".join(remarks), names, rows, sizes
+
+
+def _remark(line: str, delimiter: str) -> str:
+    """Empty unless it is a `#` line. A spreadsheet saves one as cells, which it may quote."""
+    if (line := line.strip()).startswith('"#'):
+        line = delimiter.join(next(csv.reader([line], delimiter=delimiter)))
+    return line if line.startswith("#") else ""
+
+
+def _size(cell: str, delimiter: str) -> Value:
+    """The rule orders sizes, so 4096 must become neither text nor 4.096."""
+    if (grouped := _GROUPED.fullmatch(cell)) and grouped[1] not in ".,":
+        return int(cell.replace(grouped[1], ""))
+    if grouped and delimiter != ",":
+        raise ValueError(
+            f"`{cell}` may be thousands or a decimal", "write thousands with no separator, or add a 0 to a decimal"
+        )
+    return parse_value(cell)
 
 
 def _shape_columns(line: str, columns: Sequence[str]) -> list[str]:
@@ -218,7 +238,7 @@ def write_recording(
 
 
 def _is_header(line: str) -> bool:
-    return not line.startswith("#") and any(
+    return not line.lstrip('" ').startswith("#") and any(
         _column(cell.strip('" ')) == "time_ms" for cell in re.split("[,;\t|]", line)
     )
 

@@ -87,6 +87,26 @@ def test_a_shapes_line_must_name_some_of_the_columns(tmp_path, line, problem):
         read_recording(tmp_path / "r.csv")
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"# a card",,\n"# shapes: M"," N",\nT,M,N,time_ms\n1,4096,2,1\n',
+        '# a card\n"# shapes: M, N";;\nT;M;N;time_ms\n1;4\xa0096;2;1\n',
+        "# a card\nT,M,N,time_ms\n # shapes: M, N\n1,4'096,2,1\n",
+    ],
+)
+def test_shapes_survive_a_spreadsheet(tmp_path, text):
+    (tmp_path / "r.csv").write_text(text)
+    recording = read_recording(tmp_path / "r.csv")
+    assert (recording.origin, recording.shapes) == ("a card", ({"M": 4096, "N": 2},))
+
+
+def test_a_size_that_may_be_thousands_is_refused(tmp_path):
+    (tmp_path / "r.csv").write_text("# shapes: M\nT;M;time_ms\n1;4.096;1,5\n")
+    with pytest.raises(InputError, match=r"line 3.*4\.096"):
+        read_recording(tmp_path / "r.csv")
+
+
 @pytest.mark.parametrize("remark", ["shapes: 4096 x 4096", "shapes: all of them"])
 def test_a_remark_about_shapes_stays_a_remark(tmp_path, remark):
     (tmp_path / "r.csv").write_text(f"# {remark}\n{BY_SHAPE}")
