@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ...kernels.expr import Expression, parse
 from ...kernels.languages.tiles.model import TileTarget
 from ...kernels.languages.tiles.uses import SPEED_ONLY, KernelUses
-from ...kernels.patch.python.launch import kernels_of, varies
+from ...kernels.patch.python.launch import kernels_of, may_have_pre_hook, varies
 from ...kernels.target.model import whole_if_exact
 from ...records.base import Configuration, Value
 from ...records.errors import InputError
@@ -49,6 +49,8 @@ class by_shape(triton.KernelInterface):
     def __init__(self, fn):
         self.fn, self.arg_names = fn, fn.arg_names
         self.autotunes = isinstance(fn, triton.runtime.Autotuner)
+        if self.autotunes and any(each.pre_hook for each in fn.configs):
+            raise TypeError("by_shape would skip a configuration's pre_hook: do its work before the launch")
 
     def run(self, *args, grid, **kwargs):
         named = {**dict(zip(self.arg_names, args)), **kwargs}
@@ -131,8 +133,9 @@ def _launch_of(found: TableResult) -> _Launch:
     kernel, *others = kernels_of(result.project.folder, target) if isinstance(target, TileTarget) else [None]
     if not isinstance(target, TileTarget) or not kernel or not kernel.is_triton or others:
         raise InputError(f"this module launches one Triton kernel, and {result.name} is none", _OTHERWISE)
-    if any(each.get("pre_hook") is not None for each in kernel.configs):
-        raise InputError("the kernel's configurations have a `pre_hook`, which this module would lose", _OTHERWISE)
+    if may_have_pre_hook(kernel):
+        fix = "do the hook's work before the launch and tune again, or export a .json file"
+        raise InputError("the kernel's configurations have a `pre_hook`, which this module would lose", fix)
     moved = {
         name for each in found.table.configurations for name in each.params if each.params[name] != found.baseline[name]
     }

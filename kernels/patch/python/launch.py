@@ -389,7 +389,7 @@ class Launch:
     def require_skippable_autotuner(self) -> None:
         if self.autotuned and self.kernel.reads_autotuner:
             raise UnfinishedError("your program reads what `@triton.autotune` chose, and this call would go round it")
-        if self.autotuned and pre_hook(self.kernel):
+        if self.autotuned and may_have_pre_hook(self.kernel):
             raise UnfinishedError("a call that goes round `@triton.autotune` would lose its `pre_hook`")
 
     def _has_stale_grid(self) -> bool:
@@ -465,12 +465,18 @@ def launches_of(
     return [Launch(edits, target, kernel, site, grid, old) for site in kernel.sites]
 
 
+def may_have_pre_hook(kernel: KernelUses) -> bool:
+    """Where the configurations cannot be read, any `pre_hook` in the kernel's file may be theirs."""
+    hooked = [each.get("pre_hook") is not None for each in kernel.configs] or ["pre_hook" in kernel.module.text]
+    return kernel.is_triton and any(hooked)
+
+
 def pre_hook(kernel: KernelUses) -> str | None:
     """The Python for the `pre_hook` that all of the decorator's configurations have, which runs before each launch."""
     module, tables = kernel.module, kernel.configs
-    hooked = [each.get("pre_hook") is not None for each in tables] or ["pre_hook" in module.text]
-    if not kernel.is_triton or not any(hooked):
+    if not may_have_pre_hook(kernel):
         return None
+    hooked = [each.get("pre_hook") is not None for each in tables]
     nodes = [each.value for each in module.parents if isinstance(each, ast.keyword) and each.arg == "pre_hook"]
     names = (name for each in nodes for name in ast.walk(each) if isinstance(name, ast.Name))
     is_global = all(isinstance(module.owner(each.id, each), ast.Module | ast.Lambda) for each in names)

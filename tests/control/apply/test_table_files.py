@@ -143,11 +143,11 @@ def card(monkeypatch):
     return card
 
 
-def triton_task(folder):
-    shutil.copy(PROGRAMS / "matmul.py", folder)
+def triton_task(folder, old="", new="", keys=""):
+    (folder / "matmul.py").write_text((PROGRAMS / "matmul.py").read_text().replace(old, new))
     text = (PROGRAMS / "matmul.toml").read_text().replace("BM = [32, 64], BN = [32, 64]", "BM = [16, 32], BN = [64]")
     shapes = ", ".join(f"{{ M = {m}, N = 64, K = 64 }}" for m in (16, 256))
-    (folder / "matmul.toml").write_text(text.replace("{ M = 128, N = 128, K = 64 }", shapes))
+    (folder / "matmul.toml").write_text(text.replace("{ M = 128, N = 128, K = 64 }", shapes) + keys)
     return tuned(
         folder / "matmul.toml", lambda: NoTriton(Simulated().compiler()), lambda sizes: 16 if sizes["M"] < 100 else 8
     )
@@ -193,6 +193,20 @@ def replayed(tmp_path):
     path = tmp_path / "moe.csv"
     path.write_text("# on an NVIDIA H200 with Triton 3.6\n# shapes: M\nBM,mode,M,time_ms\n" + "".join(rows))
     return run_task(Simulated(), path).project
+
+
+def test_no_module_loses_a_pre_hook(replayed, tmp_path, mctl, card):
+    import triton
+
+    mctl(replayed, "export", "table", "moe.py")
+    hooked = triton.autotune([triton.Config({"BM": 16}, pre_hook=print)], key=[])
+    with pytest.raises(TypeError, match="pre_hook"):
+        runpy.run_path(str(tmp_path / "moe.py"))["by_shape"](hooked(triton.jit(blocks)))
+    (own := tmp_path / "own").mkdir()
+    keys = "baseline = { BM = 64, BN = 64, BK = 32, num_warps = 4, num_stages = 2 }"
+    unread = "configs=[triton.Config(each, pre_hook=print) for each in torch.load('tiles')]"
+    mctl(triton_task(own, "configs=configurations()", unread, keys).project, "export", "table", "t.py", status=2)
+    assert "pre_hook" in mctl.errors
 
 
 def test_the_json_has_only_batch_sizes_for_keys(replayed, tmp_path, mctl):
