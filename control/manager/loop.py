@@ -69,6 +69,9 @@ class Manager:
 
         if ranked := run.ledger.best_trials(run.task.id, MAX_RANKED, number):
             self._confirm(current, champion, ranked)
+            if any(trial.quick for trial in ranked):  # A finalist's real build may have failed since.
+                again = bench.trial_evidence(champion, run.candidates(number))
+                self._note(current, (mark for mark in again if mark[0] == "compile"))
             if bench.kernel:
                 keep_for_export(run, bench.kernel, current.record)
         elif stop.cause == "space_spent" and run.task.plan.stated_baseline and not any(run.candidates(number)):

@@ -157,7 +157,8 @@ class _Speller:
                 second = rest[0] if len(rest) == 1 else ast.Call(function, rest, [])
                 a, b = self.operand(first, 5), self.operand(second, 5)
                 return f"{a} {'<' if name == 'min' else '>'} {b} ? {a} : {b}", 0
-        raise StaysError(f"`{ast.unparse(node)}` of the target file has no form in whole numbers: use // or ceil_div")
+        text = re.sub(r"\b_\d+\b", lambda term: self._names.get(term[0], term[0]), ast.unparse(node))
+        raise StaysError(f"`{text}` of the target file has no form in whole numbers: use // or ceil_div")
 
     def _varies(self, node: ast.expr) -> bool:
         return not Expression(node).names <= self._values.keys()

@@ -31,7 +31,7 @@ def table_patch(folder: Path, old: Configuration, table: Table, champions: Seque
                 launches[place_of(span)] = new
             elif span.start == span.end:
                 added.setdefault(place_of(span), {})[new] = None
-            elif new != span.source.text[span.start : span.end]:
+            elif new != span.source.text[span.start : span.end] and not alone[0].to_do:
                 to_do.append(f"{patch.place(span)}: this has to change for one of the table's configurations alone.")
         if options := [name for name in target.file.options if champion.params[name] != old[name]]:
             to_do.append(f"The table has other flags under `{options[0]}`, and a file is built with one set of them.")

@@ -118,6 +118,15 @@ def test_a_launch_whose_side_effect_the_guards_would_repeat_is_not_edited(tmp_pa
     assert patch.to_do[0].startswith("k.cu:9")
 
 
+def test_a_condition_with_no_form_in_cpp_is_the_one_obstacle_named(tmp_path):
+    (tmp_path / "k.cu").write_text(SOURCE)
+    (tmp_path / "k.toml").write_text(TARGET)
+    target = read_target(tmp_path / "k.toml")
+    champion = Champion(target, {"W": 1, "STEP": 2}, ("n / 2 % 4 == 0",))
+    (obstacle,) = table_patch(tmp_path, target.baseline, Table((), "A card", "nvcc"), [champion]).patch.to_do
+    assert "`n / 2`" in obstacle
+
+
 class Tensor:
     def __init__(self, *shape, dtype="torch.float16", device=None):
         self.shape, self.dtype, self.device = shape, dtype, device

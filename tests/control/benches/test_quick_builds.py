@@ -134,5 +134,6 @@ def test_the_entries_of_a_table_are_real_builds(tmp_path):
 def test_a_compile_only_champion_has_the_score_of_its_real_build(tmp_path):
     quick = {value: with_registers(value) for value in (1, 2, 3)}
     real = {1: lambda _: FAILS, 2: with_registers(200), 3: with_registers(9)}
-    best = champion(tune(tmp_path, TwoWays(quick, real), objective="registers", arch="sm_90"))
+    best = champion(result := tune(tmp_path, TwoWays(quick, real), objective="registers", arch="sm_90"))
+    assert "1 failed to compile" in result.handoff.model_dump_json()
     assert (best.params, best.score, best.quick) == ({"V": 3}, 9, False)
