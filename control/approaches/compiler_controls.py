@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from ...kernels.target.model import Target
 from ...records.base import Configuration
 from ...records.task import ACF_PARAMETER, CONTROLS, Trial
+from ...search import Score
 from ...search.controls.acf import ACF
 from ...search.controls.catalog import booster_pack
 from ...search.controls.core import install_core
@@ -85,7 +86,8 @@ class ControlsProposer:
         self._run.ledger.save_artifact(self._run.task.id, name, acf.data)
         return {**self._champion, ACF_PARAMETER: name}
 
-    def tell(self, params: Mapping, score: float | None, cost: float | None = None) -> None:
+    def tell(self, params: Mapping, score: Score, cost: float | None = None) -> None:
+        assert not isinstance(score, tuple)  # Only a parameter search seeks each shape's best.
         if acf := self._asked.pop(params.get(ACF_PARAMETER, ""), None):
             self._strategy.tell(acf, score)
 

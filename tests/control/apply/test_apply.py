@@ -287,7 +287,8 @@ def rewritten(folder, text, **parts):
 
 
 def test_a_rewrite_takes_the_kernels_place_and_the_launch_follows(tmp_path, mctl):
-    project = rewritten(tmp_path, REWRITE % 4)
+    # The simulated times tie, so the configuration that is tried first wins.
+    project = rewritten(tmp_path, (REWRITE % 4).replace("[params]", "baseline = { W = 4 }\n[params]"))
     before = {path: data for path, (data, _) in contents(tmp_path).items()}
     assert "#define K_W 4" in mctl(project, "export", "header", "-")
     result = mctl(project, "apply", "--approve", "all", "--json")
