@@ -47,6 +47,7 @@ def test_equal_candidates_under_correlated_noise_leave_the_baseline(target, tmp_
     no_probes.run_time_sizes = no_probes.listed = no_probes.in_domain = ()
     plain = {"rivals": [candidate], "shipped": frozenset(), "rebuild": lambda _: candidate, "probes": no_probes}
     plain |= {"allows_lower_precision": lambda _: False, "suspicion": pytest.fail, "rejected": pytest.fail}
+    plain |= {"as_really_built": lambda trial, _: trial, "rebuild_seconds": 0.0}
     verdicts = []
     for seed in range(200):
         world.random.seed(seed)
