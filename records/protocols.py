@@ -126,8 +126,13 @@ class Rewriter(Protocol):
         """The model and its server, for the approval and the ledger."""
         ...
 
+    @property
+    def reply_tokens(self) -> int:
+        """The most that one reply may take."""
+        ...
+
     def write(self, brief: str, reply_tokens: int) -> ModelReply:
-        """One call. Raises MctlError when it gets no answer."""
+        """One call. Raises MctlError when it gets no answer, and UnbilledError if that cost nothing."""
         ...
 
 

@@ -67,3 +67,6 @@ class ModelReply(Record):
     text: str
     tokens: int | None
     """For the brief and the reply together. None where the server does not say."""
+    problem: str = ""
+    """Why the text is no answer to the brief, such as that it was cut off."""
+    fix: str = ""

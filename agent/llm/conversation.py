@@ -1,6 +1,7 @@
 """The conversation, in a form that either API can be given, and how it is kept inside a context window."""
 
-from typing import Literal
+import hashlib
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -21,6 +22,11 @@ def tokens_in(text: str) -> int:
     return len(text.encode(errors="replace")) // BYTES_PER_TOKEN + _FRAMING_TOKENS
 
 
+def call_id(seed: str) -> str:
+    """An id that every server takes. Mistral's must be nine letters or digits."""
+    return hashlib.sha256(seed.encode(errors="replace")).hexdigest()[:9]
+
+
 class _Part(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
@@ -32,6 +38,8 @@ class ToolUse(_Part):
     name: str
     arguments: str
     result: str = _INTERRUPTED
+    extras: dict[str, Any] = {}
+    """The server's own fields of the call, such as Gemini's signature."""
 
 
 class Message(_Part):
@@ -41,13 +49,31 @@ class Message(_Part):
     text: str = ""
     uses: list[ToolUse] = []
     phase: Phase | None = None
-    reasoning: list[str] = Field(default=[], exclude=True)
-    """The Responses API's encrypted items, as JSON. They are of use only until the next message from the user."""
+    model: str = ""
+    """The model that wrote it. No other is given its extras, its output or its calls' ids."""
+    extras: dict[str, Any] = {}
+    """The chat API's fields of reasoning, which some servers want back on every later turn."""
+    output: list[dict[str, Any]] = Field(default=[], exclude=True)
+    """The Responses API's items, in order, if some are reasoning. They are of use until the user's next message."""
+    reasoning_tokens: int = 0
+    """What the reasoning takes of the window. Its encrypted form is several times as long."""
+
+    @property
+    def text_tokens(self) -> int:
+        return sum(map(tokens_in, (self.text, *(each.name + each.arguments + each.result for each in self.uses))))
 
     @property
     def tokens(self) -> int:
-        texts = (self.text, *self.reasoning, *(each.name + each.arguments + each.result for each in self.uses))
-        return sum(map(tokens_in, texts))
+        return self.text_tokens + (self.reasoning_tokens if self.output or self.extras else 0)
+
+    def for_model(self, model: str) -> "Message":
+        """The message as that model's server will take it."""
+        if self.model == model:
+            return self
+        uses = [
+            ToolUse(id=call_id(use.id), name=use.name, arguments=use.arguments, result=use.result) for use in self.uses
+        ]
+        return Message(role=self.role, text=self.text, uses=uses, phase=self.phase)
 
 
 class Conversation(_Part):
@@ -71,7 +97,7 @@ class Conversation(_Part):
 
     def begin_turn(self, entry: Message) -> None:
         for each in self.entries:
-            each.reasoning = []
+            each.output = []
         if self.entries and (self.entries[-1].role == "user" or self.entries[-1].uses):
             self.entries.append(Message(role="assistant", text=_CUT_SHORT))
         self.entries.append(entry)

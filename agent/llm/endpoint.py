@@ -15,13 +15,22 @@ DEFAULT_MODEL = "gpt-6.2-sol"
 _OPENAI_URL = "https://api.openai.com/v1"
 
 
+@dataclass
+class Dialect:
+    """A dialect is the form of request that a server takes. It starts as a guess, which refusals correct."""
+
+    api: Literal["responses", "chat"]
+    limit_name: Literal["max_tokens", "max_completion_tokens"]
+    reply_tokens: int
+
+
 @dataclass(frozen=True)
 class Endpoint:
     """An endpoint is one model on one server."""
 
     model: str
-    api: Literal["responses", "chat"]
-    context_tokens: int
+    settings: ModelSettings = field(repr=False)
+    dialect: Dialect
     is_openai: bool
     url: str = field(repr=False)
     key: str = field(repr=False)
@@ -51,7 +60,8 @@ def endpoint_for(model: str, settings: ModelSettings) -> Endpoint:
     if not (key.isascii() and key.isprintable()):
         raise InputError("OPENAI_API_KEY holds a character that no key has", "set it again, and open mctl again")
     api = settings.api if settings.api != "auto" else "responses" if is_openai else "chat"
-    return Endpoint(model=model, api=api, context_tokens=settings.context_tokens, is_openai=is_openai, url=url, key=key)
+    dialect = Dialect(api, "max_completion_tokens" if is_openai else "max_tokens", settings.reply_tokens)
+    return Endpoint(model=model, settings=settings, dialect=dialect, is_openai=is_openai, url=url, key=key)
 
 
 def _key() -> str:

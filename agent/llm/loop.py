@@ -20,14 +20,23 @@ from ..events import Event, Notice, Text, ToolStarted
 from ..tools import table
 from ..tools.base import Failure
 from ..tools.context import MAX_RESULT_CHARACTERS, Call, ToolContext
-from .conversation import BYTES_PER_TOKEN, Conversation, Message, ToolUse, tokens_in
+from .conversation import BYTES_PER_TOKEN, Conversation, Message, ToolUse, call_id, tokens_in
 from .endpoint import Endpoint
-from .exchange import ModelError, ModelRequest, RefusedError, ReplyEnd, WindowError, stream_reply
+from .exchange import (
+    ModelError,
+    ModelRequest,
+    RefusedError,
+    ReplyEnd,
+    Waiting,
+    WindowError,
+    stream_reply,
+    truncation_error,
+)
+from .usage import PromptSize
 
 MAX_CALLS_A_REPLY = 20
 MAX_TOOLS_A_CALL = 8
 MAX_REPEATS = 3  # Twice may be a second look. The same call with the same result three times is a loop.
-MAX_REPLY_TOKENS = 16_000  # A reasoning model spends most of these before it says anything.
 MIN_REPLY_TOKENS = 256
 MIN_ROOM_TOKENS = 500  # With less, no tool's result would fit.
 _OUTGROWN = "The chat has outgrown the model's context window, so its oldest messages are left out."
@@ -55,6 +64,8 @@ class _Turn:
     finished: bool = False
     outcomes: Counter[tuple[str, str, str]] = field(default_factory=Counter)
     acted: set[tuple[str, str]] = field(default_factory=set)
+    prompt: PromptSize | None = None
+    """The last call's, while nothing of it has been forgotten."""
 
 
 class ModelLoop:
@@ -65,14 +76,15 @@ class ModelLoop:
         self._context = context
         self._by = f"{endpoint.model}, for {by}"
         self._limits = context.project.settings.chat
-        self._window = endpoint.context_tokens
+        self._window = endpoint.settings.context_tokens
         self._instructions = ""
         self._fixed_tokens = 0
         self._told_of_loss = False
 
     @property
     def _reply_tokens(self) -> int:
-        return max(MIN_REPLY_TOKENS, min(MAX_REPLY_TOKENS, self._window // 8))
+        share = max(MIN_REPLY_TOKENS, (self._window - self._fixed_tokens) // 3)
+        return min(self.endpoint.dialect.reply_tokens, share)
 
     @property
     def _room(self) -> int:
@@ -103,7 +115,7 @@ class ModelLoop:
 
     def _prepare(self) -> None:
         instructions = f"{prompts.load('bridge')}\n\n{prompts.load('chat')}"
-        described = "".join(each.name + each.description + json.dumps(each.schema()) for each in table.TOOLS.values())
+        described = json.dumps([list(each.definition.values()) for each in table.TOOLS.values()])
         self._fixed_tokens, self._instructions = tokens_in(instructions + described), instructions
 
     def _require_room(self, entry: Message) -> None:
@@ -113,15 +125,20 @@ class ModelLoop:
 
     async def _step(self, conversation: Conversation, spent: Spent, turn: _Turn) -> AsyncGenerator[Event, None]:
         """One call to the model, and the tools that it asks for."""
+        if conversation.tokens > self._room:
+            turn.prompt = None
         if conversation.fit(self._room) and not self._told_of_loss:
             self._told_of_loss = True
             yield Notice(_OUTGROWN, "info")
-        entry, end = Message(role="assistant"), ReplyEnd()
+        entry, end = Message(role="assistant", model=self.endpoint.model), ReplyEnd()
+        estimated = self._fixed_tokens + sum(each.text_tokens for each in conversation.entries)
         try:
             async with aclosing(self._metered_call(conversation, spent)) as pieces:
                 async for piece in pieces:
                     if isinstance(piece, ReplyEnd):
                         end = piece
+                    elif isinstance(piece, Waiting):
+                        yield Notice(f"Still waiting for {self.endpoint.model}, after {piece.seconds:g} s.", "info")
                     elif text := printable(without_keys(piece).replace("\r", "")):
                         entry.text += text
                         yield Text(text)
@@ -131,23 +148,41 @@ class ModelLoop:
             raise
         finally:
             turn.said += entry.text + "\n"
-            if entry.text or (end.uses and not end.cut_by):
+            if entry.text:
                 conversation.entries.append(entry)
+        earlier, turn.prompt = turn.prompt, PromptSize(estimated, end.counts.prompt)
+        if not self.endpoint.is_openai and turn.prompt.was_truncated(earlier):
+            error = truncation_error(self.endpoint, turn.prompt)
+            if entry.text:
+                conversation.entries.pop()
+            if not self._shrink(conversation, counted=end.counts.prompt):
+                raise error
+            yield Notice(f"Asking again with less, because {error.problem}.", "info")
+            return
         if end.cut_by:
-            raise ModelError(f"the reply was cut off by {end.cut_by}, and no tool in it was run", "ask for less")
-        entry.phase, entry.reasoning, turn.finished = end.phase, end.reasoning, not end.uses
+            raise end.cut_off(self.endpoint, ", and no tool in it was run")
+        if end.uses and not entry.text:
+            conversation.entries.append(entry)
+        entry.phase, entry.extras, entry.output, turn.finished = end.phase, end.extras, end.output, not end.uses
+        thought = end.unseen_characters - sum(len(use.arguments) for use in end.uses)
+        entry.reasoning_tokens = end.counts.reasoning or max(0, thought) // BYTES_PER_TOKEN
         if turn.finished and not (turn.said.strip() or turn.acted):
             raise ModelError("the model ended its reply without a word", "ask again")
         uses = end.uses[:MAX_TOOLS_A_CALL]
         for use in uses:
             share = self._room * BYTES_PER_TOKEN * 2 // 3 // len(uses)  # A third of the room stays for what was said.
             call = Call(self._by, room=min(MAX_RESULT_CHARACTERS, share))
+            taken = {each.id for message in conversation.entries for each in message.uses}
+            if not (use.id and use.id.isprintable()) or use.id in taken or without_keys(use.id) != use.id:
+                use.id = call_id(secrets.token_hex())
             async for event in self._use_tool(use, entry, turn, call):
                 yield event
         if len(end.uses) > len(uses):
             yield Notice(f"The model asked for {len(end.uses)} tools at once; the first {len(uses)} were run.")
 
-    async def _metered_call(self, conversation: Conversation, spent: Spent) -> AsyncGenerator[str | ReplyEnd, None]:
+    async def _metered_call(
+        self, conversation: Conversation, spent: Spent
+    ) -> AsyncGenerator[str | Waiting | ReplyEnd, None]:
         """Charged by estimate as it goes, so that a call that is dropped or interrupted is not free."""
         sent = self._fixed_tokens + conversation.tokens
         request, before, received = self._request(conversation, sent, spent), spent.tokens, 0
@@ -155,9 +190,12 @@ class ModelLoop:
         try:
             async with aclosing(stream_reply(request)) as pieces:
                 async for piece in pieces:
-                    ended = isinstance(piece, ReplyEnd)
-                    received += sum(len(use.arguments) for use in piece.uses) if ended else len(piece)
-                    reported = piece.tokens if ended and isinstance(piece.tokens, int) and piece.tokens > 0 else None
+                    if isinstance(piece, str):
+                        received += len(piece)
+                    reported = None
+                    if isinstance(piece, ReplyEnd):
+                        received += max(piece.unseen_characters, sum(len(use.arguments) for use in piece.uses))
+                        reported = piece.counts.charged
                     spent.tokens = before + (reported or sent + received // BYTES_PER_TOKEN)
                     yield piece
         except RefusedError:
@@ -170,16 +208,19 @@ class ModelLoop:
             raise ModelError(f"this chat has made its {limits.model_calls} model calls (`model_calls`)", _RAISE_LIMIT)
         if (left := limits.tokens - spent.tokens - sent) < MIN_REPLY_TOKENS:
             raise ModelError(f"another call would pass this chat's {limits.tokens:,} tokens (`tokens`)", _RAISE_LIMIT)
-        entries, tools = tuple(conversation.entries), tuple(table.TOOLS.values())
+        entries = tuple(each.for_model(self.endpoint.model) for each in conversation.entries)
+        tools = tuple(table.TOOLS.values())
         return ModelRequest(self.endpoint, self._instructions, entries, tools, min(self._reply_tokens, left))
 
-    def _shrink(self, conversation: Conversation) -> bool:
+    def _shrink(self, conversation: Conversation, counted: int | None = None) -> bool:
         """The server's window is smaller than the settings say. Returns whether there is anything left to forget."""
         latest = next(each for each in reversed(conversation.entries) if each.role == "user")
         kept = conversation.tokens // 2
+        if counted:  # The server's count is the most that it is known to read.
+            kept = min(kept, counted - self._fixed_tokens)
         if kept < max(latest.tokens, MIN_ROOM_TOKENS):
             return False
-        self._window = min(self._window * 7 // 8, (self._fixed_tokens + kept) * 8 // 7)
+        self._window = min(self._window * 7 // 8, self._fixed_tokens + kept * 3 // 2)
         return self._room >= latest.tokens
 
     async def _use_tool(self, asked: ToolUse, entry: Message, turn: _Turn, call: Call) -> AsyncIterator[Event]:
@@ -187,18 +228,20 @@ class ModelLoop:
         given = table.json_object(arguments)
         # Servers refuse a history with broken JSON, an odd name or an id twice, so it keeps none of them.
         use = ToolUse(
-            id=f"call_{secrets.token_hex(8)}",
+            id=asked.id,
             name=re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64] or "unnamed",
-            arguments=json.dumps(given or {}, sort_keys=True),
+            arguments=arguments if given else "{}",
+            extras=asked.extras,
         )
+        meant = json.dumps(given or {}, sort_keys=True)
         entry.uses.append(use)
         yield ToolStarted(use.id, use.name, arguments)
-        if (name, use.arguments) in turn.acted:
+        if (name, meant) in turn.acted:
             result = Failure(error=Obstacle(problem="this very call was already made", fix="tell the user its result"))
         else:
             result = await table.call_tool_in_thread(self._context, name, arguments, call)
         if not isinstance(result, Failure) and table.TOOLS[name].effect in ("starts", "writes"):
-            turn.acted.add((name, use.arguments))
+            turn.acted.add((name, meant))
         use.result = without_keys(result.as_json(call.room))
         for event in table.events_after(use.id, name, result, use.result):
             yield event
@@ -206,7 +249,7 @@ class ModelLoop:
             yield Notice(f"The model called `{use.name}`, which is not a tool. Nothing was run.")
         elif given is None:
             yield Notice(f"The model's arguments for `{name}` were cut off or not JSON. Nothing was run.")
-        turn.outcomes[outcome := (name, use.arguments, use.result)] += 1
+        turn.outcomes[outcome := (name, meant, use.result)] += 1
         if turn.outcomes[outcome] >= MAX_REPEATS:
             raise ModelError(f"the model kept repeating `{use.name}`, so its reply was stopped", "ask in another way")
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationInfo, field_validator
@@ -103,6 +104,7 @@ class Tool:
     run: Callable[[ToolContext, Any, Call], Result]
     effect: Effect
 
+    @cached_property
     def definition(self) -> dict[str, Any]:
         """As a function, in the keys that both of OpenAI's APIs use."""
         return {"name": self.name, "description": self.description, "parameters": self.schema()}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -27,12 +27,16 @@ class ChatLimits(Table):
 
 
 class ModelSettings(Table):
-    """These settings name the model and its server."""
+    """These settings name the model and its server, and say how it is called."""
 
     name: str | None = None
     base_url: str | None = None
     api: Literal["auto", "responses", "chat"] = "auto"
     context_tokens: Count = 100_000
+    reply_tokens: Count = 32_000  # OpenAI advises at least 25,000 for a model that reasons.
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    retries: Annotated[int, Field(ge=0, le=10)] = 2
+    timeout_seconds: Positive = 1800.0  # A local model on a processor reads a long prompt in silence.
 
 
 class _File(Table):

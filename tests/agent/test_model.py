@@ -235,14 +235,14 @@ async def test_a_damaged_save_starts_afresh(project, say):
 
 def test_when_a_model_counts_as_configured(project, monkeypatch):
     assert Bridge(project, "ada").label == "rules (no model)"
-    assert endpoint_for("any", ModelSettings()).api == "chat"
+    assert endpoint_for("any", ModelSettings()).dialect.api == "chat"
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     assert Bridge(project, "ada").label == DEFAULT_MODEL
     monkeypatch.setenv("OPENAI_BASE_URL", "localhost:8080")
     with pytest.raises(InputError, match="not an http or https URL"):
         endpoint_for("any", ModelSettings())
     monkeypatch.delenv("OPENAI_BASE_URL")  # No client is made from these two.
-    assert endpoint_for("any", ModelSettings()).api == "responses"
+    assert endpoint_for("any", ModelSettings()).dialect.api == "responses"
     monkeypatch.delenv("OPENAI_API_KEY")
     with pytest.raises(InputError, match="needs a key or a server"):
         endpoint_for("any", ModelSettings())

@@ -114,6 +114,16 @@ def test_a_server_that_refuses_costs_the_task_nothing_else(mctl, model):
     handoff = mctl(*TUNE, "--rewrites", 2)
     assert (handoff["state"], handoff["bound"], handoff["champion"]["trial"]) == ("finished", "mixed", 1)
     assert "is limiting requests (429)" in handoff["stop_reason"]
+    assert handoff["budget"]["tokens"]["used"] == 0
+
+
+def test_a_draft_in_thought_is_no_answer_and_a_cut_off_reply_names_its_limit(mctl, model):
+    thought = f"<think>\n{answer(HUNGRY, 'draft').text}\n</think>\n"
+    model.add(Reply(thought + answer("y[i] = x[i];", "lean").text), Reply("```cuda\n__global__", ending="length"))
+    handoff = mctl(*TUNE, "--rewrites", 3)
+    assert (standings(handoff), len(model.requests)) == (["promoted"], 2)
+    assert "cut off by its limit on length, 32,000 tokens" in handoff["stop_reason"]
+    assert "`reply_tokens`" in json.dumps(handoff)
 
 
 def test_with_no_model_a_person_gets_the_brief_and_the_door(mctl, tmp_path):

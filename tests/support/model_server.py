@@ -12,7 +12,7 @@ import json
 import threading
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from mctl.kernels.user_config import config_folder
@@ -26,6 +26,8 @@ MODEL = "scripted"
 class ToolCall:
     name: str
     arguments: str
+    fields: dict = field(default_factory=dict)
+    """More of the call on the chat API, such as its `id`."""
 
 
 def call(tool, **arguments):
@@ -40,11 +42,14 @@ class Reply:
     tokens: int | None = 100
     """What the server says that it used; None to say nothing."""
     ending: str = "done"
-    """Or `length` (out of tokens), `drop` (the connection breaks), `silence` (it just ends), `error`, `garbage`."""
+    """Or `length` (out of tokens), `drop` (the line breaks), `silence` (it ends), `error`, `garbage`, `overflow`."""
     hold: threading.Event | None = None
     """The stream stays open after the text until this is set."""
     reasoning: str = ""
-    """Encrypted, as the Responses API sends it."""
+    """Encrypted, as the Responses API sends it. It comes before the text, and again before each call but the first."""
+    thought: str = ""
+    """Readable reasoning, which the chat API streams as `reasoning_content`."""
+    cached: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ class Refusal:
     status: int
     message: str = "refused"
     code: str | None = None
+    headers: dict = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -118,12 +124,13 @@ class ModelServer:
     def add(self, *steps):
         self.script.extend(steps)
 
-    def configure(self, monkeypatch, api="chat", settings=""):
+    def configure(self, monkeypatch, api="chat", settings="", retries=0):
         """Make this the user's model. `settings` is more TOML, which starts inside [model]."""
         monkeypatch.setenv("OPENAI_BASE_URL", self.url)
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
         config_folder().mkdir(parents=True, exist_ok=True)
-        (config_folder() / "config.toml").write_text(f'[model]\nname = "{MODEL}"\napi = "{api}"\n{settings}\n')
+        text = f'[model]\nname = "{MODEL}"\napi = "{api}"\nretries = {retries}\n{settings}\n'
+        (config_folder() / "config.toml").write_text(text)
 
     def step_for(self, request):
         self.requests.append(request)
@@ -157,6 +164,8 @@ class _Handler(BaseHTTPRequestHandler):
         data = json.dumps({"error": {"message": refusal.message, "type": "error", "code": refusal.code}}).encode()
         self.send_response(refusal.status)
         self.send_header("Content-Type", "application/json")
+        for header in refusal.headers.items():
+            self.send_header(*header)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
@@ -194,15 +203,17 @@ def _chat(reply, serial):
     def chunk(delta, finish=None):
         return base | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
-    text = [chunk({"role": "assistant"}), *(chunk({"content": piece}) for piece in _pieces(reply.text))]
+    text = [chunk({"role": "assistant"}), *(chunk({"reasoning_content": piece}) for piece in _pieces(reply.thought))]
+    text += (chunk({"content": piece}) for piece in _pieces(reply.text))
     calls = []
     for index, each in enumerate(reply.calls):
         head = {"index": index, "id": f"call_{serial}_{index}", "type": "function", "function": {"name": each.name}}
         rest = ({"index": index, "function": {"arguments": piece}} for piece in _pieces(each.arguments))
-        calls += (chunk({"tool_calls": [part]}) for part in (head, *rest))
+        calls += (chunk({"tool_calls": [part]}) for part in (head | each.fields, *rest))
     ending = [chunk({}, "length" if reply.ending == "length" else "tool_calls" if reply.calls else "stop")]
     if reply.tokens is not None:
         usage = {"prompt_tokens": reply.tokens, "completion_tokens": 0, "total_tokens": reply.tokens}
+        usage["prompt_tokens_details"] = {"cached_tokens": reply.cached}
         ending.append(base | {"choices": [], "usage": usage})
     return text, calls, [*ending, "[DONE]"]
 
@@ -230,6 +241,9 @@ def _responses(reply, serial):
         text += item(message, _pieces(reply.text), "output_text")
     calls = []
     for index, each in enumerate(reply.calls):
+        if reply.reasoning and index:
+            thought = {"type": "reasoning", "id": f"rs_{serial}_{index}", "summary": []}
+            calls += item(thought | {"encrypted_content": reply.reasoning})
         ids = {"id": f"fc_{serial}_{index}", "call_id": f"call_{serial}_{index}"}
         whole = {"type": "function_call", "name": each.name, "arguments": each.arguments, **ids}
         calls += item(whole, _pieces(each.arguments), "function_call_arguments")
@@ -239,4 +253,8 @@ def _responses(reply, serial):
         final["incomplete_details"] = {"reason": "max_output_tokens"}
     if reply.tokens is not None:
         final["usage"] = {"input_tokens": reply.tokens, "output_tokens": 0, "total_tokens": reply.tokens}
+        final["usage"]["input_tokens_details"] = {"cached_tokens": reply.cached}
+    if reply.ending == "overflow":
+        status = "failed"
+        final |= {"status": status, "error": {"code": "context_length_exceeded", "message": "Your input is too big."}}
     return text, calls, [{"type": f"response.{status}", "response": final}]

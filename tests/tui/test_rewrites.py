@@ -83,7 +83,9 @@ async def test_a_rewrite_from_another_terminal_brings_its_task_back_and_says_why
 
 async def test_the_built_in_rewriter_shows_its_repair_and_what_it_spent(opened, world, tmp_path):
     answers = [f"Approach: wider\n```cuda\n{rewrite(tmp_path, [value])}\n```" for value in (8, 13)]
-    model = SimpleNamespace(name="scripted", write=lambda *_: ModelReply(text=answers.pop(), tokens=700))
+    model = SimpleNamespace(
+        name="scripted", reply_tokens=8000, write=lambda *_: ModelReply(text=answers.pop(), tokens=700)
+    )
     elsewhere = Project(tmp_path, Settings(), world, target_kinds)
     elsewhere.run(*elsewhere.create(TaskRequest(target="k.toml", rewrites=1), "ada"), APPROVAL_CLASSES, model)
     async with opened((160, 48)) as user:

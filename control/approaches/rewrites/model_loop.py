@@ -4,7 +4,7 @@ import re
 
 from ....kernels.languages import DEFAULT_LANGUAGE, is_installed, language_named, languages
 from ....kernels.target.model import Target
-from ....records.errors import InputError, MctlError
+from ....records.errors import InputError, MctlError, UnbilledError
 from ....records.protocols import Rewriter
 from ....records.rewrite import Rewrite, Submission
 from ....records.task import TIME_SPENT, TRIALS_SPENT, Obstacle
@@ -13,12 +13,13 @@ from ...task.run import Run
 from .brief import failure_text, write_brief
 from .intake import take
 
-REPLY_TOKENS = 24_000  # A long kernel is 4,000; the rest is for a model that reasons first.
 MIN_REPLY_TOKENS = 2_000
 CHARACTERS_PER_TOKEN = 2  # Fewer than any tokenizer gives for code, so the estimate errs high.
 MIN_SECONDS = 5.0
 _LOG_CHARACTERS = 4000
 _CODE = re.compile(r"^(`{3,})[^\n`]*\n(.*?)^\1[ \t]*$", re.DOTALL | re.MULTILINE)
+# A model's template may hold the opening tag, so that its reply has only the closing one.
+_THINKING = re.compile(r"\A.*</think(?:ing)?>|\A\s*<think(?:ing)?>.*", re.DOTALL)
 
 
 class NoMoreRewritesError(Exception):
@@ -97,9 +98,10 @@ class RewriterLoop:
     def _ask(self, brief: str) -> str:
         run, budget = self._run, self._run.meter.budget
         before, asked = run.task.tokens_used, len(brief) // CHARACTERS_PER_TOKEN
-        room = min(REPLY_TOKENS, budget.tokens - before - asked)
-        if run.task.model_calls >= budget.model_calls or room < MIN_REPLY_TOKENS:
-            spent = "token" if room < MIN_REPLY_TOKENS else "model call"
+        left = budget.tokens - before - asked
+        room = min(self._rewriter.reply_tokens, left)
+        if run.task.model_calls >= budget.model_calls or left < MIN_REPLY_TOKENS:
+            spent = "token" if left < MIN_REPLY_TOKENS else "model call"
             raise NoMoreRewritesError(f"the {spent} budget was spent", "model_budget_spent")
         # Charged in full beforehand, so that a runner that dies in the call has not spent it unseen.
         calls = run.task.model_calls + 1
@@ -107,10 +109,15 @@ class RewriterLoop:
         try:
             reply = run.call(self._rewriter.write, brief, room)
         except MctlError as error:
+            if isinstance(error, UnbilledError):
+                run.update(tokens_used=before)
             run.meet(Obstacle(problem=f"the rewriter: {error.problem}", fix=error.fix))
             raise NoMoreRewritesError(f"the model did not answer: {error.problem}") from None
         run.update(tokens_used=before + (reply.tokens or asked + min(room, len(reply.text) // CHARACTERS_PER_TOKEN)))
-        return reply.text
+        if reply.problem:  # The same call would end in the same way, so it is no case for a repair.
+            run.meet(Obstacle(problem=f"the rewriter: {reply.problem}", fix=reply.fix))
+            raise NoMoreRewritesError(f"the model did not answer: {reply.problem}")
+        return _THINKING.sub("", reply.text)
 
     def _store(self, answer: str, language: str, repaired: Rewrite | None, failed: int) -> Rewrite:
         run = self._run
