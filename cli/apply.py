@@ -56,6 +56,8 @@ def apply(
 
     def ask(write: PendingAction) -> Answer:
         answer, was_shown = require_here(project, write, approve)
+        if not proposal.files:
+            return answer
         if not was_shown:
             _tell(proposal.diff, aside=as_json)
         _tell(*_proven(flow.outcome.proof), aside=as_json)

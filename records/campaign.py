@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from .base import Configuration, Record
+from .base import Configuration, Record, Unprinted
 from .device import CacheState
 from .program import KernelShare, ProgramProfile
 from .proof import Proof
@@ -74,6 +74,8 @@ class HotKernel(Record):
     champion: Configuration = {}
     """What differs from the baseline."""
     in_patch: bool = False
+    applied: Unprinted[bool] = False
+    """Its champion was written into the user's files, and not taken back by its recheck."""
     notes: tuple[str, ...] = ()
 
 
@@ -115,6 +117,10 @@ class Campaign(Record):
     def has_patch(self) -> bool:
         """One that has not failed its proof."""
         return bool(self.patched_tasks) and not (self.proof and self.proof.failure)
+
+    @property
+    def is_applied(self) -> bool:
+        return bool(self.patched_tasks) and all(each.applied for each in self.kernels if each.in_patch)
 
     @property
     def patched_tasks(self) -> list[str]:

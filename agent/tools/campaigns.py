@@ -72,6 +72,8 @@ def campaign_brief(context: ToolContext, campaign: Campaign) -> CampaignBrief:
         step = context.step_for_question("campaign")
     elif (campaign := context.project.wait_until_asked(campaign.id)).live:
         step = "The campaign goes on by itself. Only its headline, once it has ended, may claim a gain."
+    elif campaign.is_applied:
+        step = "The campaign has ended, and its patch has been applied. Relay its headline."
     elif campaign.has_patch:
         step = "The campaign has ended. Relay its headline. Its patch is written only by the apply tool: offer that."
     else:

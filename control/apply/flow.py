@@ -1,6 +1,6 @@
 """Applying champions, for the command, the app and the tool alike.
 
-Making an ApplyFlow builds the patch. `run` asks, proves the patch on the user's program if the target names one,
+Making an ApplyFlow builds the patch. `run` asks once, proves the patch on the user's program if the target names one,
 writes, and starts the tasks that check the files again. Once those have ended, `conclude` reads their results, and
 takes back a patch that failed. A campaign calls `prove` alone, and a later `run` finds that proof.
 """
@@ -15,14 +15,14 @@ from pathlib import Path
 from ...kernels.patch.changes import Patch
 from ...kernels.patch.merging import ClashError, merged
 from ...kernels.target.model import Target
-from ...records.approval import Answer
+from ...records.approval import Action, Answer, Question
 from ...records.base import STATE_FOLDER
 from ...records.delivery import Application
 from ...records.errors import InputError, KernelError
 from ...records.proof import Proof, UserProgram
 from ...system.text import read_bytes
 from ...system.threads import in_background
-from ..project.file_writes import Ask, JointWrite
+from ..project.file_writes import Ask, JointWrite, PendingAction
 from ..project.journal import Entry, Journal
 from ..project.project import Project
 from ..proof.build_line import with_build
@@ -32,6 +32,7 @@ from ..proof.scratch import ScratchProgram
 from .champion import recheck_mark, tasks_meant
 from .champion_patch import ChampionPatch
 from .recheck import recheck_of
+from .recheck_terms import is_covered, recheck_actions
 from .table_patch import TablePatch
 
 
@@ -180,12 +181,17 @@ class ApplyFlow:
         Raises IncompleteError if the patch has gaps or does not compile to the champions, and DisprovedError.
         """
         self.require_complete()
-        if self.patch.changes and not (answer := ask(self._write(say))).approved:
+        shown = self._recheck_actions()
+        asked = self._write(say, shown) if self.patch.changes else self._check_alone(shown)
+        if (answer := asked and ask(asked)) and not answer.approved:
             return answer
         self.files_hold_champion = True
         self.outcome = self.outcome.replace(written=bool(self.patch.changes), undo=self._undo_command())
+        self._project.mark_applied(self.task_ids, True)
         for part in self._parts:
             task_id, lock = self._project.create(part.recheck_request(), recheck_mark(part.task))
+            if answer and is_covered(self._project.task(task_id).plan, shown):
+                self._project.permit(task_id, f"{answer.by}, with the patch", {each.kind for each in shown})
             launch(task_id, lock)
             self.recheck_ids.append(task_id)
         return None
@@ -199,10 +205,20 @@ class ApplyFlow:
             worst, *others = sorted(rechecks, key=lambda each: (each.outcome == "same", each.outcome == "not_run"))
             if worst.outcome in ("differs", "failed") and self._take_back():
                 self.outcome = self.outcome.replace(written=False, undo=None, taken_back=True)
+                project.mark_applied(self.task_ids, False)
             self.outcome = self.outcome.replace(recheck=worst, other_rechecks=tuple(others))
         return self.outcome
 
-    def _write(self, say: Say) -> JointWrite:
+    def _recheck_actions(self) -> list[Action]:
+        """Empty if the settings deny one, since that is no reason to refuse the write."""
+        actions = recheck_actions([self._project.plan(part.recheck_request()) for part in self._parts])
+        return [] if any(self._project.settings.policy.get(each.kind) == "deny" for each in actions) else actions
+
+    def _check_alone(self, rechecks: Sequence[Action]) -> PendingAction | None:
+        title = f"Check the files again, which already hold {self.summary}"
+        return PendingAction(Question(title=title, actions=tuple(rechecks))) if rechecks else None
+
+    def _write(self, say: Say, rechecks: Sequence[Action]) -> JointWrite:
         what = "table" if self._parts[0].champion.is_table else "champion"
         why = f"make the {what} of task {', '.join(self.task_ids)} ({self.summary}) the one that you ship"
         notes = [each.removesuffix(".") for each in self.outcome.notes]
@@ -212,6 +228,7 @@ class ApplyFlow:
             self.outcome, actions = self.outcome.replace(proof=proof), []
         elif self.program:
             actions += proof_actions(self.program, self._limit_s)
+        actions += rechecks
 
         def first() -> None:
             if proof:  # It was compiled before it was proven.
@@ -220,7 +237,12 @@ class ApplyFlow:
             if kept and not self._prove(kept, say, PAIR_SECONDS).holds:
                 raise DisprovedError(self.outcome)
 
-        write = _ProvenWrite(self._project.folder, self.patch.changes, why, notes, lambda: self._guard(kept), actions)
+        # A campaign's target files would push the user's own out of the title.
+        own = [name for name in self.patch.names if Path(name).parts[0] != STATE_FOLDER] or self.patch.names
+        targets = " and the campaign's targets" if len(own) < len(self.patch.names) else ""
+        title = f"Write {', '.join(own)}{targets}{', then check again' if rechecks else ''}"
+        folder, changes = self._project.folder, self.patch.changes
+        write = _ProvenWrite(folder, changes, why, notes, lambda: self._guard(kept), actions, title)
         write.first = first
         return write
 

@@ -3,7 +3,7 @@
 import math
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from ...records.approval import Approval
@@ -45,6 +45,16 @@ class Campaigns(Answers):
     def save_campaign(self, campaign: Campaign) -> None:
         """Only its runner may call this."""
         self._ledger.save_campaign(campaign)
+
+    def mark_applied(self, task_ids: Collection[str], applied: bool) -> None:
+        """Notes in the campaigns that have ended whether these tasks' champions are in the user's files."""
+        with self._ledger.together():
+            for campaign in map(self._ledger.campaign, self._ledger.campaign_ids()):
+                if campaign and not campaign.live and any(each in task_ids for each in campaign.task_ids):
+                    kernels = (
+                        each.replace(applied=applied) if each.task_id in task_ids else each for each in campaign.kernels
+                    )
+                    self._ledger.save_campaign(campaign.replace(kernels=tuple(kernels)))
 
     def campaign(self, campaign_id: str | None = None) -> Campaign:
         """By default the latest. One whose runner has died is closed as `interrupted`."""

@@ -31,7 +31,7 @@ class JointWrite(PendingAction):
     """A joint write puts several files under one question: all are written, or none.
 
     `guard` runs after the yes, and raises if anything else that the change rests on is no longer so. `first`
-    holds what it does that needs an approval of its own.
+    holds what else the yes approves.
     """
 
     def __init__(
@@ -42,6 +42,7 @@ class JointWrite(PendingAction):
         warnings: Sequence[str] = (),
         guard: Callable[[], None] = lambda: None,
         first: Sequence[Action] = (),
+        title: str | None = None,
     ) -> None:
         self._folder = folder
         self._changes = [replace(change, path=_own_file(folder, change.path)) for change in changes]
@@ -59,7 +60,7 @@ class JointWrite(PendingAction):
             for change, name in zip(self._changes, names, strict=True)
         ]
         actions[-1] = actions[-1].replace(risk=". ".join([actions[-1].risk, *warnings]))
-        super().__init__(Question(title=f"Write {', '.join(names)}", actions=(*actions, *first)))
+        super().__init__(Question(title=title or f"Write {', '.join(names)}", actions=(*actions, *first)))
 
     def carry_out(self) -> None:
         journal = Journal(self._folder)

@@ -27,7 +27,7 @@ from ..task.run import POLL_SECONDS, Run
 from ..task.settings import Settings
 from .campaigns import Campaigns
 from .relocation import rehashed
-from .trust import caution_unless_sealed, seal
+from .trust import caution_unless_sealed, leave_permit, seal, take_permit
 
 if TYPE_CHECKING:
     from ..benches.base import Bench
@@ -109,6 +109,10 @@ class Project(Campaigns):
             raise
         return task.id, lock
 
+    def permit(self, task_id: str, by: str, classes: Iterable[ApprovalClass]) -> None:
+        """`by` has approved a question that showed what this new task runs. Never give a model a way to call this."""
+        leave_permit(self.folder, self._ledger, task_id, by, classes)
+
     def reopen(self, task_id: str | None, by: str) -> tuple[str, int | None]:
         """Resume. A paused task's own runner goes on, and the lock is None; otherwise it is as after `create`."""
         task_id, deadline = self._stored(task_id).id, time.monotonic() + ENDING_SECONDS
@@ -185,7 +189,7 @@ class Project(Campaigns):
         """Be the task's runner, in this thread, until it ends. `approved` holds the classes given by --approve."""
         try:
             run = Run(self._ledger, rehashed(self._stored(task_id)))
-            permits = {"--approve": frozenset(approved)}
+            permits = {"--approve": frozenset(approved), **take_permit(self.folder, self._ledger, run.task.id)}
             gate = Gate(run, self.folder, self.settings.policy, permits, self.caution(run.task))
             kind = next(kind for kind in self._kinds() if kind.name == run.task.plan.kind)
             bench = kind.bench(run, self.backend)

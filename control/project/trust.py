@@ -1,20 +1,24 @@
 """A state folder may have come with a cloned repository, and then all of it is a stranger's word."""
 
 import hmac
+import json
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from ...kernels.user_config import config_folder
 from ...ledger import Ledger
-from ...records.approval import Action
+from ...records.approval import Action, ApprovalClass
 from ...records.errors import InfrastructureError, InputError, NotApprovedError
 from ...records.task import Task
 from ..task import grants
+from ..task.approvals import Permits
 from ..task.grants import digest_of
 
 _SEAL = "seal"
+_PERMIT = "permit"
 _ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 
@@ -60,6 +64,25 @@ def caution_unless_sealed(folder: Path, ledger: Ledger, task: Task) -> tuple[Act
         bound="until this command or its task ends",
     )
     return (action,)
+
+
+def leave_permit(folder: Path, ledger: Ledger, task_id: str, by: str, classes: Iterable[ApprovalClass]) -> None:
+    """For the task's runner, which may be another process. With no config folder for the key, the task will ask."""
+    body = json.dumps({by: list(classes)}).encode()
+    with suppress(InfrastructureError):
+        ledger.save_artifact(task_id, _PERMIT, grants.sign_permit(folder, task_id, body) + b" " + body)
+
+
+def take_permit(folder: Path, ledger: Ledger, task_id: str) -> Permits:
+    """It serves one run, so a task that is resumed or given a rewrite asks."""
+    if not (stored := ledger.artifact(task_id, _PERMIT)) or not isinstance(stored, bytes):
+        return {}
+    ledger.save_artifact(task_id, _PERMIT, b"")
+    mark, _, body = stored.partition(b" ")
+    with suppress(InfrastructureError):
+        if hmac.compare_digest(mark, grants.sign_permit(folder, task_id, body)):
+            return {by: frozenset(classes) for by, classes in json.loads(body).items()}
+    return {}
 
 
 def remember_cluster(project: Path, address: str) -> None:

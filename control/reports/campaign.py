@@ -144,6 +144,8 @@ def _next_steps(campaign: Campaign) -> Iterator[str]:
     if not campaign.request.tune:
         targets = (shlex.quote(each.target) for each in campaign.kernels if each.target)
         yield from (f"Read it over, then `mctl tune {target}`." for target in targets)
+    elif campaign.is_applied:
+        yield "The patch has been applied to your files."
     elif campaign.proof and campaign.proof.failure:
         yield from [_sentence(campaign.proof.failure.fix)] if campaign.proof.failure.fix else []
     elif campaign.patched_tasks and campaign.proof:

@@ -39,6 +39,11 @@ def seal(project: Path, task_id: str) -> bytes:
     return hmac.digest(_key(), repr(("task", str(project), task_id)).encode(), "sha256")
 
 
+def sign_permit(project: Path, task_id: str, body: bytes) -> bytes:
+    """Shows that this user approved the task's run beforehand, in this folder."""
+    return hmac.new(_key(), repr(("permit", str(project), task_id)).encode() + body, "sha256").hexdigest().encode()
+
+
 def sign_journal(place: str | int, body: bytes) -> bytes:
     """Shows that this user approved the write, in the folder that has this path or inode."""
     return hmac.new(_key(), repr(("journal", place)).encode() + body, "sha256").hexdigest().encode()

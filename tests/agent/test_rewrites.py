@@ -94,16 +94,14 @@ def test_the_brief_comes_whole_in_parts_that_fit_but_not_of_files_that_are_off_l
 def test_apply_only_asks_and_a_yes_is_followed_by_a_check(use, project, answer, until, tmp_path):
     before = (tmp_path / "k.cu").read_text()
     assert use("apply_champion")["state"] == use("apply_champion")["state"] == "awaiting_approval"
-    assert answer(NO).classes == ("write", "compile")
+    assert answer(NO).classes == ("write", "compile", "benchmark")
     assert "not today" in until(lambda: (found := use("apply_champion"))["state"] == "denied" and found)["next"]
     assert (tmp_path / "k.cu").read_text() == before
 
     use("apply_champion")
     answer(YES)
     checking = until(lambda: (found := use("apply_champion"))["check_task_id"] and found)
-    assert (checking["state"], checking["recheck"]) == ("written", None) and "compile" in checking["approval"][
-        "classes"
-    ]
+    assert (checking["state"], checking["approval"]) == ("written", None)
     assert "#define V 2" in (tmp_path / "k.cu").read_text()
     assert use("get_overview")["allowance_left"]["tasks"] == 19
 

@@ -65,3 +65,6 @@ async def test_a_sentence_becomes_a_proven_patch_after_one_question(opened, proj
         await user.send("apply the patch")
         await user.approve()
         await user.until(lambda: "#define THREADS 64" not in (tmp_path / "app.cu").read_text())
+        # The recheck opens views of its own meanwhile.
+        await user.until(lambda: user.burst("", "f12") or "The patch has been applied" in user.pane("#kernels"))
+        assert "/apply" not in user.pane("#kernels")

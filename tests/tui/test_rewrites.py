@@ -103,10 +103,8 @@ async def test_apply_writes_after_a_yes_and_tells_how_the_check_went(opened, wor
         await user.sees("+#define V 2")
         assert "#define V 1" in (tmp_path / "k.cu").read_text()
         await user.approve()
-        await user.sees("Approval needed: Compare")
+        await user.sees("Checked again: your files hold the champion", "ChatLog")
         assert "#define V 2" in (tmp_path / "k.cu").read_text()
-        await user.press("ctrl+g", "left", "enter", "enter")
-        await user.sees("Your files were changed, but not checked again", "ChatLog")
         await user.sees("To undo: git", "ChatLog")
 
 

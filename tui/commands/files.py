@@ -2,7 +2,7 @@
 
 import asyncio
 from asyncio import to_thread
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TypeVar
@@ -15,7 +15,7 @@ from ...control.project.init import Draft, TargetDrafter
 from ...control.reports.proof import proof_headline, proof_lines
 from ...control.task import markdown as md
 from ...control.task.formatting import score_text
-from ...records.delivery import Application
+from ...records.delivery import Application, Recheck
 from ...system.threads import in_background
 from ..chat.controller import ChatController
 from ..state.controller import POLL_SECONDS, Controller
@@ -32,11 +32,12 @@ _RECHECKS = {
 }
 
 
-def _applied(result: Application, recheck_id: str) -> str:
+def _applied(result: Application, recheck_ids: Sequence[str]) -> str:
     wrote = f"Wrote {codes(result.files)}." if result.written else "Your files already hold the champion."
     proven = [proof_headline(result.proof), *proof_lines(result.proof)] if result.proof else []
     listed = "".join(f"\n- {md.text(each)}" for each in proven)
-    return f"{wrote} Task {code(recheck_id)} checks and times the result again.\n{listed}".rstrip()
+    who = "Task {} checks and times" if len(recheck_ids) == 1 else "Tasks {} check and time"
+    return f"{wrote} {who.format(codes(recheck_ids))} the result again.\n{listed}".rstrip()
 
 
 def _incomplete(result: Application) -> str:
@@ -45,13 +46,18 @@ def _incomplete(result: Application) -> str:
     return f"**Nothing was written:** the patch cannot be completed. Missing:\n{missing}\n\n{diff}".rstrip()
 
 
+def _figures(found: Recheck, is_one_of_several: bool) -> list[str]:
+    then, now = (score_text(each, found.objective, found.metric) for each in (found.champion_score, found.score))
+    task = f"Task {code(found.task_id)}. " if is_one_of_several else ""
+    figures = f"{task}The {'table' if found.is_table else 'champion'}: {then}. The new baseline: {now}."
+    return [figures, *(f"Note: {md.text(each)}." for each in found.notes)]
+
+
 def _rechecked(result: Application) -> str:
     found = result.recheck
     assert found is not None
-    then, now = (score_text(each, found.objective, found.metric) for each in (found.champion_score, found.score))
     lines = [
-        f"The {'table' if found.is_table else 'champion'}: {then}. The new baseline: {now}.",
-        *(f"Note: {md.text(each)}." for each in found.notes),
+        *(line for each in (found, *result.other_rechecks) for line in _figures(each, bool(result.other_rechecks))),
         *map(md.text, notes_of(result)),
         *([f"To undo: {code(result.undo)}"] if result.undo else []),
     ]
@@ -120,13 +126,14 @@ class FileCommands:
             note = refusal and work.approval is None and refusal.note
             self._say(f"Nothing was written{f' ({note})' if note else ''}.")
             return
-        self._say(_applied(flow.outcome, flow.recheck_id))
+        self._say(_applied(flow.outcome, flow.recheck_ids))
         for recheck_id in reversed(flow.recheck_ids):
             self._controller.attend(recheck_id)
         for recheck_id in flow.recheck_ids:
             self._controller.follow(recheck_id)
             await self._controller.ended(recheck_id)
         self._say(_rechecked(await to_thread(flow.conclude)))
+        await self._controller.read_campaign_again()
 
     async def init(self, source: str, kernel: str | None = None) -> None:
         drafter = await to_thread(TargetDrafter, self._project, self._controller.path(source), kernel, None)

@@ -30,6 +30,8 @@ def _heading_rows(campaign: Campaign) -> list[Row]:
         return [Row(text=f"{activity}…", style=WARN if campaign.state == "awaiting_approval" else ACCENT)]
     style = BAD if campaign.error else GOOD if campaign.has_patch and campaign.proof else ""
     rows = [Row(text=campaign.headline, style=style if campaign.request.profile_only else f"bold {style}")]
+    if campaign.is_applied:
+        return [*rows, Row(text="The patch has been applied to your files.")]
     return rows + ([Row(text="/apply shows the patch, and asks before it writes.")] if campaign.has_patch else [])
 
 

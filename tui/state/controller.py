@@ -100,7 +100,9 @@ class Controller:
         while True:
             self._wake.clear()
             try:
-                self._take(await asyncio.to_thread(self._reader.read, self.task_id))
+                self._take(snapshot := await asyncio.to_thread(self._reader.read, self.task_id))
+                if snapshot.changes:  # The task may be the recheck of a patch that another process has applied.
+                    await self.read_campaign_again()
                 last_error = ""
             except Exception as error:  # Whatever it is, the next read may work, and questions must keep arriving.
                 if str(error) != last_error:
@@ -108,6 +110,14 @@ class Controller:
                     self._chat.say("error", str(explained(error)))
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), POLL_SECONDS)
+
+    async def read_campaign_again(self) -> None:
+        """One that has ended is no longer watched, and changes only when its patch is applied or taken back."""
+        if (shown := self.campaign) and not shown.live:
+            now = await asyncio.to_thread(self.project.campaign, shown.id)
+            if self.campaign is shown and now != shown:
+                self.campaign = self._campaigns[now.id] = now
+                self._changed(None)
 
     async def answer(self, approval: Approval, answer: Answer) -> None:
         self._answers[approval.id] = answer.approved

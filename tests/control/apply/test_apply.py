@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -113,8 +114,13 @@ def test_nothing_is_written_without_a_yes_and_twice_is_harmless(tmp_path, mctl):
     assert '+flags = ["-DV=2"]' in mctl.errors
     assert contents(tmp_path) == before
 
-    out = mctl(project, "apply", "--approve", "write,compile", status=3)
-    assert "Not checked again" in out
+    mctl(project, "apply", "--approve", "write,compile", status=3)
+    assert "[benchmark] check and time each kernel again" in mctl.errors
+    assert contents(tmp_path) == before
+
+    project.settings = replace(usual := project.settings, policy={"benchmark": "deny"})
+    assert "Not checked again" in mctl(project, "apply", "--approve", "write,compile", status=3)
+    project.settings = usual
     after = contents(tmp_path)
     out = mctl(project, "apply", "--approve", "compile,benchmark")
     assert "already hold the champion" in out

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import support
+from mctl.cli.wiring import open_project
 from support.backends import EmulatedBackend, require_gpu
 from support.commands import contents
 from support.host_nvcc import HOST_NVCC
@@ -99,6 +100,7 @@ def test_a_command_goes_in_and_a_proven_patch_comes_out(tmp_path, backend):
     mctl(tmp_path, "apply", "--approve", "write,compile,benchmark", command=command)
     assert "#define THREADS 64" not in (tmp_path / "app.cu").read_text()
     assert built_output(tmp_path) == printed
+    assert open_project(tmp_path).campaign().is_applied
 
 
 def test_init_builds_a_missing_program_and_writes_a_target_whose_data_git_ignores(tmp_path):

@@ -179,7 +179,7 @@ def test_a_campaigns_proof_is_not_repeated_until_the_programs_code_changes(proje
     (project.folder / "main.cpp").unlink()
 
     flow, runs = ApplyFlow(project), len(world.runs)
-    flow.run(partial(project.ask, approved=["write", "compile"]), partial(project.run, approved=APPROVAL_CLASSES))
+    flow.run(partial(project.ask, approved=["write", "compile", "benchmark"]), project.run)
     assert (flow.conclude().written, flow.outcome.proof, len(world.runs)) == (True, proof, runs)
 
 
