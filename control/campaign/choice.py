@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from math import isclose
 
+from ...kernels.capture.obstacles import foreseen_obstacle
 from ...kernels.capture.origins import qualified_name
 from ...records.campaign import Campaign, HotKernel
 from ...records.capture import SeenLaunch
@@ -20,24 +21,38 @@ LEAST_TASK_SECONDS = 20.0  # Half of a task may go to its confirmation, which ta
 LEAST_TASK_TRIALS = 2
 
 
-def hot_kernels(profile: ProgramProfile, names: Sequence[str]) -> list[HotKernel]:
-    """Every kernel, longest first, as chosen or left out. Raises InputError for a name that never ran."""
+def hot_kernels(profile: ProgramProfile, names: Sequence[str], surveyed: Sequence[SeenLaunch]) -> list[HotKernel]:
+    """Every kernel, longest first, as chosen or left out. Raises InputError for a name that never ran.
+
+    A kernel that is already known not to replay leaves its place to the next. One that is named is always tried.
+    """
     own = [kernel for kernel in profile.kernels if kernel.sources]
     for name in names:
         if not any(_is_named(kernel, name) for kernel in profile.kernels):
             known = dict.fromkeys(qualified_name(kernel.name) for kernel in own or profile.kernels)
             raise InputError(f"--kernel: the command ran no kernel called `{name}`", suggest(name, list(known)[:20]))
+    obstacles = {} if names else {kernel.symbol: _foreseen(kernel, surveyed) for kernel in own}
     if names:
         chosen = [kernel for kernel in own if any(_is_named(kernel, name) for name in names)]
     else:
         least_ms = LEAST_SHARE * sum(kernel.time_ms for kernel in own)
-        chosen = [kernel for kernel in own if kernel.time_ms >= least_ms][:MOST_KERNELS] or own[:MOST_KERNELS]
+        hot = [kernel for kernel in own if kernel.time_ms >= least_ms] or own
+        chosen = [kernel for kernel in hot if not obstacles[kernel.symbol]][:MOST_KERNELS]
     return [
         HotKernel(kernel=kernel, state="chosen")
         if kernel in chosen
-        else HotKernel(kernel=kernel, state="left_out", obstacle=_why_not(kernel, bool(names)))
+        else HotKernel(
+            kernel=kernel, state="left_out", obstacle=obstacles.get(kernel.symbol) or _why_not(kernel, bool(names))
+        )
         for kernel in profile.kernels
     ]
+
+
+def _foreseen(kernel: KernelShare, surveyed: Sequence[SeenLaunch]) -> Obstacle | None:
+    """The obstacle of its longest launch, if every launch has one."""
+    launches = sorted((each for each in surveyed if each.symbol == kernel.symbol), key=lambda each: -each.time_ms)
+    obstacles = [foreseen_obstacle(kernel.name, each) for each in launches]
+    return obstacles[0] if obstacles and all(obstacles) else None
 
 
 def _is_named(kernel: KernelShare, name: str) -> bool:

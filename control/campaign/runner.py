@@ -140,7 +140,8 @@ class CampaignRunner:
             survey = self._observer.survey(self._watched(quiet=False), self._project.folder)
         self._save(self._campaign.replace(profile=survey.profile))
         _require_whole_run(survey)
-        self._save(self._campaign.replace(kernels=tuple(hot_kernels(survey.profile, self._request.kernels))))
+        kernels = hot_kernels(survey.profile, self._request.kernels, survey.launches)
+        self._save(self._campaign.replace(kernels=tuple(kernels)))
         return survey
 
     def _capture(self, survey: Observation, sizes: Sequence[SeenLaunch], most_bytes: int) -> list[SeenLaunch]:

@@ -2,8 +2,10 @@
 
 from typing import Literal
 
+from ...records.capture import SeenLaunch
 from ...records.program import ProgramProfile
 from ...records.task import Obstacle
+from ..cpp.names import last_brackets, split_list
 
 Cause = Literal[
     "graph",
@@ -21,6 +23,7 @@ Cause = Literal[
     "unseen",
 ]
 
+_MAP_POINTERS = ("CUtensorMap_st*", "CUtensorMap_st const*")  # As they are demangled.
 _BY_HAND = "describe the kernel in a target file with `mctl init FILE`"
 _WORDS: dict[Cause, tuple[str, str]] = {
     "graph": (
@@ -54,6 +57,17 @@ _WORDS: dict[Cause, tuple[str, str]] = {
 def obstacle(cause: Cause, detail: str = "") -> Obstacle:
     problem, fix = _WORDS[cause]
     return Obstacle(problem=problem.format(detail), fix=fix)
+
+
+def foreseen_obstacle(name: str, launch: SeenLaunch) -> Obstacle | None:
+    """What a surveyed launch and its kernel's demangled name already show, before anything is copied."""
+    if launch.obstacle:
+        return launch.obstacle
+    types = split_list(last_brackets(name, "(", ")")[1] or "")
+    if len(types) != len(launch.parameters):  # A pack of parameters, or a name that is not mangled.
+        return None
+    given = (spelling for spelling, value in zip(types, launch.parameters, strict=True) if any(value))
+    return obstacle("stored_map") if any(spelling in _MAP_POINTERS for spelling in given) else None
 
 
 def too_large(size_bytes: int, most_bytes: int) -> Obstacle:

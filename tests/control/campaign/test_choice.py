@@ -11,6 +11,8 @@ from mctl.control.campaign.choice import (
     seconds_for_tasks,
 )
 from mctl.control.reports.campaign import campaign_markdown, headline_of
+from mctl.kernels.capture.obstacles import obstacle
+from mctl.kernels.capture.origins import readable
 from mctl.records.base import now
 from mctl.records.campaign import Campaign, CampaignRequest, HotKernel
 from mctl.records.capture import Memory, SeenLaunch
@@ -49,14 +51,33 @@ PROFILE = ProgramProfile(
     ],
 )
 def test_only_the_projects_own_hot_or_named_kernels_are_chosen(names, chosen):
-    found = hot_kernels(PROFILE, names)
+    found = hot_kernels(PROFILE, names, ())
     assert [place for place, each in enumerate(found) if each.state == "chosen"] == chosen
     assert all(bool(each.obstacle) == (each.state == "left_out") for each in found)
 
 
 def test_a_name_that_never_ran_is_an_error():
     with pytest.raises(InputError, match="did you mean `rescale`"):
-        hot_kernels(PROFILE, ["rescal"])
+        hot_kernels(PROFILE, ["rescal"], ())
+
+
+def test_a_kernel_that_is_known_not_to_replay_leaves_its_place_to_the_next():
+    seen = SeenLaunch(symbol="", key="", count=1, time_ms=1, grid=(1, 1, 1), block=(1, 1, 1), shared_bytes=0)
+    in_graph, given = seen.replace(obstacle=obstacle("graph")), seen.replace(parameters=(b"\1", b"\1"))
+    launches = {
+        "_Z5graphPf": [in_graph],
+        "_Z6storedILi1ELi2EEviPK14CUtensorMap_st": [given],
+        "_Z7mutatedP14CUtensorMap_sti": [given],
+        "_Z4nulliPK14CUtensorMap_st": [seen.replace(parameters=(b"\1", bytes(8)))],
+        "_Z5value14CUtensorMap_stPf": [given],
+        "_Z6warmedPf": [in_graph, seen],
+    } | {name: [given] for name in "abcd"}
+    kernels = tuple(kernel("", 10).replace(name=readable(symbol), symbol=symbol) for symbol in launches)
+    surveyed = [each.replace(symbol=symbol) for symbol in launches for each in launches[symbol]]
+    found = hot_kernels(PROFILE.replace(kernels=kernels), (), surveyed)
+    assert [each.state for each in found] == 3 * ["left_out"] + 6 * ["chosen"] + ["left_out"]
+    assert [each.obstacle for each in found[:3]] == [obstacle("graph"), *2 * [obstacle("stored_map")]]
+    assert hot_kernels(PROFILE.replace(kernels=kernels), ["stored"], surveyed)[1].state == "chosen"
 
 
 def launch(key, time_ms, blocks, size_bytes=10, **more):
