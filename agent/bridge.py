@@ -1,6 +1,6 @@
 """One chat: its conversation, what it has spent, and whether a model or the rules answer."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 
 from pydantic import ValidationError
@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from ..control.project.allowance import Charge
 from ..control.project.project import Project
 from ..control.task.markdown import printable
+from ..records.approval import ApprovalClass
 from ..records.base import Record
 from ..records.errors import MctlError
 from ..records.task import TaskRequest
@@ -19,7 +20,8 @@ from .llm.conversation import Conversation, Message
 from .llm.endpoint import NO_MODEL, configured_model, endpoint_for
 from .llm.loop import ModelLoop, Spent
 from .rules.dispatch import LABEL, Rules
-from .tools.context import ToolContext
+from .tools.apply import conclude_applies
+from .tools.context import OpenQuestion, ToolContext
 
 
 class _Saved(Record):
@@ -31,11 +33,13 @@ class _Saved(Record):
 class Bridge:
     """A bridge answers one chat: with a model if one is configured, else with rules."""
 
-    def __init__(self, project: Project, by: str) -> None:
-        """`by` names the person in the decision ledger."""
+    def __init__(
+        self, project: Project, by: str, attended: bool = True, approved: frozenset[ApprovalClass] = frozenset()
+    ) -> None:
+        """`by` names the person in the decision ledger. `attended` and `approved` are as for a ToolContext."""
         self._settings = project.settings
         self._by = by
-        self._context = ToolContext(project, attended=True)
+        self._context = ToolContext(project, attended, approved)
         self._rules = Rules(self._context, by)
         self._model: ModelLoop | None = None
         self._conversation = Conversation()
@@ -97,6 +101,32 @@ class Bridge:
             self._model = None
         else:
             self._model = ModelLoop(endpoint_for(name, self._settings.model), self._context, self._by)
+
+    def questions(self, task_ids: Collection[str]) -> list[OpenQuestion]:
+        """Those that these tasks or campaigns have open."""
+        asked = (each for each in self._context.project.questions() if (each.task_id or each.campaign_id) in task_ids)
+        return list(filter(None, map(self._context.question, asked)))
+
+    def finish(self) -> list[Notice]:
+        """Settles the writes, which cannot outlive this process, and says what became of them. Blocks. Tasks go on."""
+        notices = []
+        for question in (approval.question for approval in self._context.waiting_writes()):
+            diffs = "".join(f"\n{action.diff}" for action in question.actions if action.diff)
+            again = f"To allow it, ask again with --continue --approve {','.join(question.classes)}."
+            notices.append(Notice(f"Not written, since it was not approved: {question.title}. {again}{diffs}", "info"))
+        self._context.close()
+        for outcome in conclude_applies(self._context):
+            files, found = ", ".join(outcome.files), outcome.recheck.outcome if outcome.recheck else "not_run"
+            if outcome.taken_back:
+                notices.append(Notice(f"The patch failed its check, and was taken back from {files}."))
+            elif found == "same":
+                notices.append(Notice(f"The patch to {files} passed its check.", "info"))
+            else:
+                state = "has not been checked" if found == "not_run" else "failed its check"
+                notices.append(
+                    Notice(f"The patch to {files} {state}. Check it with `mctl apply`, or undo it: {outcome.undo}")
+                )
+        return notices
 
     def save(self) -> str:
         """The conversation, for `restore`. It holds no key."""

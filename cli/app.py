@@ -18,6 +18,7 @@ from .output import print_json
 # The module that holds each, as a function of the same name.
 _COMMANDS = {
     "app": "interactive",
+    "chat": "chat",
     "init": "init",
     "tune": "tasks",
     "plan": "reports",

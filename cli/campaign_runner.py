@@ -7,7 +7,7 @@ import sys
 from ..control.campaign.runner import CampaignRunner
 from ..control.project.file_writes import PendingAction
 from ..control.project.project import Project
-from ..records.approval import Approval
+from ..records.approval import Approval, ApprovalClass
 from ..records.errors import NotApprovedError
 from ..records.task import Status
 from ..system.threads import in_background
@@ -18,12 +18,13 @@ from .watch import CLOSED
 class _ThroughLedger:
     """This front end leaves its question in the ledger, where the app, an MCP client and `mctl approve` find it."""
 
-    def __init__(self, project: Project, attended: bool) -> None:
-        self._project, self._attended = project, attended
+    def __init__(self, project: Project, attended: bool, approved: frozenset[ApprovalClass]) -> None:
+        self._project, self._attended, self._approved = project, attended, approved
 
     def require(self, action: PendingAction) -> str:
-        """No policy allows it beforehand: the request came from a ledger, and a model may have chosen the command."""
-        answer = self._project.ask(action, self._asked, always=True)
+        """Only --approve allows it beforehand, and no policy: a model may have chosen the command."""
+        is_approved = self._approved.issuperset(action.approval.question.classes)
+        answer = self._project.ask(action, self._asked, approved=self._approved, always=not is_approved)
         if not answer.approved:
             problem = f"it was not approved ({answer.by}{answer.note and ': '}{answer.note})"
             fix = "change [policy] in the settings" if answer.by == "policy" else ""
@@ -47,10 +48,12 @@ class _ThroughLedger:
         """Whoever watches reads the ledger."""
 
 
-def run_spawned(project: Project, campaign_id: str, lock: int, attended: bool) -> None:
+def run_spawned(
+    project: Project, campaign_id: str, lock: int, attended: bool, approved: frozenset[ApprovalClass] = frozenset()
+) -> None:
     stop_on_request(project, campaign_id)
     log = project.campaign_log(campaign_id)
     log.parent.mkdir(exist_ok=True)
     with log.open("ab") as file:
         os.dup2(file.fileno(), sys.stderr.fileno())
-    CampaignRunner(project, project.campaign(campaign_id), _ThroughLedger(project, attended)).run(lock)
+    CampaignRunner(project, project.campaign(campaign_id), _ThroughLedger(project, attended, approved)).run(lock)

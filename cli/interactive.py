@@ -18,7 +18,6 @@ Place = Annotated[
     str | None,
     typer.Argument(metavar="[TARGET_OR_FOLDER]", help="A folder is the project. A target opens on its plan."),
 ]
-Continue = Annotated[bool, typer.Option("--continue", "-c", help="Bring back this project's last chat.")]
 
 
 def _favour_keys() -> None:
@@ -30,7 +29,7 @@ def _favour_keys() -> None:
 
 
 def app(
-    place: Place = None, resume: Continue = False, gpus: o.Gpus = None, ray: o.Ray = None, folder: o.Folder = None
+    place: Place = None, resume: o.Continue = False, gpus: o.Gpus = None, ray: o.Ray = None, folder: o.Folder = None
 ) -> None:
     """Open the terminal app. This is the default command."""
     if place and os.path.isdir(place) and folder is None:  # noqa: PTH112 - Path.is_dir raises on a name that is too long

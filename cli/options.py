@@ -25,6 +25,7 @@ Target = Annotated[
 TaskId = Annotated[str | None, typer.Argument(metavar="[TASK]", help="A task's id. Default: the latest task.")]
 Folder = Annotated[Path | None, typer.Option("--project", help="The folder that holds .mctl/. Default: this one.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document; progress goes to standard error.")]
+Continue = Annotated[bool, typer.Option("--continue", "-c", help="Bring back this project's last chat.")]
 Trials = Annotated[int | None, typer.Option(help="The most trials, the baseline included.")]
 Minutes = Annotated[float | None, typer.Option(help="The most wall time, the confirmation included.")]
 ObjectiveOption = Annotated[Objective, typer.Option("--objective", help="What to lower. Only time needs a GPU.")]

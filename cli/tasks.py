@@ -200,15 +200,15 @@ def approve(
         print("Approved." if answer.approved else "Not approved.")
 
 
-def runner(task: str, lock: int, attended: bool = False, folder: o.Folder = None) -> None:
+def runner(task: str, lock: int, attended: bool = False, approve: o.Approve = None, folder: o.Folder = None) -> None:
     """The process behind a task or a campaign that the app or an agent started."""
-    project = open_project(folder)
+    project, approved = open_project(folder), o.approved_classes(approve)
     if is_campaign_id(task):
         from .campaign_runner import run_spawned
 
-        run_spawned(project, task, lock, attended)
+        run_spawned(project, task, lock, attended, approved)
         return
-    running = in_background(lambda: project.run(task, lock))
+    running = in_background(lambda: project.run(task, lock, approved))
     if attended:
         decline_when_abandoned(project, task, running)
     running.result()

@@ -16,6 +16,7 @@ from ..control.project.trust import remember_cluster, require_named
 from ..control.task.markdown import printable
 from ..control.task.run import Run
 from ..control.task.settings import load_settings
+from ..records.approval import ApprovalClass
 from ..records.base import STATE_FOLDER
 from ..records.errors import InputError
 from ..records.placement import Absence, Placement
@@ -37,6 +38,8 @@ class LocalBackend:
 
     placement: Placement | None = None
     folder = Path()
+    approved: frozenset[ApprovalClass] = frozenset()
+    """The classes that --approve gives to each runner that this process starts."""
     mctl_command: Sequence[str] = python_command("mctl")
 
     def compiler(self, slots: int | None = None) -> Compiler:
@@ -62,6 +65,7 @@ class LocalBackend:
         from ..kernels.cluster.link import ray_credentials
 
         command = [*self.mctl_command, "runner", task_id, str(lock_fd), "--project", str(folder)]
+        command += [f"--approve={kind}" for kind in sorted(self.approved)]
         with (folder / STATE_FOLDER / "runner.log").open("ab") as log:
             runner = subprocess.Popen(
                 [*command, *(["--attended"] if attended else [])],
@@ -208,13 +212,15 @@ def recording_bench(run: Run, _: Backend) -> "Bench":
     return ReplayBench(run.task.plan)
 
 
-def open_project(folder: Path | None = None, placement: Placement | None = None) -> Project:
-    """`placement` must be what the user has just typed."""
+def open_project(
+    folder: Path | None = None, placement: Placement | None = None, approved: frozenset[ApprovalClass] = frozenset()
+) -> Project:
+    """`placement` and `approved` must be what the user has just typed."""
     folder = Path(os.path.realpath(folder or "."))
     if not folder.is_dir():
         raise InputError(f"the project folder {folder} does not exist", "create it, or correct --project")
     backend = LocalBackend()
-    backend.folder, backend.placement = folder, placement
+    backend.folder, backend.placement, backend.approved = folder, placement, approved
     if placement and placement.ray:
         remember_cluster(folder, placement.ray)
     project = Project(folder, load_settings(folder), backend, target_kinds)

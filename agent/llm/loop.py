@@ -114,7 +114,8 @@ class ModelLoop:
             )
 
     def _prepare(self) -> None:
-        instructions = f"{prompts.load('bridge')}\n\n{prompts.load('chat')}"
+        place = prompts.load("chat" if self._context.attended else "chat_turn")
+        instructions = f"{prompts.load('bridge')}\n\n{place}"
         described = json.dumps([list(each.definition.values()) for each in table.TOOLS.values()])
         self._fixed_tokens, self._instructions = tokens_in(instructions + described), instructions
 

@@ -1,5 +1,7 @@
 """The tool that offers to apply a champion. It raises the questions, and each repeat of it says how things stand."""
 
+import math
+from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import Field
@@ -7,7 +9,7 @@ from pydantic import Field
 from ...control.project.answers import BackgroundWork
 from ...records.delivery import Application, Recheck
 from ...records.proof import Proof
-from ...records.task import TaskRequest
+from ...records.task import Status, TaskRequest
 from .base import OneTask, Result, tool
 from .context import ASK_AGAIN, AWAITING_ANSWER, Call, OpenQuestion, ToolContext, denial_text
 
@@ -66,7 +68,7 @@ def apply_champion(context: ToolContext, arguments: _Apply, call: Call) -> Apply
     if key not in context.applies:
         new = ApplyFlow(project, *(task.id for task in tasks), table=arguments.table)
         context.allowance.require_room(*(TaskRequest(target=task.plan.file, compare={}) for task in tasks))
-        context.applies[key] = new, BackgroundWork(project, lambda ask: new.run(ask, launch))
+        context.applies[key] = new, BackgroundWork(project, lambda ask: new.run(ask, launch), context.approved)
     flow, work = context.applies[key]
     if question := context.wait_for(work, call):
         return _result(flow.outcome, "awaiting_approval", AWAITING_ANSWER).replace(approval=question)
@@ -90,6 +92,19 @@ def apply_champion(context: ToolContext, arguments: _Apply, call: Call) -> Apply
         step = _TAKEN_BACK if outcome.taken_back else _FOUND[outcome.recheck.outcome]
     state = "taken_back" if outcome.taken_back else "written"
     return _result(outcome, state, step).replace(check_task_id=flow.recheck_id, approval=question)
+
+
+def conclude_applies(context: ToolContext) -> Iterator[Application]:
+    """Waits for the checks of the patches that were written, since files that fail theirs must be taken back."""
+    for flow, _ in context.applies.values():
+        for task_id in flow.recheck_ids:
+            context.project.wait_while(task_id, _is_working, math.inf)
+        if flow.recheck_ids:
+            yield flow.conclude()
+
+
+def _is_working(status: Status) -> bool:
+    return status.live and status.state not in ("awaiting_approval", "paused")
 
 
 def _result(outcome: Application, state: str, step: str) -> ApplyResult:

@@ -14,7 +14,7 @@ from ...control.project.allowance import Allowance
 from ...control.project.answers import BackgroundWork
 from ...control.project.project import Project
 from ...control.task.run import POLL_SECONDS
-from ...records.approval import Answer, Approval
+from ...records.approval import Answer, Approval, ApprovalClass
 from ...records.base import Record
 from ...records.errors import InputError, suggest
 from .workspace import Workspace
@@ -52,8 +52,12 @@ class OpenQuestion(Record):
 class ToolContext:
     """A tool context holds the project, what the chat may read and spend, and the writes that await an answer."""
 
-    def __init__(self, project: Project, attended: bool) -> None:
-        """`attended` says that the user sits in front of this process, and sees each question as it is asked."""
+    def __init__(self, project: Project, attended: bool, approved: frozenset[ApprovalClass] = frozenset()) -> None:
+        """`attended` says that the user sits in front of this process, and sees each question as it is asked.
+
+        `approved` holds the classes that the user gave with --approve.
+        """
+        self.approved = approved
         self.project, self.attended = project, attended
         self.workspace = Workspace(project.folder)
         self.allowance = Allowance(project)
@@ -93,6 +97,10 @@ class ToolContext:
         if self.attended:
             return f"The user sees the question now. The {asker} waits until they answer; end your reply."
         return f"The {asker} waits until the user answers. Give them the command; never run it yourself."
+
+    def waiting_writes(self) -> list[Approval]:
+        asked = [work.approval for _, work in (*self.drafts.values(), *self.applies.values())]
+        return [approval for approval in self.project.questions() if approval in asked]
 
     def close(self) -> None:
         """Withdraws the writes that still wait. Tasks go on."""

@@ -96,7 +96,7 @@ def draft_target(context: ToolContext, arguments: _Draft, call: Call) -> _DraftR
         if path.is_file() and workspace.read(name) == text:
             return _DraftResult(path=name, state="written", next="The file already holds this text.", plan=plan)
         write = FileWrite(project.folder, path, text, f"a target file drafted by {call.by}")
-        work = BackgroundWork(project, lambda ask: ask(write))
+        work = BackgroundWork(project, lambda ask: ask(write), context.approved)
     if question := context.wait_for(work, call):
         context.drafts[path] = text, work
         return _DraftResult(path=name, state="awaiting_approval", approval=question, next=AWAITING_ANSWER, plan=plan)

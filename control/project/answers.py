@@ -111,10 +111,12 @@ class Answers(Queries):
 class BackgroundWork(Generic[T]):
     """Work that asks the user runs on a thread of its own, so that its caller need not wait for the answer."""
 
-    def __init__(self, project: Answers, work: Callable[[Ask], T]) -> None:
+    def __init__(self, project: Answers, work: Callable[[Ask], T], approved: Iterable[ApprovalClass] = ()) -> None:
         self.approval: Approval | None = None
         self._withdrawn = threading.Event()
-        self.future = in_background(lambda: work(lambda action: project.ask(action, self._asked, self._withdrawn)))
+        self.future = in_background(
+            lambda: work(lambda action: project.ask(action, self._asked, self._withdrawn, approved))
+        )
 
     def withdraw(self) -> None:
         self._withdrawn.set()
