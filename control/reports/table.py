@@ -52,11 +52,15 @@ def table_markdown(table: Dispatch) -> str:
         for each in table.configurations
         if each.evidence
     )
+    columns = ("Where", "Trial", "Parameters", "Condition")
+    if not (has_conditions := any(table.configuration(branch.trial).condition for branch in table.rule)):
+        columns = columns[:-1]
     return md.section(
         "Table by shape",
         md.table(("Shape", "Trial", "Time", "Against the champion", "Against the baseline"), entries),
-        "Any other size gets what the nearest shape got. Where a condition fails, the baseline runs.",
-        md.table(("Where", "Trial", "Parameters", "Condition"), rule),
+        "Any other size gets what the nearest shape got."
+        + (" Where a condition fails, the baseline runs." if has_conditions else ""),
+        md.table(columns, (row[: len(columns)] for row in rule)),
         md.table(("Not tuned (a few samples each)", "Baseline", "Table", "Speed-up"), between),
         md.bullets(checks),
     )

@@ -5,6 +5,7 @@ from mctl.agent.tools.table import call_tool
 from mctl.records.errors import InputError
 from mctl.system.locks import release
 from mctl.tui.commands.table import read_campaign
+from mctl.tui.widgets.text import BAD, GOOD
 from support.backends import EmulatedBackend
 from support.campaigns import build_app, made_up
 
@@ -57,6 +58,8 @@ async def test_a_sentence_becomes_a_proven_patch_after_one_question(opened, proj
         await user.until(has_ended)
         assert not asked
         await user.sees("/apply shows this patch", "#chat")
+        lines = user.app.screen.query("ChatLog MarkdownFence").last()._highlighted_code.split()
+        assert {line.plain[0]: line.spans[0].style for line in lines if line.spans}.items() >= {("+", GOOD), ("-", BAD)}
         assert "#define THREADS 64" in (tmp_path / "app.cu").read_text()
         brief = call_tool(ToolContext(project, False), "mission_control_get_rewrite_brief", "{}", Call("a model"))
         assert "__global__ void scale" in brief.markdown
@@ -67,4 +70,4 @@ async def test_a_sentence_becomes_a_proven_patch_after_one_question(opened, proj
         await user.until(lambda: "#define THREADS 64" not in (tmp_path / "app.cu").read_text())
         # The recheck opens views of its own meanwhile.
         await user.until(lambda: user.burst("", "f12") or "The patch has been applied" in user.pane("#kernels"))
-        assert "/apply" not in user.pane("#kernels")
+        assert "/apply" not in user.pane("#kernels") and "`" not in user.pane("#heading")

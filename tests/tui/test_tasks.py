@@ -156,5 +156,6 @@ async def test_the_handoff_shows_a_table_by_shape(opened, tmp_path):
         await user.send("/tune sizes.csv")
         await user.sees("Table by shape")
         assert re.search(r"M > 40\W+2\W+tile=64", user.screen)
+        assert "Against the champion" in user.screen and "Condition" not in user.screen
         await user.send("/apply --table")
         await user.sees("replayed a recording")

@@ -29,7 +29,8 @@ def _heading_rows(campaign: Campaign) -> list[Row]:
         activity = campaign.activity[:1].upper() + campaign.activity[1:].removesuffix(".")
         return [Row(text=f"{activity}…", style=WARN if campaign.state == "awaiting_approval" else ACCENT)]
     style = BAD if campaign.error else GOOD if campaign.has_patch and campaign.proof else ""
-    rows = [Row(text=campaign.headline, style=style if campaign.request.profile_only else f"bold {style}")]
+    headline = campaign.headline.replace("`", "")  # It is Markdown, which a row does not read.
+    rows = [Row(text=headline, style=style if campaign.request.profile_only else f"bold {style}")]
     if campaign.is_applied:
         return [*rows, Row(text="The patch has been applied to your files.")]
     return rows + ([Row(text="/apply shows the patch, and asks before it writes.")] if campaign.has_patch else [])

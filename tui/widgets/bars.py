@@ -46,7 +46,7 @@ class StatusBar(Widget):
             right = _machine_badge(machine)
             state = plain(f"  {spoken(campaign.state)}", state_style(campaign))
             for hot in campaign.kernels:
-                if status and hot.task_id == status.task_id:
+                if status and status.live and hot.task_id == status.task_id:
                     name, trials = plain(short_name(hot.kernel), MUTED), status.budget.trials
                     state += Content("  ") + name.truncate(self.size.width // 5, ellipsis=True)
                     state += plain(f" {trials.used}/{trials.limit} trials", MUTED)
