@@ -13,8 +13,9 @@ run: .venv/.run
 quick: .venv/.test .venv/.lint
 	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint test ARGS="-m 'not slow' --durations 5 $(ARGS)"
 
+# Four workers keep even two cores busy, since many tests wait for other processes.
 test: .venv/.test
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadgroup $(ARGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

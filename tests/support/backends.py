@@ -5,18 +5,20 @@ import subprocess
 import sys
 import tempfile
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
+from platformdirs import user_cache_path
 
 from mctl.cli.wiring import LocalBackend
 from mctl.control.apply.compile_check import EMPTY_KERNEL
 from mctl.kernels.cpp.names import address_of
 from mctl.kernels.gpu.client import WorkerDevice
 from mctl.records.errors import InfrastructureError
+from mctl.system.scratch import write_atomically
 
 HERE = Path(__file__).parent
-_libraries = {}
 
 
 @cache
@@ -58,10 +60,12 @@ class HostCompiler:
         build = self.real.compile(job, timeout_s)
         if build.status != "ok" or job.kernel == EMPTY_KERNEL:  # That one only shows that a file compiles.
             return build
-        key = (job.sources.digest, job.kernels, job.symbols, job.options)
-        if key not in _libraries:
-            _libraries[key] = self.library(job, build.binary, build.others)
-        return build.model_copy(update={"cubin": _libraries[key]})
+        # On disk, since many tests start mctl in a process of its own.
+        key = repr((job.sources.digest, job.kernels, job.symbols, job.options, (HERE / "host_cuda.h").read_text()))
+        kept = user_cache_path("mctl-tests") / sha256(key.encode()).hexdigest()
+        if not kept.exists():
+            write_atomically(kept, self.library(job, build.binary, build.others))
+        return build.model_copy(update={"cubin": kept.read_bytes()})
 
     def library(self, job, binary, others):
         main = job.sources.copy_of(job.sources.main)

@@ -103,7 +103,13 @@ class EmulatedDriver:
         return (end[0] - start[0]) * 1000
 
     def reached(self, event=None):
-        return not self.stream.unfinished_tasks if event is None else event[0] is not None
+        """It waits a little, since a caller that spins would keep the interpreter from the stream's thread."""
+
+        def is_reached():
+            return not self.stream.unfinished_tasks if event is None else event[0] is not None
+
+        with self.stream.all_tasks_done:
+            return self.stream.all_tasks_done.wait_for(is_reached, 0.005)
 
 
 if __name__ == "__main__":
