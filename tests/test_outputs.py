@@ -25,7 +25,8 @@ PREAMBLE = "#ifndef V\n#define V 1\n#endif"
 LAUNCH = "void run(const float* x, float* y, int n) { k<<<(n + 127) / 128, 128>>>(x, y, n); }\n"
 MASKS = [
     (r"\d{4}-\d\d-\d\d[T ][\d:.]+(Z|\+00:00)?|\b\d\d:\d\d:\d\d\b", "TIME"),
-    (r"\b(?=\d*[a-f]|\d{8}\b|\d{12}\b)([0-9a-f]{8}|[0-9a-f]{12}|[0-9a-f]{16}|[0-9a-f]{64})\b", "ID"),
+    # Not after a decimal point, since a duration may have just twelve decimals.
+    (r"(?<!\d\.)\b(?=\d*[a-f]|\d{8}\b|\d{12}\b)([0-9a-f]{8}|[0-9a-f]{12}|[0-9a-f]{16}|[0-9a-f]{64})\b", "ID"),
     (r'("(\w*seconds\w*|used|revision|cores|python|platform|host|cpu|compilation_time)": )("[^"]*"|[\d.e-]+)', r"\1_"),
     (r"[\d.]+ of [\d.]+ s\b|[\d.]+ minutes in all|\d+ cores?\b|\d+ at (a time|once)", "_"),
     (r"\d+ probes", "_ probes"),  # A rewrite's author must not be able to know them, so they follow no seed.
