@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# One more than the cores, up to four, since many tests wait for other processes.
+WORKERS ?= $(shell $(PYTHON) -c "import os; print(min(4, os.cpu_count() + 1))")
 
 # Tests start hundreds of workers, and without bytecode each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -13,9 +15,8 @@ run: .venv/.run
 quick: .venv/.test .venv/.lint
 	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint test ARGS="-m 'not slow' --durations 5 $(ARGS)"
 
-# Four workers keep even two cores busy, since many tests wait for other processes.
 test: .venv/.test
-	$(BIN)/pytest -n 4 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist loadgroup $(ARGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

@@ -26,6 +26,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "backend" in item.fixturenames or item.get_closest_marker("gpu"):
             item.add_marker(pytest.mark.slow)
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))  # No core then idles while a long test ends.
 
 
 def pytest_collection_finish():
@@ -49,6 +50,12 @@ def private_home(monkeypatch, tmp_path_factory, cache_home):
     for name in ("OPENAI_API_KEY", "MAKELEVEL", "MAKEFLAGS"):  # Under `make test`, a target's make would print more.
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+
+
+@pytest.fixture(autouse=True)
+def no_waiting_notice(monkeypatch):
+    """On a loaded machine, importing the openai client alone can take long enough for one."""
+    monkeypatch.setattr("mctl.agent.llm.exchange.FIRST_WAIT_SECONDS", 600.0)
 
 
 @pytest.fixture

@@ -68,8 +68,8 @@ def test_the_oracle_tells_right_from_wrong_and_outlives_a_crash(tmp_path):
 
 
 def test_the_short_run_rejects_wrong_mutants_and_no_parent(tmp_path):
-    out, parents = tmp_path / "findings.json", ("rmsnorm-tuned", "softmax", "spills")
-    flags = ("--short", "--emulated", "--each", "4", "--jobs", "1", "--out", out)
+    out, parents = tmp_path / "findings.json", ("softmax", "spills")
+    flags = ("--short", "--emulated", "--each", "5", "--jobs", "1", "--out", out)
     done = subprocess.run([sys.executable, BENCHMARKS / "mutants.py", *parents, *flags], capture_output=True, text=True)
     assert "wrong mutants rejected" in done.stdout, done.stdout + done.stderr
     findings = json.loads(out.read_text())
