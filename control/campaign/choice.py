@@ -48,10 +48,14 @@ def hot_kernels(profile: ProgramProfile, names: Sequence[str], surveyed: Sequenc
     ]
 
 
+def launches_of(kernel: KernelShare, seen: Sequence[SeenLaunch]) -> list[SeenLaunch]:
+    """Longest first."""
+    return sorted((each for each in seen if each.symbol == kernel.symbol), key=lambda each: -each.time_ms)
+
+
 def _foreseen(kernel: KernelShare, surveyed: Sequence[SeenLaunch]) -> Obstacle | None:
     """The obstacle of its longest launch, if every launch has one."""
-    launches = sorted((each for each in surveyed if each.symbol == kernel.symbol), key=lambda each: -each.time_ms)
-    obstacles = [foreseen_obstacle(kernel.name, each) for each in launches]
+    obstacles = [foreseen_obstacle(kernel.name, each) for each in launches_of(kernel, surveyed)]
     return obstacles[0] if obstacles and all(obstacles) else None
 
 

@@ -31,7 +31,7 @@ from ..proof.build_line import with_build
 from ..proof.scratch import ScratchProgram
 from ..reports.campaign import headline_of
 from ..reports.program import short_name
-from .choice import hot_kernels, launches_to_capture
+from .choice import hot_kernels, launches_of, launches_to_capture
 from .proving import proven_patch
 from .question import question_for
 from .targets import TargetWriter, remove_if_empty
@@ -159,7 +159,7 @@ class CampaignRunner:
 
     def _write_targets(self, survey: Observation, program: UserProgram, replayer: Replayer) -> None:
         chosen = [each for each in self._campaign.kernels if each.state == "chosen"]
-        surveyed = [_launches_of(each, survey.launches) for each in chosen]
+        surveyed = [launches_of(each.kernel, survey.launches) for each in chosen]
         room_bytes = self._request.data_mib * 2**20
         copies = self._capture(survey, launches_to_capture(surveyed, room_bytes), room_bytes)
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -175,7 +175,7 @@ class CampaignRunner:
                 begun = []
                 for hot, seen in zip(chosen, surveyed, strict=True):
                     self._say(f"Writing a target for {short_name(hot.kernel)}.")
-                    begun.append(_begun(writer, hot, _launches_of(hot, copies), seen))
+                    begun.append(_begun(writer, hot, launches_of(hot.kernel, copies), seen))
                 for hot, finish in zip(chosen, begun, strict=True):
                     self._say(f"Replaying {short_name(hot.kernel)}.")
                     self._update(finish())
@@ -233,10 +233,6 @@ def _require_whole_run(survey: Observation) -> None:
         if misplaced := [word for word in survey.profile.command if word in _OWN_OPTIONS]:
             error.fix += f". If {misplaced[0]} is meant for mctl, put it before the `--`"
         raise error
-
-
-def _launches_of(hot: HotKernel, seen: Sequence[SeenLaunch]) -> list[SeenLaunch]:
-    return sorted((each for each in seen if each.symbol == hot.kernel.symbol), key=lambda each: -each.time_ms)
 
 
 def _begun(

@@ -40,9 +40,8 @@ def tuned_in_turn(
             continue
         target = str(project.folder / (hot.target or ""))
         own_trials, own_seconds = allowed
-        spare_seconds = max(
-            0.0, min(own_seconds, seconds - own_seconds)
-        )  # A search is wasted without its confirmation.
+        # A search is wasted without its confirmation.
+        spare_seconds = max(0.0, min(own_seconds, seconds - own_seconds))
         asked = TaskRequest(
             target=target,
             trials=own_trials,
