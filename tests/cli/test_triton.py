@@ -33,7 +33,8 @@ def test_the_python_runs_only_once_execute_is_approved_and_leaves_nothing_behind
     mctl(*TUNE, "--approve", "compile", status=3)
     assert not ran.exists()
     handoff = mctl(*TUNE, "--approve", "compile,execute")
-    assert (handoff["champion"]["params"], ran.read_text()[:2]) == ({"BLOCK": 128}, "xx")
+    # A module that writes a file is not cached, so the champion is built once more for export.
+    assert (handoff["champion"]["params"], ran.read_text()) == ({"BLOCK": 128}, "xxx")
     assert {path.name for path in tmp_path.iterdir()}.isdisjoint({"tritons", "__pycache__"})
 
 
