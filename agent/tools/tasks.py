@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from ...control.task.budget import MAX_REWRITES
 from ...control.task.formatting import parse_changes, values_text
 from ...records.base import Configuration
 from ...records.device import CacheState
@@ -31,6 +32,9 @@ class Tuning(_Work):
     controls: Annotated[
         bool | None, Field(description="Add a pass over compiler controls. Default: if the target has [controls].")
     ] = None
+    rewrites: Annotated[
+        int, Field(ge=0, le=MAX_REWRITES, description="Then try up to this many rewrites, all under the one approval.")
+    ] = 0
 
 
 class Profiling(Arguments):
@@ -45,7 +49,7 @@ class _Comparison(_Work):
 
 
 def request_of(context: ToolContext, arguments: Tuning | _Comparison | Profiling) -> TaskRequest:
-    given = arguments.model_dump(exclude={"changes"}) | {"target": context.target(arguments.target)}
+    given = arguments.model_dump(exclude={"changes", "rewrites"}) | {"target": context.target(arguments.target)}
     if isinstance(arguments, _Comparison):
         given["compare"] = parse_changes(arguments.changes, "cannot read the change")
     return TaskRequest.model_validate(given | {"profile": isinstance(arguments, Profiling)})

@@ -13,8 +13,8 @@ from mctl.records.approval import Answer
 PROMISED = {
     "get_overview": "",
     "start_campaign": "command build kernels minutes trials profile_only",
-    "plan_task": "target minutes objective arch seed l2 trials controls",
-    "start_task": "target minutes objective arch seed l2 trials controls",
+    "plan_task": "target minutes objective arch seed l2 trials controls rewrites",
+    "start_task": "target minutes objective arch seed l2 trials controls rewrites",
     "start_comparison": "target minutes objective arch seed l2 changes",
     "start_profile": "target minutes",
     "get_status": "task_id wait_seconds",
