@@ -21,6 +21,7 @@ _COMMANDS = {
     "chat": "chat",
     "init": "init",
     "tune": "tasks",
+    "guide": "diagnose",
     "plan": "reports",
     "compare": "tasks",
     "profile": "diagnose",

@@ -71,6 +71,27 @@ def _profile_program(
     raise_reported(error_of_run(found))
 
 
+def guide(
+    path: Annotated[
+        str | None,
+        typer.Argument(metavar="[PATH]", help="A .cu file, a target or an example. Default: the latest, or the first."),
+    ] = None,
+    kernel: Annotated[str | None, typer.Option(help="Which kernel, if there are several.")] = None,
+    report: Annotated[
+        Path | None, typer.Option("--from", metavar="REPORT", help="Also read this Nsight Compute report of it.")
+    ] = None,
+    trials: o.Trials = None,
+    minutes: o.Minutes = None,
+    as_json: o.Json = False,
+    folder: o.Folder = None,
+) -> None:
+    """Propose the parameters, values and compiler flags worth trying, with a budget. Runs nothing."""
+    from ..control.guidance.guide import guide as guidance_for
+    from ..control.reports.guidance import guidance_markdown
+
+    show(guidance_for(open_project(folder), path, kernel, report, trials, minutes), as_json, guidance_markdown)
+
+
 def diagnose(task: o.TaskId = None, as_json: o.Json = False, folder: o.Folder = None) -> None:
     """Say why a task's last pass won, lost or failed, and what to do next."""
     from ..control.reports.diagnosis import diagnosis_markdown

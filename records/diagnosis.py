@@ -296,6 +296,11 @@ class Diagnosis(Record):
     def leading_profile(self) -> Profile | None:
         return self.profile or self.champion_profile
 
+    @property
+    def of_champion(self) -> Profile | None:
+        """The profile of the champion as the pass left it."""
+        return self.profile if self.summary and self.summary.promoted else self.champion_profile
+
     def first_look(self) -> "Diagnosis":
         """As it is told. A profile task has no candidate, so what it found in the baseline leads instead."""
         if self.diagnosis != "no candidate yet" or (profile := self.champion_profile) is None:

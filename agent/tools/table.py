@@ -10,13 +10,14 @@ from ...records.errors import InputError, suggest
 from ...records.task import Obstacle
 from ...system.error_log import explained
 from ..events import Event, TaskChosen, ToolFinished
-from . import apply, campaigns, diagnosis, drafts, files, rewrites, status, tasks
+from . import apply, campaigns, diagnosis, drafts, files, guidance, rewrites, status, tasks
 from .base import Arguments, Failure, Result, Tool
 from .context import Call, ToolContext
 
 _ROWS = (
     status.get_overview,
     campaigns.start_campaign,
+    guidance.guidance,
     tasks.plan_task,
     tasks.start_task,
     tasks.start_comparison,

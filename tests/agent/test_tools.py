@@ -13,6 +13,7 @@ from mctl.records.approval import Answer
 PROMISED = {
     "get_overview": "",
     "start_campaign": "command build kernels minutes trials profile_only",
+    "guidance": "path kernel report trials minutes",
     "plan_task": "target minutes objective arch seed l2 trials controls rewrites",
     "start_task": "target minutes objective arch seed l2 trials controls rewrites",
     "start_comparison": "target minutes objective arch seed l2 changes",
