@@ -105,7 +105,8 @@ def _of_source(project: Project, source: Path, kernel: str | None) -> Subject:
     if kernel is None and source.is_file():
         unit = Repository(Neighbours([project.folder], MAX_ENTRIES)).read(source)[0]
         own = [each for each in unit.kernels if each.path == source] or unit.kernels
-        kernel, *others = [each.label if unit.is_overloaded(each) else each.name for each in own] or [None]
+        names = [each.label if unit.is_overloaded(each) else each.name for each in own]
+        kernel, others = next(iter(names), None), names[1:]
     if existing := _target_for(project, source, kernel):
         return replace(_of_target(project, existing), others=tuple(others))
     target, left = _draft(project, source, kernel)

@@ -73,6 +73,7 @@ def test_the_passes_stay_within_the_budget(project, trials, minutes):
     assert found.trials == sum(each.trials for each in found.passes)
 
 
+@pytest.mark.slow
 def test_the_additions_make_a_target_that_compiles(project, tmp_path):
     path = write_target(tmp_path, "for (int j = 0; j < n; j++) y[i] += x[j];", "")
     found = guide(project, "k.cu")
