@@ -6,35 +6,66 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+COMMAND = [sys.executable, "-P", "-m", "mctl"]
+
 
 @dataclass(frozen=True)
 class Tuned:
+    """This is a task that has ended. Its times count from the interpreter's start, or from the request in an app."""
+
     handoff: dict
     trials: list[dict]
+    decisions: list[tuple[float, str]]
     wall_s: float
-    """The whole command, from the interpreter's start to its exit."""
-    start_up_s: float
-    """From the interpreter's start to the task's, where a trial's `at_seconds` counts from."""
+
+    @property
+    def handoff_s(self) -> float:
+        """The last decision is stored with the handoff, when the task's own clock is read for the last time."""
+        return self.decisions[-1][0]
 
     def finished_at(self, trial: dict) -> float:
-        return self.start_up_s + trial["at_seconds"]
+        return self.handoff_s - self.handoff["budget"]["seconds"]["used"] + trial["at_seconds"]
+
+    @property
+    def checked_s(self) -> list[float]:
+        """A trial that the confirmation rejects is stored again then, and is no longer `ok`."""
+        return sorted(self.finished_at(trial) for trial in self.trials if trial["status"] == "ok")
+
+    def show(self, name: str) -> None:
+        """Prints where the time went."""
+        compiles, cores = [trial["compile_seconds"] or 0 for trial in self.trials], self.handoff["environment"]["cores"]
+        print(f"{name}: {len(self.checked_s)} of {len(self.trials)} trials work, verdict {self.handoff['verdict']}")
+        print(f"  compiles: {sum(compiles) / cores:.1f} s of each of {cores} cores, the longest {max(compiles):.1f} s")
+        first, last = self.checked_s[0], self.checked_s[-1]
+        own = [(first, "(first checked result)"), (last, "(last trial)"), (self.wall_s, "(end)")]
+        for at_s, what in sorted([*self.decisions, *own]):
+            print(f"  {at_s:6.2f} s  {what[:100]}", flush=True)
 
 
 def cold_environment(folder: Path) -> dict[str, str]:
-    """Empty caches: ours, and the driver's, which NVRTC uses too."""
-    return {**os.environ, "XDG_CACHE_HOME": str(folder / "cache"), "CUDA_CACHE_PATH": str(folder / "cuda-cache")}
+    """Empty caches: ours, Triton's, and the driver's, which NVRTC uses too."""
+    caches = {"XDG_CACHE_HOME": "cache", "TRITON_CACHE_DIR": "triton-cache", "CUDA_CACHE_PATH": "cuda-cache"}
+    return {**os.environ, **{name: str(folder / cache) for name, cache in caches.items()}}
 
 
 def mctl(folder: Path, *words: object) -> dict | list:
-    command = [sys.executable, "-P", "-m", "mctl", *map(str, words), "--project", str(folder), "--json"]
+    command = [*COMMAND, *map(str, words), "--project", str(folder), "--json"]
     done = subprocess.run(command, env=cold_environment(folder), capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(f"{' '.join(command)} ended with status {done.returncode}:\n{done.stderr}")
     return json.loads(done.stdout)
+
+
+def read_task(folder: Path, handoff: dict, started: float, wall_s: float) -> Tuned:
+    with ThreadPoolExecutor() as readers:
+        made, trials = readers.map(lambda command: mctl(folder, command, handoff["task_id"]), ("decisions", "trials"))
+    decisions = sorted((datetime.fromisoformat(each["at"]).timestamp() - started, each["what"]) for each in made)
+    return Tuned(handoff, list(trials), decisions, wall_s)
 
 
 def tune_cold(target: object, *flags: object, project: Path | None = None) -> Tuned:
@@ -42,10 +73,8 @@ def tune_cold(target: object, *flags: object, project: Path | None = None) -> Tu
     with tempfile.TemporaryDirectory() as name:
         folder, started = project or Path(name), time.time()
         handoff = mctl(folder, "tune", target, *flags, "--approve", "all")
-        wall_s = time.time() - started
-        status, trials = mctl(folder, "status"), mctl(folder, "trials")
-    assert isinstance(handoff, dict) and isinstance(status, dict) and isinstance(trials, list)
-    return Tuned(handoff, trials, wall_s, datetime.fromisoformat(status["created_at"]).timestamp() - started)
+        assert isinstance(handoff, dict)
+        return read_task(folder, handoff, started, time.time() - started)
 
 
 def machine(handoff: dict) -> str:

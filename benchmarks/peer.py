@@ -1,55 +1,50 @@
-"""Kernel Tuner on the conv2d example. Run as a program, it prints a line of JSON for each configuration that it times.
+"""Kernel Tuner on a target of versus.py. As a program, it prints a line of JSON for each configuration that it times.
 
-Both tuners get the same source, values, restrictions and image size, and check every configuration's output.
+Both tuners get the same source, values, restrictions and sizes, and check every configuration's output.
 """
 
 import json
+import random
 import subprocess
 import sys
 import tempfile
 import time
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 from harness import cold_environment
 
-from mctl.kernels.examples import FOLDER
-
-EXAMPLE = FOLDER / "conv2d" / "conv2d.toml"
-SIZE = 4096
-SIDE = 17
+BF16_RTOL = 2**-6  # mctl's default.
 
 
-def write_target(folder: Path, stem: str, values: dict[str, list[int]]) -> Path:
-    """The example with only its timed shape, since Kernel Tuner checks one, and with other values."""
-    lines = [line for line in EXAMPLE.read_text().splitlines() if "timed = false" not in line]
-    for name, listed in values.items():
-        lines = [f"{name} = {listed}" if line.startswith(f"{name} = [") else line for line in lines]
-    (folder / "conv2d.cu").write_text(EXAMPLE.with_suffix(".cu").read_text())
-    # The baseline must be one of the configurations that both tuners have.
-    (folder / f"{stem}.toml").write_text("\n".join([*lines, "[baseline]", f"UNROLL = {values['UNROLL'][-1]}"]))
-    return folder / f"{stem}.toml"
-
-
-def write_data(folder: Path) -> None:
+def write_data(target: Path) -> None:
     """Made before either clock starts, so Kernel Tuner does not pay for its inputs and reference. mctl does."""
-    import numpy as np
+    from ml_dtypes import bfloat16
     from scipy.signal import fftconvolve
 
-    rng = np.random.default_rng(0)
-    image = rng.standard_normal((SIZE + SIDE - 1,) * 2, dtype=np.float32)
-    taps = rng.standard_normal((SIDE, SIDE), dtype=np.float32)
-    answer = fftconvolve(image.astype(np.float64), taps[::-1, ::-1], mode="valid").astype(np.float32)
-    np.savez(folder / "data.npz", image=image, taps=taps, answer=answer)
+    file, rng = tomllib.loads(target.read_text()), np.random.default_rng(0)
+    sizes = tuple(file["shapes"][0].values())
+    if file["kernel"] == "conv2d":
+        taps = rng.standard_normal(file["symbols"][0]["shape"], dtype=np.float32)
+        image = rng.standard_normal(np.add(sizes, taps.shape) - 1, dtype=np.float32)
+        answer = fftconvolve(image.astype(np.float64), taps[::-1, ::-1], mode="valid").astype(np.float32)
+        data = {"image": image, "taps": taps, "answer": answer}
+    else:
+        x = rng.standard_normal(sizes).astype(bfloat16)
+        exact = x.astype(np.float32)
+        answer = (exact - exact.mean(1, keepdims=True)) / np.sqrt(exact.var(1, keepdims=True) + 1e-5)
+        data = {"x": x.view(np.uint16), "answer": answer}
+    np.savez(target.with_name(f"{file['kernel']}.npz"), **data)
 
 
 @contextmanager
-def started(target: Path, strategy: str, seed: int) -> Iterator[subprocess.Popen[str]]:
+def started(target: Path, strategy: str, seed: int, include: Sequence[str]) -> Iterator[subprocess.Popen[str]]:
     """Each line of its output has `params`, `time_ms` and `at_s`, counted from now."""
     with tempfile.TemporaryDirectory() as name:
-        command = [sys.executable, __file__, str(target), strategy, str(seed), str(time.time())]
+        command = [sys.executable, __file__, str(target), strategy, str(seed), str(time.time()), *include]
         with subprocess.Popen(command, env=cold_environment(Path(name)), stdout=subprocess.PIPE, text=True) as process:
             try:
                 yield process
@@ -59,19 +54,58 @@ def started(target: Path, strategy: str, seed: int) -> Iterator[subprocess.Popen
 
 def results(process: subprocess.Popen[str]) -> Iterator[dict]:
     assert process.stdout is not None
-    return (json.loads(line) for line in process.stdout if line.startswith("{"))
+    for line in process.stdout:
+        if line.startswith("{"):
+            yield json.loads(line)
+        else:
+            print(f"Kernel Tuner: {line.rstrip()}", file=sys.stderr)
 
 
-def main(target: Path, strategy: str, seed: int, started_at: float) -> None:
-    import random
+def conv2d(file: dict, data: Mapping[str, np.ndarray], _include: Sequence[str]) -> dict:
+    answer = data["answer"]
+    return {
+        "problem_size": answer.shape[::-1],
+        "arguments": [np.zeros_like(answer), data["image"], *map(np.int32, answer.shape)],
+        "tune_params": file["params"],
+        "block_size_names": ["BLOCK_X", "BLOCK_Y"],
+        "grid_div_x": ["BLOCK_X", "TILE_X"],
+        "grid_div_y": ["BLOCK_Y", "TILE_Y"],
+        "restrictions": file["restrictions"],
+        "cmem_args": {"taps": data["taps"]},
+        "answer": [answer, None, None, None],
+        "atol": 1e-3,
+    }
 
-    import numpy as np
+
+def normalise(file: dict, data: Mapping[str, np.ndarray], include: Sequence[str]) -> dict:
+    """Kernel Tuner passes bf16 as its bits, and takes the size of a block only from a parameter."""
+    from ml_dtypes import bfloat16
+
+    x, answer = data["x"], data["answer"]
+
+    def is_right(_answers: list, outputs: list, atol: float) -> bool:
+        return np.allclose(outputs[1].view(bfloat16).astype(np.float32), answer, BF16_RTOL, atol)
+
+    return {
+        "problem_size": len(x),
+        "arguments": [x, np.zeros_like(x), *map(np.int32, x.shape)],
+        "tune_params": {**file["params"], "block_size_x": [32 * warps for warps in file["params"]["WARPS"]]},
+        "grid_div_x": ["WARPS"],
+        "restrictions": ["block_size_x == 32 * WARPS"],
+        "compiler_options": ["--std=c++17", *(f"-I{folder}" for folder in include)],
+        "answer": [None, answer, None, None],
+        "atol": BF16_RTOL * float(np.abs(answer).mean()),
+        "verify": is_right,
+    }
+
+
+def main(target: Path, strategy: str, seed: int, started_at: float, include: Sequence[str]) -> None:
     from kernel_tuner import tune_kernel
 
     random.seed(seed)
     np.random.seed(seed)
-    file, data = tomllib.loads(target.read_text()), np.load(target.with_name("data.npz"))
-    answer = data["answer"]
+    file = tomllib.loads(target.read_text())
+    kernel = file["kernel"]
 
     def announce(result: dict) -> int:
         params = {name: int(result[name]) for name in file["params"]}
@@ -80,18 +114,9 @@ def main(target: Path, strategy: str, seed: int, started_at: float) -> None:
         return 0
 
     tune_kernel(
-        "conv2d",
-        target.with_name("conv2d.cu").read_text(),
-        (SIZE, SIZE),
-        [np.zeros_like(answer), data["image"], np.int32(SIZE), np.int32(SIZE)],
-        file["params"],
-        block_size_names=["BLOCK_X", "BLOCK_Y"],
-        grid_div_x=["BLOCK_X", "TILE_X"],
-        grid_div_y=["BLOCK_Y", "TILE_Y"],
-        restrictions=file["restrictions"],
-        cmem_args={"taps": data["taps"]},
-        answer=[answer, None, None, None],
-        atol=1e-3,
+        kernel,
+        target.with_name(file["source"]).read_text(),
+        **{"conv2d": conv2d, "normalise": normalise}[kernel](file, np.load(target.with_name(f"{kernel}.npz")), include),
         lang="nvcuda",
         strategy=strategy,
         strategy_options=None if strategy == "brute_force" else {"max_fevals": 1000},
@@ -101,4 +126,4 @@ def main(target: Path, strategy: str, seed: int, started_at: float) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), float(sys.argv[4]))
+    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), float(sys.argv[4]), sys.argv[5:])

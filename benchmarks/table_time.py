@@ -6,12 +6,10 @@ python benchmarks/table_time.py --no-sweep
 
 import argparse
 import sys
-import tempfile
-from datetime import datetime
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from harness import machine, mctl, report, tune_cold
+from harness import machine, report, tune_cold
 
 TARGET = Path(__file__).parent / "by_shape" / "matmul.toml"
 TRIALS = 100
@@ -22,14 +20,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--no-sweep", action="store_true")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        tuned = tune_cold(TARGET, "--trials", TRIALS, project=Path(name))
-        decisions, status = mctl(Path(name), "decisions"), mctl(Path(name), "status")
-    assert isinstance(status, dict)
-    print(machine(tuned.handoff), tuned.handoff["headline"], "Seconds from the interpreter's start:", sep="\n")
-    for each in decisions:
-        since = datetime.fromisoformat(each["at"]) - datetime.fromisoformat(status["created_at"])
-        print(f"{tuned.start_up_s + since.total_seconds():7.1f}  {each['what']}")
+    tuned = tune_cold(TARGET, "--trials", TRIALS)
+    print(machine(tuned.handoff), tuned.handoff["headline"], sep="\n")
+    tuned.show("From the interpreter's start")
     if (table := tuned.handoff["dispatch"]) is None:
         sys.exit("\n".join(["There is no table.", *tuned.handoff["notes"]]))
     if not arguments.no_sweep:
