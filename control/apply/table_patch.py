@@ -39,12 +39,14 @@ class TablePatch(ChampionPatch):
         trials = {each.id: each for each in project.trials(task.id)}
         self._champions = [
             ConfirmedChampion(task, trials[each.trial], table.score, False, self._where(each), is_table=True)
-            for each in table.configurations
-            if each.trial != 1
+            for each in sorted(table.configurations, key=lambda each: each.trial == 1)
         ]
         return self._champions[0]
 
     def _where(self, own: TableConfiguration) -> tuple[str, ...]:
+        if own.trial == 1:  # The baseline has met no probes, so it replaces other code only where it was checked.
+            shapes = (each.shape.items() for each in self._table.entries if each.trial == 1)
+            return (" or ".join(" and ".join(f"{name} == {size!r}" for name, size in each) for each in shapes),)
         regions = [[*map(str, each.when)] for each in self._table.rule if each.trial == own.trial]
         either = " or ".join(" and ".join(each) for each in regions)
         return *(regions[0] if len(regions) == 1 else [either]), *own.condition
@@ -56,6 +58,7 @@ class TablePatch(ChampionPatch):
         choices = tuple(
             Choice(each.trial.params, each.condition, each.trial.resources.shared_bytes if each.trial.resources else 0)
             for each in self._champions
+            if each.trial.id != 1 or not self._patcher.runs_the_baseline()
         )
         return self._patcher.table_edits(Table(choices, environment.device.name, str(environment.compiler)))
 

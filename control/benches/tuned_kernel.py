@@ -82,7 +82,8 @@ class TunedKernel:
 def keep_for_export(run: Run, kernel: TunedKernel, done: Pass) -> None:
     """In the ledger, the champion's cubin outlasts the cache, and any later change to the source."""
     ledger, task_id = run.ledger, run.task.id
-    keep_cubin(run, kernel, ledger.champion(task_id))
+    if (champion := ledger.champion(task_id)).id != 1:
+        keep_cubin(run, kernel, champion)
     if (finalist := done.finalist) and finalist.variant.acf:  # What it takes to build that again without mctl.
         build = run.call(kernel.builder.compile, finalist.params)
         files = {"cubin": build.cubin, "ptx": build.ptx.encode(), "command": "\0".join(build.command).encode()}
@@ -91,7 +92,7 @@ def keep_for_export(run: Run, kernel: TunedKernel, done: Pass) -> None:
 
 
 def keep_cubin(run: Run, kernel: TunedKernel, trial: Trial) -> None:
-    if trial.id != 1 and run.ledger.artifact(run.task.id, kept_name(trial)) is None:
+    if run.ledger.artifact(run.task.id, kept_name(trial)) is None:
         candidate = run.call(kernel.rebuild, trial)
         record = candidate.model_dump_json(exclude={"cubin"}).encode()
         run.ledger.save_artifact(run.task.id, kept_name(trial), record + b"\n" + candidate.cubin)

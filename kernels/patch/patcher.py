@@ -52,6 +52,10 @@ class Patcher(Generic[T]):
         """In place of `edits`. The fields that describe one champion are then of no account."""
         return TableEdits(Patch(self.folder, (), ("Put the table in: mctl cannot edit a source in this language.",)))
 
+    def runs_the_baseline(self) -> bool:
+        """Whether the code that a table falls back on is `old`. It need not be, where the user ships several."""
+        return not self.target.also_shipped
+
     def held(self) -> Patch | None:
         """A patch with no changes, if the files already hold the champion."""
         return self.edits() if self.tuned == self.target.space.values else None

@@ -11,7 +11,7 @@ from .target_file import TargetText
 
 @dataclass(frozen=True)
 class Choice:
-    """A choice is one of a table's configurations, other than the baseline."""
+    """A choice is one of a table's configurations, other than one that the old code runs."""
 
     params: Configuration
     condition: tuple[str, ...]

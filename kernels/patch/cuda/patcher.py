@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 
 from ....records.base import STATE_FOLDER, spell
+from ...cpp.project_files import read_project
 from ...languages import language_named
 from ...languages.cuda.hints import definitions, hint_edits, once_written
 from ...target.model import Target
@@ -13,6 +14,7 @@ from ..patcher import Patcher
 from ..table import Table, TableEdits
 from .champion import Champion
 from .parameters import held_patch, kernel_patch
+from .program import UserProgram
 from .rewrite import holds_rewrite, rewrite_patch, rewrite_target
 from .table import table_patch
 
@@ -40,6 +42,12 @@ class CudaPatcher(Patcher[Target]):
             for each in table.choices
         ]
         return table_patch(self.folder, self.old, table, champions)
+
+    def runs_the_baseline(self) -> bool:
+        if super().runs_the_baseline():
+            return True
+        files, old = read_project(self.folder, self.target.tree), Champion(self.target, self.old)
+        return UserProgram(self.folder, files, self.target, self.old, old).runs_the_baseline()
 
     def held(self) -> Patch | None:
         target, rewrite, new = self.target, self.rewrite, once_written(self.target, self.new)

@@ -342,6 +342,12 @@ class Launch:
         scopes = self._scopes(params)
         return all(each.values[name] == expression(s) for s in scopes for each in self.kernel.settings(self.site, s))
 
+    def may_hold(self, params: Configuration) -> bool:
+        """Whether the site or its autotuner has this configuration among others, as far as its values can be read."""
+        own = {name: each for name, each in self.kernel.expressions.items() if name in self.kernel.names}
+        settings = ((each, s) for s in self._scopes(params) for each in self.kernel.settings(self.site, s))
+        return any(all(each.values[name] in (None, own[name](s)) for name in own) for each, s in settings)
+
     def grid_follows(self, new: Configuration, replaced: Mapping[ast.AST, Object]) -> bool:
         """Whether the site's own grid is right for the champion too."""
         if not (moved := self.moved(self.grid, new)):

@@ -8,6 +8,8 @@ from ...load.rewrite import code_of
 from ..changes import Patch
 from ..patcher import Patcher
 from ..table import Table, TableEdits
+from .edits import PythonEdits
+from .launch import kernels_of, launches_of
 from .parameters import python_patch
 from .rewrite import python_rewrite_patch
 from .table import python_table_patch
@@ -23,6 +25,14 @@ class PythonPatcher(Patcher[TileTarget]):
 
     def table_edits(self, table: Table) -> TableEdits:
         return TableEdits(python_table_patch(self.folder, self.target, table, self.old))
+
+    def runs_the_baseline(self) -> bool:
+        """An autotuner that has it among its configurations picks it wherever it is the fastest."""
+        edits, target, old = PythonEdits(self.folder), self.target, self.target.baseline | self.old
+        return super().runs_the_baseline() or all(
+            any(launch.may_hold(old) for launch in launches_of(edits, target, kernel, step, old))
+            for step, kernel in enumerate(kernels_of(self.folder, target))
+        )
 
     def held(self) -> Patch | None:
         if self.rewrite is None:

@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import MagicMock
@@ -13,6 +14,7 @@ from unittest.mock import MagicMock
 import pytest
 
 from mctl.control.apply.flow import ApplyFlow
+from mctl.control.apply.table_patch import TablePatch
 from mctl.kernels.load.target import read_target
 from mctl.kernels.patch.cuda.champion import Champion
 from mctl.kernels.patch.cuda.table import table_patch
@@ -108,6 +110,18 @@ def test_a_cuda_program_runs_the_table_on_its_card_and_the_old_code_elsewhere(tm
     assert [*read_target(tmp_path / "k.toml").also_shipped] == [{"W": 1, "STEP": 2}, {"W": 2, "STEP": 2}]
 
 
+@pytest.mark.slow
+def test_a_baseline_that_the_source_does_not_hold_is_put_in_where_it_was_checked(tmp_path, mctl):
+    (tmp_path / "k.cu").write_text(SOURCE)
+    (tmp_path / "k.toml").write_text(TARGET.replace(', "W <= STEP"', "") + "[baseline]\nW = 1\nSTEP = 2\n")
+    done = tuned(tmp_path / "k.toml", lambda: GpuBackend().compiler(1), lambda s: 128 if s["n"] <= 2560 else 64)
+    assert [each.trial == 1 for each in done.handoff.dispatch.entries] == [True, True, False, False]
+    mctl(done.project, "apply", "--table", "--approve", "all")
+    (tmp_path / "lists.h").write_text("#include <initializer_list>\n")
+    main = MAIN.replace("100, 1000, 2560, 2561, 5000", "256, 1024, 1025, 4096")
+    assert blocks(run_on_host(tmp_path, ["lists.h", "k.cu"], main)) == [2, 8, 17, 16]
+
+
 def test_a_launch_whose_side_effect_the_guards_would_repeat_is_not_edited(tmp_path):
     source = SOURCE.replace("64>>>(x, y, n)", "64>>>(x, y, next(n))").replace("void run", "int next(int&);\nvoid run")
     (tmp_path / "k.cu").write_text(source)
@@ -193,6 +207,18 @@ def test_a_triton_program_runs_the_table_by_a_patch_or_by_the_module(tmp_path, m
     assert {each["BM"] for each in (target.baseline, *target.also_shipped)} == {16, 32, 64, 128}
     again = run_task(project.backend, tmp_path / "matmul.toml").handoff
     assert (again.verdict == "improved", again.dispatch) == (False, None)
+
+
+def test_a_baseline_that_the_autotuner_lacks_is_put_in_where_it_was_checked(tmp_path, mctl, card):
+    done = triton_task(tmp_path, keys="baseline = { BM = 16, BN = 64, BK = 32, num_warps = 4, num_stages = 2 }")
+    assert done.handoff.dispatch.entries[0].trial == 1
+    patcher = TablePatch(done.project, None)._patcher
+    assert replace(patcher, old=patcher.target.also_shipped[0]).runs_the_baseline()
+    mctl(done.project, "apply", "--table", "--approve", "all")
+    matmul = runpy.run_path(str(tmp_path / "matmul.py"))["matmul"]
+    for m in (16, 40):
+        matmul(Tensor(m, 64), Tensor(64, 64))
+    assert card.launches == [(16, 1), (64, 1)]
 
 
 @pytest.fixture
