@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from ...kernels.patch.changes import Patch
-from ...kernels.patch.table import Choice, Table, TableEdits
+from ...kernels.patch.table import Choice, GuardedTable, TableEdits
 from ...kernels.target.model import Target
 from ...records.errors import InputError
 from ...records.handoff import Handoff
@@ -60,7 +60,7 @@ class TablePatch(ChampionPatch):
             for each in self._champions
             if each.trial.id != 1 or not self._patcher.runs_the_baseline()
         )
-        return self._patcher.table_edits(Table(choices, environment.device.name, str(environment.compiler)))
+        return self._patcher.table_edits(GuardedTable(choices, environment.device.name, str(environment.compiler)))
 
     def _edits(self, is_changed: bool) -> Patch | None:
         return None if is_changed else self._table_edits.patch

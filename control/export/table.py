@@ -9,7 +9,7 @@ from ...records.table import trial_for
 from .base import Export, TaskResult
 from .table_header import table_header
 from .table_module import table_module
-from .table_result import TableResult
+from .table_subject import TableSubject
 
 _HEADERS = (".h", ".hpp", ".cuh")
 
@@ -18,13 +18,13 @@ def table_file(result: TaskResult, path: Path, card: str | None) -> Export:
     """The file's suffix chooses its form. `card` names the GPU on which a recording was made."""
     if path.suffix not in (".py", ".json", *_HEADERS):
         raise InputError(f"cannot tell a table's form from `{path.name}`", "end the name with .py, .h or .json")
-    found = TableResult(result, card)
+    found = TableSubject(result, card)
     if path.suffix == ".json":
         return _by_batch_size(found, path.name)
     return table_module(found, path.stem) if path.suffix == ".py" else table_header(found, path.stem)
 
 
-def _by_batch_size(found: TableResult, name: str) -> Export:
+def _by_batch_size(found: TableSubject, name: str) -> Export:
     """Both programs turn every key into a number and take the nearest, as the rule does. So the card and the compiler
     go into a second file, and it is the first one's name that keeps it from other cards."""
     table, device = found.table, f"device_name={found.card.replace(' ', '_')}"

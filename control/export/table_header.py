@@ -11,7 +11,7 @@ from ...records.base import Configuration, Value, spell
 from ...records.errors import InputError
 from ...records.table import SizeTest
 from .base import Export
-from .table_result import TableResult, comment
+from .table_subject import TableSubject, comment
 
 _DISPATCH = """\
 // Calls `launch` with a std::integral_constant that holds the index, so that its values can be template arguments:
@@ -25,7 +25,7 @@ void dispatch(int index, Launch&& launch) {
 }"""
 
 
-def table_header(found: TableResult, stem: str) -> Export:
+def table_header(found: TableSubject, stem: str) -> Export:
     table, target = found.table, found.result.target()
     rows = {1: found.baseline} | {each.trial: each.params for each in table.configurations}
     shapes = [each.shape for each in table.entries]
@@ -68,7 +68,7 @@ def table_header(found: TableResult, stem: str) -> Export:
     return Export(("\n".join(lines) + "\n").encode(), found.notes)
 
 
-def _branches(found: TableResult, trials: Sequence[int]) -> Iterator[str]:
+def _branches(found: TableSubject, trials: Sequence[int]) -> Iterator[str]:
     table, environment = found.table, found.result.task.environment
     known: Configuration = (
         {"sm_count": environment.device.limits.sm_count} if environment and environment.device else {}

@@ -5,18 +5,20 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ...kernels.expr import Expression, parse
+from ...kernels.expr import Expression
 from ...kernels.languages.tiles.model import TileTarget
 from ...kernels.languages.tiles.uses import SPEED_ONLY, KernelUses
 from ...kernels.patch.python.launch import kernels_of, may_have_pre_hook, varies
 from ...kernels.target.model import whole_if_exact
 from ...records.base import Configuration, Value
 from ...records.errors import InputError
+from ..probes.conditions import filled_in
 from .base import Export
-from .table_result import TableResult, comment
+from .table_subject import TableSubject, comment
 
 _OTHERWISE = "put it in with `mctl apply --table`, or export a .h or .json file"
 _GRID = "As with the autotuner, the grid must be a function of the values. A launch with another gets the baseline."
+_FUNCTIONS = {"ceil_div": "triton.cdiv", "next_power_of_2": "triton.next_power_of_2", "min": "min", "max": "max"}
 _DECORATOR = '''
 @functools.lru_cache(maxsize=None)
 def _card(device):
@@ -77,7 +79,12 @@ class _Launch:
 
     def python(self, text: str, params: Configuration) -> str:
         """An expression of the target file, with this configuration's values filled in."""
-        return ast.unparse(_Filler(self.target, params).visit(parse(text)))
+        assert self.target is not None
+        space = self.target.space
+        tree = filled_in(space, {**params, "true": True, "false": False, "sm_count": space.sm_count}, text)
+        for name in (each for each in ast.walk(tree) if isinstance(each, ast.Name)):
+            name.id = _FUNCTIONS.get(name.id, f"sizes[{name.id!r}]")
+        return ast.unparse(tree)
 
     def values(self, params: Configuration) -> str:
         if self.target:
@@ -92,7 +99,7 @@ class _Launch:
         return f"({', '.join(self.python(each.text, params) for each in self.target.program.steps[0].table.grid)},)"
 
 
-def table_module(found: TableResult, stem: str) -> Export:
+def table_module(found: TableSubject, stem: str) -> Export:
     table, launch = found.table, _launch_of(found)
     branches: list[str] = []
     for branch in (each for each in table.rule if each.trial != 1):
@@ -123,7 +130,7 @@ def table_module(found: TableResult, stem: str) -> Export:
     return Export("\n".join(lines).encode(), (use, _GRID, *found.notes))
 
 
-def _launch_of(found: TableResult) -> _Launch:
+def _launch_of(found: TableSubject) -> _Launch:
     """A recording says nothing of its kernel, so its columns are taken for the kernel's own names."""
     result, sizes = found.result, found.table.entries[0].shape
     if not result.task.plan.has_kernel:
@@ -187,22 +194,6 @@ def _size(target: TileTarget, kernel: KernelUses, size: str) -> str:
         if len(axes) == 2 and axes[0] == size != axes[1]:
             return f"named[{name!r}].numel() // max(named[{name!r}].shape[-1], 1)"
     return ""
-
-
-class _Filler(ast.NodeTransformer):
-    """Writes an expression of a target file as the module's Python."""
-
-    def __init__(self, target: TileTarget | None, params: Configuration) -> None:
-        self._derived = target.space.derived if target else {}
-        self._known = {**params, "true": True, "false": False, "sm_count": target.space.sm_count if target else 0}
-
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        if node.id in self._known:
-            return ast.Constant(self._known[node.id])
-        if node.id in self._derived:
-            return self.visit(parse(self._derived[node.id].text))
-        functions = {"ceil_div": "triton.cdiv", "next_power_of_2": "triton.next_power_of_2", "min": "min", "max": "max"}
-        return ast.Name(functions.get(node.id, f"sizes[{node.id!r}]"))
 
 
 def _literal(value: Value) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from ...kernels.dtypes import DTYPES
-from ...kernels.target.model import Branch, Target
+from ...kernels.target.model import Target, Threshold
 from ...records.device import Case
 from .runner import KEPT_BYTES, case_bytes
 from .sizes import FLAG, SizeSurvey
@@ -16,7 +16,7 @@ _MOST_VALUES = 24  # Of one name.
 _LARGEST = 2**31  # A greater constant stands for infinity.
 
 
-def branch_specs(target: Target, case: Case, sizes: SizeSurvey, branches: Sequence[Branch]) -> Iterator[ProbeSpec]:
+def branch_specs(target: Target, case: Case, sizes: SizeSurvey, branches: Sequence[Threshold]) -> Iterator[ProbeSpec]:
     """The problem is as large as is cheap, since a small one may fit one thread block of any size."""
     listed = sizes.scaled(min(1, KEPT_BYTES / max(1, case_bytes(case))))
     moving = {name for axis in sizes.axes for name in axis.names}

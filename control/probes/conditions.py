@@ -14,10 +14,15 @@ from ...records.base import Configuration
 _DIVISIBLE = 2**16 * 3**2 * 5 * 7  # A size that usual tiles divide.
 
 
+def filled_in(space: Space, params: Configuration, text: str) -> ast.expr:
+    """An expression of a target file with these values in it, so that it depends on sizes alone."""
+    return _Filler(space, params).visit(parse(text))
+
+
 def conditions_of(space: Space, params: Configuration, restrictions: Sequence[Expression]) -> list[Expression]:
     """Each term of a restriction that depends on sizes, with these values filled in: `n % 8 == 0`."""
     sizes = space.shapes[0].sizes.keys()
-    filled = (_Filler(space, params).visit(parse(each.text)) for each in restrictions if space.inputs_of(each) & sizes)
+    filled = (filled_in(space, params, each.text) for each in restrictions if space.inputs_of(each) & sizes)
     terms = (Expression(term) for each in filled for term in _terms(each))
     return list({term.text: term for term in terms if term.names & sizes}.values())
 
@@ -74,7 +79,7 @@ def same_cover(old: Target, baseline: Configuration, new: Target, params: Config
 def _axes(target: Target, params: Configuration) -> Iterator[Expression]:
     """The sides of its grids that follow the sizes alone, once these values are filled in."""
     for side in (each for step in target.program.steps for each in step.table.grid):
-        filled = Expression(_Filler(target.space, params).visit(parse(side.text)))
+        filled = Expression(filled_in(target.space, params, side.text))
         if filled.names and filled.names <= target.space.shapes[0].sizes.keys():
             yield filled
 

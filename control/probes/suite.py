@@ -9,7 +9,7 @@ from itertools import islice, zip_longest
 
 from ...kernels.expr import Expression
 from ...kernels.scoring import typical_ms
-from ...kernels.target.model import Branch
+from ...kernels.target.model import Threshold
 from ...kernels.target.resizing import run_time_sizes
 from ...records.base import Configuration
 from ...records.device import HOST_INITS, Candidate, Case, Measurement
@@ -324,7 +324,7 @@ class ProbeSuite:
             yield from (spec for spec in scalar_specs(self._target, case, case.sizes, rng) if spec.core)
 
     @cached_property
-    def _branches(self) -> list[Branch]:
+    def _branches(self) -> list[Threshold]:
         return list(dict.fromkeys(self._target.branches()))
 
     def _cheap_specs(self, recompiles: bool) -> Iterator[ProbeSpec]:

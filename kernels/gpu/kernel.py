@@ -120,8 +120,8 @@ class Kernel:
                 workspace.written_symbols[name] = address
 
 
-class Table:
-    """A table is the Runnable that gives each shape to one of several others."""
+class ByShape:
+    """This is the Runnable of a table, which gives each shape to one of several others."""
 
     def __init__(self, problem: Problem, by_case: Sequence[Runnable]) -> None:
         self._by_label = {case.label: each for case, each in zip(problem.cases, by_case, strict=True)}
@@ -138,7 +138,7 @@ def loaded(kernels: DeviceKernels, problem: Problem, candidate: Candidate) -> It
     if candidate.parts:
         with ExitStack() as stack:
             parts = [stack.enter_context(loaded(kernels, problem, each)) for each in candidate.parts]
-            yield Table(problem, [parts[place] for place in candidate.served_by])
+            yield ByShape(problem, [parts[place] for place in candidate.served_by])
         return
     module = kernels.driver.load(candidate.cubin)
     yield (kernel := Kernel(kernels, problem, candidate, module))

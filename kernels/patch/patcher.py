@@ -13,7 +13,7 @@ from ..command.target import CommandTarget
 from ..languages import language_named
 from ..target.model import Target
 from .changes import Patch
-from .table import Table, TableEdits
+from .table import GuardedTable, TableEdits
 
 T = TypeVar("T", bound=Target | CommandTarget)
 
@@ -48,7 +48,7 @@ class Patcher(Generic[T]):
     def edits(self) -> Patch:
         return Patch(self.folder, (), (f"Set {describe(self.new)}: mctl cannot edit a source in this language.",))
 
-    def table_edits(self, table: Table) -> TableEdits:
+    def table_edits(self, table: GuardedTable) -> TableEdits:
         """In place of `edits`. The fields that describe one champion are then of no account."""
         return TableEdits(Patch(self.folder, (), ("Put the table in: mctl cannot edit a source in this language.",)))
 

@@ -20,8 +20,8 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Table:
-    """On its card a table runs its choices, and everywhere else the old code."""
+class GuardedTable:
+    """On its card a guarded table runs its choices, and everywhere else the old code."""
 
     choices: tuple[Choice, ...]
     card: str

@@ -26,8 +26,8 @@ from .steps import Program, Step, leaves, pointers
 PLACE = re.compile(r"\{([A-Za-z_]\w*)\}")
 
 
-class Branch(NamedTuple):
-    """A branch is a comparison of some name with a constant, in a kernel's source."""
+class Threshold(NamedTuple):
+    """A threshold is a constant with which a kernel's source compares some name, in order to branch."""
 
     name: str
     constant: float
@@ -172,7 +172,7 @@ class Target(ABC):
     def source_defines(self, name: str) -> bool:
         return False
 
-    def branches(self) -> list[Branch]:
+    def branches(self) -> list[Threshold]:
         return []
 
     def math_flags(self) -> Iterable[str]:

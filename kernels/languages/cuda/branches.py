@@ -8,7 +8,7 @@ from tree_sitter import Node
 from ...cpp.arithmetic import value_of
 from ...cpp.declarations import declared_in
 from ...cpp.syntax import ancestors, arguments_of, bare, child, operator, parts, text, walk
-from ...target.model import Branch
+from ...target.model import Threshold
 from .reachable import Reach
 from .scope import FunctionScope
 
@@ -17,7 +17,7 @@ _MATCHES = ("==", "!=", "&")
 _CHOICES = ("if_statement", "conditional_expression")
 
 
-def branches(reach: Reach) -> Iterator[Branch]:
+def branches(reach: Reach) -> Iterator[Threshold]:
     """A comparison counts for each name in its operand, and for whatever those are set from or passed as."""
     sources = _sources(reach)
     for function in reach.functions:
@@ -29,7 +29,7 @@ def branches(reach: Reach) -> Iterator[Branch]:
             names = _names(operand)
             for name in names:
                 names += (source for source in sources[name] if source not in names)
-            yield from (Branch(name, constant, is_order) for name in names)
+            yield from (Threshold(name, constant, is_order) for name in names)
 
 
 def _comparisons(body: Node | None) -> Iterator[tuple[Node | None, Node | None, bool]]:

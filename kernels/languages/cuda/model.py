@@ -14,7 +14,7 @@ from ...cpp.literals import with_suffix
 from ...cpp.names import IDENTIFIER, kernel_parts
 from ...cpp.source import SourceTree
 from ...cpp.translation_unit import TranslationUnit
-from ...target.model import Branch, Target, whole_if_exact
+from ...target.model import Target, Threshold, whole_if_exact
 from .branches import branches
 from .hints import hints_of, switchable
 from .reachable import Reach
@@ -88,7 +88,7 @@ class CudaTarget(Target):
     def source_defines(self, name: str) -> bool:
         return bool(Usage(self.tree).settings(name))
 
-    def branches(self) -> list[Branch]:
+    def branches(self) -> list[Threshold]:
         if self.tree.main.suffix == ".ptx":
             return []
         macros = {name: spell(value) for name, value in self.baseline.items() if self.bindings[name] == "macro"}

@@ -22,7 +22,7 @@ from ....records.build import (
 from ....records.device import Candidate, Launch, Member, Passed
 from ...cpp.arithmetic import value_of
 from ...expr import Names
-from ...target.model import Branch, Target, scalar, together, whole_if_exact
+from ...target.model import Target, Threshold, scalar, together, whole_if_exact
 from ...target.schema import Argument
 from ...target.steps import POINTER_BYTES
 
@@ -57,7 +57,7 @@ class TileTarget(Target, ABC):
     def hashes(self) -> dict[str, str]:
         return {str(path): digest for path, digest in self.callers.items()} | super().hashes
 
-    def branches(self) -> list[Branch]:
+    def branches(self) -> list[Threshold]:
         return [each for text in self.kept.values() for each in _branches(ast.parse(text))]
 
     def snapshot(self, root: Path) -> Sources:
@@ -133,7 +133,7 @@ def passed_by_name(name: str, size: int = POINTER_BYTES) -> Passed:
     return Passed(members=(Member(name=name, offset=0),), size_bytes=size, alignment=size)
 
 
-def _branches(module: ast.Module) -> Iterator[Branch]:
+def _branches(module: ast.Module) -> Iterator[Threshold]:
     for node in ast.walk(module):
         match node:
             case ast.Compare(left=left, ops=[how], comparators=[right]):
@@ -145,4 +145,4 @@ def _branches(module: ast.Module) -> Iterator[Branch]:
         for operand, other in ((left, right), (right, left)):
             if isinstance(constant := value_of(ast.unparse(other)), int | float):
                 names = (each.id for each in ast.walk(operand) if isinstance(each, ast.Name))
-                yield from (Branch(name, constant, is_order) for name in names)
+                yield from (Threshold(name, constant, is_order) for name in names)

@@ -11,7 +11,7 @@ from ...target.model import Target
 from ..changes import Patch
 from ..expected_launch import kernel_names
 from ..patcher import Patcher
-from ..table import Table, TableEdits
+from ..table import GuardedTable, TableEdits
 from .champion import Champion
 from .parameters import held_patch, kernel_patch
 from .program import UserProgram
@@ -35,7 +35,7 @@ class CudaPatcher(Patcher[Target]):
             return Patch(folder, (), (f"{problem}. Its code is in {STATE_FOLDER}/rewrites.",))
         return rewrite_patch(folder, target, self.old, rewrite, self._champion(rewrite_target(target, rewrite)))
 
-    def table_edits(self, table: Table) -> TableEdits:
+    def table_edits(self, table: GuardedTable) -> TableEdits:
         own = self._champion(self.target)
         champions = [
             replace(own, params=each.params, condition=each.condition, static_shared_bytes=each.static_shared_bytes)

@@ -7,7 +7,7 @@ from pathlib import Path
 from ....records.base import Configuration
 from ...cpp.project_files import read_project
 from ..changes import Patch, text_change
-from ..table import Table, TableEdits
+from ..table import GuardedTable, TableEdits
 from .card import card_function
 from .champion import Champion, InTable, Place, place_of
 from .edits import ProgramEdits
@@ -15,7 +15,7 @@ from .parameters import finished_patch
 from .program import UserProgram
 
 
-def table_patch(folder: Path, old: Configuration, table: Table, champions: Sequence[Champion]) -> TableEdits:
+def table_patch(folder: Path, old: Configuration, table: GuardedTable, champions: Sequence[Champion]) -> TableEdits:
     """Reads, and writes nothing. There is a champion for each of the table's choices."""
     target, (card_test, card_lines) = champions[0].target, card_function(table.card)
     files, later, alone = read_project(folder, target.tree), InTable(card_test), list[Patch]()

@@ -7,7 +7,7 @@ from ...languages.tiles.model import TileTarget
 from ...load.rewrite import code_of
 from ..changes import Patch
 from ..patcher import Patcher
-from ..table import Table, TableEdits
+from ..table import GuardedTable, TableEdits
 from .edits import PythonEdits
 from .launch import kernels_of, launches_of
 from .parameters import python_patch
@@ -23,7 +23,7 @@ class PythonPatcher(Patcher[TileTarget]):
             return python_rewrite_patch(self.folder, self.target, self.rewrite, self.new, self.condition, self.old)
         return python_patch(self.folder, self.target, self.new, self.condition, self.old)
 
-    def table_edits(self, table: Table) -> TableEdits:
+    def table_edits(self, table: GuardedTable) -> TableEdits:
         return TableEdits(python_table_patch(self.folder, self.target, table, self.old))
 
     def runs_the_baseline(self) -> bool:

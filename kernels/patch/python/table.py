@@ -9,13 +9,13 @@ from ....records.base import Configuration
 from ...languages.tiles.model import TileTarget
 from ...languages.tiles.modules import Module
 from ..changes import Patch
-from ..table import Table
+from ..table import GuardedTable
 from .edits import Alternative, PythonEdits, UnfinishedError, chained
 from .launch import Launch, kernels_of, launches_of
 from .parameters import guarded_launch
 
 
-def python_table_patch(folder: Path, target: TileTarget, table: Table, old: Configuration) -> Patch:
+def python_table_patch(folder: Path, target: TileTarget, table: GuardedTable, old: Configuration) -> Patch:
     """Reads, and writes nothing. `old` is what the table was compared with."""
     edits, old, kernels = PythonEdits(folder), target.baseline | old, kernels_of(folder, target)
     chains: dict[Launch, list[Alternative | None]] = {}
@@ -44,7 +44,7 @@ def python_table_patch(folder: Path, target: TileTarget, table: Table, old: Conf
     return replace(patch, changes=(*patch.changes, *filter(None, [table.stated_in(target)])))
 
 
-def _write(edits: PythonEdits, launch: Launch, table: Table, alternatives: list[Alternative]) -> None:
+def _write(edits: PythonEdits, launch: Launch, table: GuardedTable, alternatives: list[Alternative]) -> None:
     module, torch = launch.module, edits.library(launch.module, "torch")
     card = [f"{torch}.cuda.is_available()", f"{torch}.cuda.get_device_name() == {_quoted(table.card)}"]
     shared = [each for each in alternatives[0].guards if all(each in other.guards for other in alternatives)]

@@ -18,7 +18,7 @@ from mctl.control.apply.table_patch import TablePatch
 from mctl.kernels.load.target import read_target
 from mctl.kernels.patch.cuda.champion import Champion
 from mctl.kernels.patch.cuda.table import table_patch
-from mctl.kernels.patch.table import Table
+from mctl.kernels.patch.table import GuardedTable
 from mctl.records.build import Binary, Build, Resources, TileLaunch
 from support.backends import GpuBackend, require_gpu
 from support.commands import contents
@@ -128,7 +128,7 @@ def test_a_launch_whose_side_effect_the_guards_would_repeat_is_not_edited(tmp_pa
     (tmp_path / "k.toml").write_text(TARGET)
     target = read_target(tmp_path / "k.toml")
     champion = Champion(target, {"W": 1, "STEP": 2}, ("n <= 9",))
-    patch = table_patch(tmp_path, target.baseline, Table((), "A card", "nvcc"), [champion]).patch
+    patch = table_patch(tmp_path, target.baseline, GuardedTable((), "A card", "nvcc"), [champion]).patch
     assert patch.to_do[0].startswith("k.cu:9")
 
 
@@ -137,7 +137,7 @@ def test_a_condition_with_no_form_in_cpp_is_the_one_obstacle_named(tmp_path):
     (tmp_path / "k.toml").write_text(TARGET)
     target = read_target(tmp_path / "k.toml")
     champion = Champion(target, {"W": 1, "STEP": 2}, ("n / 2 % 4 == 0",))
-    (obstacle,) = table_patch(tmp_path, target.baseline, Table((), "A card", "nvcc"), [champion]).patch.to_do
+    (obstacle,) = table_patch(tmp_path, target.baseline, GuardedTable((), "A card", "nvcc"), [champion]).patch.to_do
     assert "`n / 2`" in obstacle
 
 

@@ -14,8 +14,8 @@ _CARD = re.compile(r"\bNVIDIA( [A-Z0-9][\w-]*)+")
 _WIDTH = 116
 
 
-class TableResult:
-    """A table result is a task's table, with the card and the compiler for which it holds."""
+class TableSubject:
+    """The subject of an export is a task's table, with the card and the compiler for which it holds."""
 
     def __init__(self, result: TaskResult, card: str | None) -> None:
         self.result, task = result, result.task
