@@ -112,6 +112,8 @@ class CompileJob(Record):
     """More kernels of the same source: the rest of a sequence, and the reference."""
     front: str = "nvrtc"
     """The name of the toolchain that builds it."""
+    python: str = ""
+    """The interpreter that has a tile language. Empty for mctl's own."""
     symbols: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
     tuned_macros: tuple[str, ...] = ()

@@ -67,6 +67,8 @@ class TritonCall(Record):
     """The whole numbers that the calling function held, by the Python that reads them: `n`, `x.shape[0]`."""
     grids: tuple[tuple[Configuration, Dim3], ...] = ()
     """What a grid that is a function gives when some constants are changed."""
+    python: Path | None = None
+    """The interpreter that made the call."""
 
 
 class SeenLaunch(Record):

@@ -31,7 +31,7 @@ class Compiler(Protocol):
         """How many compiles run at once."""
         ...
 
-    def probe(self, front: str = "nvrtc") -> CompilerInfo:
+    def probe(self, front: str = "nvrtc", python: str = "") -> CompilerInfo:
         """Raises InfrastructureError when the compiler cannot be loaded."""
         ...
 

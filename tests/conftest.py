@@ -49,6 +49,8 @@ def private_home(monkeypatch, tmp_path_factory, cache_home):
     monkeypatch.setenv("MCTL_CONTROLS_RELEASES", "http://127.0.0.1:9")
     for name in ("OPENAI_API_KEY", "MAKELEVEL", "MAKEFLAGS"):  # Under `make test`, a target's make would print more.
         monkeypatch.delenv(name, raising=False)
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):  # MCTL_PYTHON stays, so that the tests can try another Triton.
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
 
 

@@ -41,8 +41,8 @@ class ControlsCompiler:
     def tool(self) -> Tool:
         return find_tool(self._name, version=self._version)
 
-    def probe(self, front: str = "nvrtc") -> CompilerInfo:
-        tool, first = self.tool, self._front.probe(front)
+    def probe(self, front: str = "nvrtc", python: str = "") -> CompilerInfo:
+        tool, first = self.tool, self._front.probe(front, python)
         return first.replace(name=f"{first} with {tool.name}", version=tool.version, path=str(tool.path))
 
     def warm_up(self, slots: int) -> None:

@@ -89,7 +89,7 @@ class MeasuredBench(CompiledBench):
         arch = self._request.arch or target.arch or device.limits.arch
         if not runs_on(arch, device.limits.arch):
             raise InputError(f"a cubin for {arch} cannot run on {device.name}", f"use --arch {device.limits.arch}")
-        if capability(arch) not in (compiler := self._compiler.probe(target.compiler)).architectures:
+        if capability(arch) not in (compiler := self._compiler.probe(target.compiler, target.python)).architectures:
             problem = f"{compiler} cannot build for {device.name} ({arch})"
             raise InfrastructureError(problem, "use a GPU that it supports")
         limits = device.limits.replace(arch=arch)

@@ -38,7 +38,7 @@ def question_for(
         actions += (
             Action(
                 kind="execute",
-                command=("python", str(path)),
+                command=(target.python or "python", str(path)),
                 why=f"{language.label} compiles a kernel by running its definition, "
                 "and the statements that it depends on",
                 risk="runs this Python with your user's rights",

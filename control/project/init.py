@@ -128,7 +128,7 @@ class TargetDrafter:
         scratch = Scratch()
         try:
             with closing(self._project.backend.compiler()) as compiler:
-                compiler.probe(target.compiler)
+                compiler.probe(target.compiler, target.python)
                 job = target.job(target.baseline, target.snapshot(scratch.path), target.arch or DEFAULT_ARCH)
                 return compiler.compile(job, self._project.settings.budget.compile_seconds)
         finally:

@@ -62,7 +62,7 @@ class Replayer:
 
     def baseline_of(self, target: Target) -> Build:
         """The compiler's own result, for the card's architecture unless the target names one that runs on it."""
-        self._compiler.probe(target.compiler)
+        self._compiler.probe(target.compiler, target.python)
         scratch = Scratch()
         try:
             job = target.job(target.baseline, target.snapshot(scratch.path), _arch_of(target, self.card()))

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ...kernels.target.schema import BudgetTable, Count, Positive
-from ...kernels.user_config import CompilerSettings, config_file
+from ...kernels.user_config import CompilerSettings, config_file, project_settings
 from ...records.approval import ApprovalClass, Policy
 from ...records.task import Budget
 from ...system.tomlfile import Table, read_toml, validate
@@ -61,7 +61,8 @@ class Settings:
 def load_settings(folder: Path) -> Settings:
     own = config_file()
     user = validate(_File, read_toml(own), own) if own.is_file() else _File()
-    project, path = _project_file(folder)
+    tables, path, key = project_settings(folder)
+    project = validate(_File, tables, path, prefix=key)
     ignored = ["model.base_url"] if project.model.base_url else []
     ignored += ["compiler.include"] if project.compiler.include else []
     policy = dict(user.policy)
@@ -89,14 +90,3 @@ def load_settings(folder: Path) -> Settings:
 
 def _given(table: Table) -> dict:
     return table.model_dump(exclude_unset=True)
-
-
-def _project_file(folder: Path) -> tuple[_File, Path]:
-    if (path := folder / "mctl.toml").is_file():
-        return validate(_File, read_toml(path), path), path
-    # A pyproject.toml that never names us is not ours to find fault with.
-    if (path := folder / "pyproject.toml").is_file() and b"mctl" in path.read_bytes():
-        tools = read_toml(path).get("tool")
-        if isinstance(tools, dict) and "mctl" in tools:
-            return validate(_File, tools["mctl"], path, prefix="tool.mctl"), path
-    return _File(), path

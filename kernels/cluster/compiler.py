@@ -38,15 +38,15 @@ class ClusterCompiler:
     def slots(self) -> int:
         return max(1, sum(self._cluster.cores().values()))
 
-    def probe(self, front: str = "nvrtc") -> CompilerInfo:
-        return self._compilers(front)[0]
+    def probe(self, front: str = "nvrtc", python: str = "") -> CompilerInfo:
+        return self._compilers(front, python)[0]
 
     def warm_up(self, slots: int) -> None:
         in_background(lambda: tell_each(self._cluster.cores(), lambda node: self._on(node).warm_up(slots)))
 
     def compile(self, job: CompileJob, timeout_s: float) -> Build:
         """Builds are kept on this machine too: a finalist must be the very cubin that was timed, whoever built it."""
-        info, nodes = self._compilers(job.front)
+        info, nodes = self._compilers(job.front, job.python)
         sources = job.sources.model_dump(exclude={"root", "hashes"})
         parts = ("cluster", __version__, str(info), sources, job.model_dump(exclude={"sources"}))
         key = hashlib.sha256(repr(parts).encode()).hexdigest()
@@ -59,8 +59,8 @@ class ClusterCompiler:
         tell_each(list(self._used), lambda node: self._compiler_of(node.actor.service()).close())
         self._cache.trim()
 
-    def _compilers(self, front: str) -> tuple[CompilerInfo, list[Node]]:
-        return self._cluster.compilers(front, lambda node: self._on(node).probe(front))
+    def _compilers(self, front: str, python: str) -> tuple[CompilerInfo, list[Node]]:
+        return self._cluster.compilers(f"{front} {python}", lambda node: self._on(node).probe(front, python))
 
     def _build(self, job: CompileJob, timeout_s: float, nodes: list[Node]) -> Build:
         while True:

@@ -1,15 +1,20 @@
 """Cubins on disk, shared by all of a user's projects. A cache that cannot be read or written is only slower."""
 
+from __future__ import annotations
+
 import contextlib
 import hashlib
 import os
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ...records.build import Build, CompileJob
 from ...system.scratch import write_atomically
 from .messages import Identity
+
+if TYPE_CHECKING:  # The project's Python keeps the parts of a build here, and may not have pydantic.
+    from ...records.build import Build, CompileJob
 
 MAX_BYTES = 2 * 2**30
 _FORMAT = 3
@@ -19,7 +24,8 @@ _CHECKSUM_BYTES = 32
 def cache_key(job: CompileJob, compiler: Identity) -> str:
     parts = (_FORMAT, job.sources.digest, job.kernels, job.symbols, job.options, job.arch, job.keep_ptx, job.front)
     parts += tuple(call.model_dump_json() for call in job.calls)
-    return hashlib.sha256(repr((parts, compiler.version, compiler.library_bytes)).encode()).hexdigest()
+    parts += (compiler.version, compiler.release, compiler.variables, compiler.library_bytes)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 class CubinCache:
@@ -47,6 +53,8 @@ class CubinCache:
         return shared.result()
 
     def get(self, key: str) -> Build | None:
+        from ...records.build import Build
+
         if (body := self.read(key)) is None:
             return None
         record, _, cubin = body.partition(b"\n")

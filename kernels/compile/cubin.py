@@ -110,7 +110,7 @@ def as_declared(binary: Binary | None, entry: Entry) -> Binary:
     )
     if binary is None or found != expected:
         problem = f"Triton built `{entry.name}` with parameters of {found} bytes, where {expected} were expected"
-        raise InfrastructureError(problem, "use an unmodified release of Triton 3.6")
+        raise InfrastructureError(problem, "use a release of Triton that `mctl doctor` calls tested")
     return binary.replace(signature=declared)
 
 

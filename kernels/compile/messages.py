@@ -1,10 +1,13 @@
 """What passes between the compiler pool and its workers."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-if TYPE_CHECKING:  # Only a worker that compiles a tile language pays for importing them.
-    from ...records.build import TileCall, TileLaunch, TileStep
+if TYPE_CHECKING:  # The project's Python, which compiles the tile languages, may not have pydantic.
+    from ...records.build import TileCall
+
+Fields = dict[str, Any]
+"""Those of a record, which the pool makes of them."""
 
 
 class Identity(NamedTuple):
@@ -18,6 +21,10 @@ class Identity(NamedTuple):
     include: tuple[str, ...] = ()
     program: str = ""
     """What a worker runs, for a compiler that is no library."""
+    release: str = ""
+    """Of a tile language, as its package gives it."""
+    variables: tuple[tuple[str, str], ...] = ()
+    """Those of the environment that change what it builds."""
 
 
 class Toolchain(NamedTuple):
@@ -28,10 +35,10 @@ class Toolchain(NamedTuple):
     label: str
     compile: str
     """As `module:function`. It takes a Request, and returns a Compiled, or text that says why it cannot work here."""
-    identify: Callable[[], Identity] | None = None
-    """Raises InfrastructureError. None stands for the NVRTC that each worker loads as it starts."""
+    identify: Callable[[str], Identity] | None = None
+    """It takes a job's `python`, and raises InfrastructureError. None stands for the NVRTC that each worker loads."""
     full_label: str = ""
-    """Where the version is that of a program behind it."""
+    """Where the version is that of a program behind it. `{release}` stands for its own."""
     quick: str = ""
     """The name of a toolchain that may give the same code sooner, for a search."""
     heavy: tuple[str, ...] = ("",)
@@ -55,8 +62,12 @@ class Request(NamedTuple):
     keep_ptx: bool = False
     program: str = ""
     """As `Identity.program`."""
+    library: str = ""
+    """As `Identity.library`."""
+    python: str = ""
     scratch: str = ""
     calls: "tuple[TileCall, ...]" = ()
+    """Each is a plain namespace with that record's fields."""
     arch: str = ""
     headers: tuple[str, ...] = ()
     """As `Sources.foreign`."""
@@ -65,6 +76,20 @@ class Request(NamedTuple):
     """The cubin cache's folder, where a toolchain may keep the parts of a build."""
     source_key: str = ""
     """Equal for the same sources, architecture and compiler."""
+
+    @property
+    def capability(self) -> int:
+        return int(self.arch.removeprefix("sm_").rstrip("af"))
+
+
+class Lowered(NamedTuple):
+    """This is a TileLang program as CUDA source, which nvcc has still to build."""
+
+    source: str
+    kernels: tuple[str, ...]
+    flags: tuple[str, ...]
+    programs: tuple[tuple[Fields, ...], ...]
+    reusable: bool
 
 
 class Entry(NamedTuple):
@@ -88,7 +113,7 @@ class Compiled(NamedTuple):
     fault: str | None = None
     """As `Build.fault`."""
     ptx: str = ""
-    launches: "tuple[TileLaunch, ...]" = ()
-    programs: "tuple[tuple[TileStep, ...], ...]" = ()
+    launches: tuple[Fields, ...] = ()
+    programs: tuple[tuple[Fields, ...], ...] = ()
     reusable: bool = True
     processor_seconds: float | None = None

@@ -29,7 +29,7 @@ _PRIVATE = re.compile(r"_INTERNAL_\w+::")
 _FLAGS_FROM_ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")  # They would add to what was approved.
 
 
-def identify() -> Identity:
+def identify(_python: str = "") -> Identity:
     """The user's own toolkit comes before NVIDIA's wheel: it builds what they ship, and has their libraries' headers.
 
     Raises InfrastructureError.

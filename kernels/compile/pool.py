@@ -8,8 +8,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
-from ...records.build import Build, CompileJob, CompilerInfo
+from ...records.base import Record
+from ...records.build import Build, CompileJob, CompilerInfo, TileLaunch, TileStep
 from ...records.errors import AbortedError, InfrastructureError
 from ...system.worker import Worker, WorkerDiedError, WorkerGroup, python_command, surviving_kills
 from .cache import CubinCache, cache_key
@@ -50,15 +53,16 @@ class CompilerPool:
         self._command = command or python_command(f"{__package__}.worker")
         self._workers = WorkerGroup(_ENVIRONMENT)
         self._nvrtc: Identity | None = None
-        self._identities: dict[str, Identity] = {}
+        self._identities: dict[tuple[str, str], Identity] = {}
         # None is a slot whose worker has not started. Last in, first out, so that running workers are used first.
         self._idle: queue.LifoQueue[Worker | None] = queue.LifoQueue()
         for _ in range(self.slots):
             self._idle.put(None)
 
-    def probe(self, front: str = "nvrtc") -> CompilerInfo:
-        found, toolchain = self._identify(front), self._toolchain_named(front)
-        name, version = toolchain.full_label or toolchain.label, ".".join(map(str, found.version))
+    def probe(self, front: str = "nvrtc", python: str = "") -> CompilerInfo:
+        found, toolchain = self._identify(front, python), self._toolchain_named(front)
+        name = toolchain.full_label.format(release=found.release) or toolchain.label
+        version = ".".join(map(str, found.version))
         return CompilerInfo(name=name, version=version, path=found.library, architectures=found.architectures)
 
     def warm_up(self, slots: int) -> None:
@@ -70,7 +74,7 @@ class CompilerPool:
             threading.Thread(target=start_one, daemon=True).start()
 
     def compile(self, job: CompileJob, timeout_s: float) -> Build:
-        key = cache_key(job, self._identify(job.front))
+        key = cache_key(job, self._identify(job.front, job.python))
         return self._cache.get_or_build(key, lambda: self._build(job, timeout_s))
 
     def close(self) -> None:
@@ -78,11 +82,11 @@ class CompilerPool:
         self._cache.trim()
 
     @surviving_kills
-    def _identify(self, front: str) -> Identity:
+    def _identify(self, front: str, python: str) -> Identity:
         if identify := self._toolchain_named(front).identify:
-            if front not in self._identities:
-                self._identities[front] = identify()
-            return self._identities[front]
+            if (front, python) not in self._identities:
+                self._identities[front, python] = identify(python)
+            return self._identities[front, python]
         if self._nvrtc is None:
             with self._worker():
                 pass
@@ -118,6 +122,7 @@ class CompilerPool:
     @surviving_kills
     def _build(self, job: CompileJob, timeout_s: float) -> Build:
         sources, toolchain = job.sources, self._toolchain_named(job.front)
+        identity = self._identify(job.front, job.python)
         request = Request(
             compile=toolchain.compile,
             path=str(sources.copy_of(sources.main)),
@@ -126,14 +131,16 @@ class CompilerPool:
             options=for_arch(job.options, job.arch),
             include=tuple(map(str, sources.header_folders)),
             keep_ptx=job.keep_ptx,
-            program=self._identify(job.front).program,
+            program=identity.program,
+            library=identity.library,
+            python=job.python,
             scratch=str(sources.root),
-            calls=job.calls,
+            calls=_plain(job.calls),
             arch=job.arch,
             headers=sources.foreign,
             tuned_macros=job.tuned_macros,
             cache=str(self._cache.folder),
-            source_key=cache_key(job.replace(calls=()), self._identify(job.front)),
+            source_key=cache_key(job.replace(calls=()), identity),
         )
         try:
             with self._worker() as worker:
@@ -147,6 +154,14 @@ class CompilerPool:
         if isinstance(compiled, str):
             raise InfrastructureError(f"{toolchain.label} cannot be used: {compiled}", "mend that, or install it again")
         return interpret(compiled, job, seconds)
+
+
+def _plain(value: object) -> Any:  # noqa: ANN401 - as it came, with a namespace for each record
+    if isinstance(value, Record):
+        return SimpleNamespace(**_plain(dict(value)))
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items()}
+    return tuple(map(_plain, value)) if isinstance(value, tuple) else value
 
 
 def interpret(compiled: Compiled, job: CompileJob, seconds: float) -> Build:
@@ -173,8 +188,8 @@ def interpret(compiled: Compiled, job: CompileJob, seconds: float) -> Build:
         binary=binary,
         others=tuple(others),
         ptx=compiled.ptx,
-        launches=compiled.launches,
-        programs=compiled.programs,
+        launches=tuple(map(TileLaunch.model_validate, compiled.launches)),
+        programs=tuple(tuple(map(TileStep.model_validate, steps)) for steps in compiled.programs),
         reusable=compiled.reusable,
         log=log[:MAX_LOG_CHARACTERS],
         seconds=seconds,

@@ -16,6 +16,7 @@ from ...records.errors import InfrastructureError
 if TYPE_CHECKING:
     from ...records.rewrite import Rewrite
     from ..compile.messages import Toolchain
+    from ..target.model import Target
     from ..target.reader import Reader
 
 LANGUAGES = {
@@ -63,8 +64,11 @@ class Language(Protocol):
         """Whether a rewrite, from a file with one of its suffixes, is in this language and not in another such."""
         return True
 
-    def require_installed(self) -> None:
-        """Raises InfrastructureError. A model is asked for rewrites only in a language that passes."""
+    def require_installed(self, folder: Path, stated: str | None = None) -> None:
+        """For a target in that folder, which may state its Python. Raises InfrastructureError.
+
+        A model is asked for rewrites only in a language that passes.
+        """
 
     def rewrite_prompt(self) -> str:
         """The part of a brief that tells a model how to write in it."""
@@ -92,9 +96,9 @@ def toolchain_named(front: str) -> "Toolchain":
     return next(each for each in language_built_by(front).toolchains if each.name == front)
 
 
-def is_installed(language: Language) -> bool:
+def is_installed(language: Language, target: "Target") -> bool:
     try:
-        language.require_installed()
+        language.require_installed(target.path.parent, target.file.python)
     except InfrastructureError:
         return False
     return True

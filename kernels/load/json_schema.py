@@ -12,6 +12,7 @@ _ABOUT = {
     "source": "A .cu, .cuh, .ptx, or Triton or TileLang .py file, relative to this one",
     "kernel": "A name, a template-id such as f<BM, BN>, an overload such as f(float*, int), or a mangled name",
     "compiler": "auto picks nvcc for a source with host code",
+    "python": "The interpreter whose Triton or TileLang compiles the kernel, as a path from this file",
     "compile_commands": "Take flags and header folders from your build: true to find it, or a compile_commands.json",
     "include": "Header folders",
     "flags": "Compiler options",

@@ -70,6 +70,8 @@ class Target(ABC):
     the other configurations of `@triton.autotune`. A task measures each, and claims a gain only over the fastest."""
     unverified: tuple[str, ...] = ()
     """The parameters that the program sets in a way that cannot be read, so that only [baseline] speaks for them."""
+    python: str = ""
+    """As `CompileJob.python`."""
 
     @property
     def tree(self) -> SourceTree:

@@ -382,6 +382,7 @@ class TargetFile(LimitedFile):
     source: str
     kernel: Annotated[str, Field(min_length=1)]
     compiler: Literal["auto", "nvrtc", "nvcc"] = "auto"
+    python: Annotated[str, Field(min_length=1)] | None = None
     compile_commands: Annotated[bool | str, PlainValidator(_database), json_shapes.PATH_OR_BOOLEAN] = True
     include: list[str] = []
     flags: list[Flags] = []

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.environments import environment, site_of
 from support.without_triton import hide_triton
 
 pytestmark = pytest.mark.slow
@@ -30,17 +31,23 @@ def test_the_python_runs_only_once_execute_is_approved_and_leaves_nothing_behind
     for name in ("TRITON_HOME", "TRITON_CACHE_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "tritons"))
     monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.delenv("MCTL_PYTHON", raising=False)
+    python = environment(tmp_path / ".venv", triton=None)  # The project's own, which has nothing else.
+    (site_of(python) / "start.pth").write_text(f"import os; open({str(started := tmp_path / 'started')!r}, 'a')\n")
+    assert str(python) in str(mctl("plan", *TUNE[1:])["question"]["actions"])
     mctl(*TUNE, "--approve", "compile", status=3)
-    assert not ran.exists()
+    assert not ran.exists() and not started.exists()
     handoff = mctl(*TUNE, "--approve", "compile,execute")
+    assert started.exists() and handoff["environment"]["compiler"]["path"] == str(site_of(python) / "triton")
     # A module that writes a file is not cached, so the champion is built once more for export.
     assert (handoff["champion"]["params"], ran.read_text()) == ({"BLOCK": 128}, "xxx")
     assert {path.name for path in tmp_path.iterdir()}.isdisjoint({"tritons", "__pycache__"})
 
 
 def test_a_missing_triton_is_infrastructure(mctl, ran, monkeypatch, tmp_path_factory):
+    monkeypatch.delenv("MCTL_PYTHON", raising=False)
     hide_triton(monkeypatch, tmp_path_factory.mktemp("site"))
-    assert "Run `pip install 'triton==3.6.*'`." in str(mctl(*TUNE, "--approve", "all", status=4))
+    assert "'triton>=3.5'`, or set MCTL_PYTHON" in str(mctl(*TUNE, "--approve", "all", status=4))
 
 
 def test_compiler_controls_are_refused(mctl, ran):

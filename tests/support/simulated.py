@@ -104,7 +104,7 @@ class _Compiler:
     def __init__(self, world):
         self.world, self.slots, self.closed = world, world.slots, threading.Event()
 
-    def probe(self, front="nvrtc"):
+    def probe(self, front="nvrtc", python=""):
         return CompilerInfo(name="simulated", version=self.world.version, path="", architectures=(90,))
 
     def warm_up(self, slots):

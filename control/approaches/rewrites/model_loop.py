@@ -79,7 +79,7 @@ class RewriterLoop:
         run = self._run
         # The ladder of the state vector. Whatever a model calls its ideas, the trend rules see only these approaches.
         approaches = {language.rewrite_approach for language in languages()}
-        others = [language for language in languages() if language.name != DEFAULT_LANGUAGE and is_installed(language)]
+        others = [each for each in languages() if each.name != DEFAULT_LANGUAGE and is_installed(each, self._base)]
         others.sort(key=lambda language: language.name != self._base.language)
         ladder = [language_named(DEFAULT_LANGUAGE), *others[:1]]
         for diagnosis in run.ledger.diagnoses(run.task.id):

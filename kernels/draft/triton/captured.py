@@ -1,5 +1,6 @@
 """A Triton target with no blanks, made from the launches that were captured in the user's program."""
 
+import os
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,8 +8,9 @@ from pathlib import Path
 from ....records.base import Configuration, Value
 from ....records.capture import CapturedDraft, SeenLaunch, Tensor, TritonCall
 from ....records.errors import InputError
+from ...languages.tiles.environments import chosen_python, unless_own
 from ...languages.triton.language import set_by_heuristics
-from ...languages.triton.model import OPTIONS, UNLAUNCHABLE
+from ...languages.triton.options import OPTIONS, UNLAUNCHABLE
 from ...load.target import read_target
 from .. import document as d
 from . import space
@@ -47,7 +49,7 @@ def draft_captured(
     others = [each for each in others if each.key not in keys and variant(each) == variant(usable[0])]
     site = caller and Site.at(caller, int(line), subject.function)
     composed = _Composition(subject, [*alike, *others[:_MOST_LAUNCHES]], len(alike), site)
-    text = composed.text(subject.head(path, [Path(file).parent]), path)
+    text = composed.text([*subject.head(path, [Path(file).parent]), *_python(call, project, path)], path)
     target = read_target(path, tables=tomllib.loads(text))
     shapes = tuple(regions_on(target, alike[index], shape) for shape, index in enumerate(composed.rows))
     left = len(usable) - len(composed.kept)
@@ -73,6 +75,14 @@ def variant(launch: SeenLaunch) -> object:
 def _call(launch: SeenLaunch) -> TritonCall:
     assert launch.call
     return launch.call
+
+
+def _python(call: TritonCall, project: Path, path: Path) -> list[d.Line]:
+    """The program's own Triton must build the kernel. A program that shares mctl's environment needs no key."""
+    if call.python is None or not (unless_own(call.python) or chosen_python("triton", path.parent)):
+        return []
+    is_inside = call.python.is_relative_to(project)
+    return [d.Line("python", os.path.relpath(call.python, path.parent) if is_inside else str(call.python))]
 
 
 def _with_computed(launch: SeenLaunch, names: set[str]) -> SeenLaunch:

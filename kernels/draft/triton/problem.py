@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ....records.base import Value
 from ....records.capture import SeenLaunch
 from ...expr import parse
-from ...languages.triton.model import OPTIONS
+from ...languages.triton.options import OPTIONS
 from .body import Body, divisors
 from .grid import grid_dividers, grid_of
 from .site import Site, spelled

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from ....records.base import Configuration, Value
 from ....records.capture import TritonCall
 from ...expr import RESERVED, Expression, ExpressionError
-from ...languages.triton.model import OPTIONS
+from ...languages.triton.options import OPTIONS
 
 Column = tuple[Value, ...]
 """One quantity's value on each call."""

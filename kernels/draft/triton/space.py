@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from ....records.base import Configuration, Value
-from ...languages.triton.model import OPTIONS
+from ...languages.triton.options import OPTIONS
 from .. import document as d
 from .body import Body
 

@@ -13,7 +13,7 @@ from ...languages.tiles.model import Wiring
 from ...languages.tiles.syntax import parameters_of
 from ...languages.tiles.values import as_value
 from ...languages.triton.language import TritonUses
-from ...languages.triton.model import OPTIONS
+from ...languages.triton.options import OPTIONS
 from ...target.space import Shape, Space
 from .. import document as d
 from . import space

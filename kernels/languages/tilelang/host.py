@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from tilelang import tvm
 
-from ....records.build import TensorMap, TileArgument, TileStep
+from ...compile.messages import Fields
 from ...dtypes import DTYPES
 from .signature import Given, Node
 
@@ -24,15 +24,15 @@ _REFUSED = {
 }
 
 
-def steps_of(lowered: Node, given: Given) -> tuple[list[str], list[TileStep]]:
-    """The kernels' names, and the launches. An `entry` is a place among those names."""
+def steps_of(lowered: Node, given: Given) -> tuple[list[str], list[Fields]]:
+    """The kernels' names, and the launches. Each has a TileStep's fields, and its `entry` is a name's place."""
     (host,) = lowered.host_mod.functions.values()
     scopes: list[Node] = []
     tvm.tirx.stmt_functor.post_order_visit(
         host.body, lambda each: scopes.append(each) if getattr(each, "attr_key", None) == "compute_scope" else None
     )
     reader = _Reader({name.name_hint: each for name, each in lowered.device_mod.functions.items()}, given)
-    steps: list[TileStep] = []
+    steps: list[Fields] = []
     for step in (step for scope in scopes for step in reader.follow(scope.body)):
         if len(steps) == MAX_LAUNCHES:
             raise NotImplementedError(f"a program of over {MAX_LAUNCHES} launches cannot be run")
@@ -46,12 +46,12 @@ class _Reader:
     def __init__(self, kernels: dict[str, Node], given: Given) -> None:
         self._kernels = kernels
         self._given = given
-        self._own: dict[Node, str | TensorMap] = {}
-        self._allocated: dict[str, TileArgument] = {}
+        self._own: dict[Node, str | Fields] = {}
+        self._allocated: dict[str, Fields] = {}
         # The profiler looks at the first, so they are in the order of their making.
         self.names = sorted(kernels, key=lambda name: (len(name), name))
 
-    def follow(self, statement: Node) -> Iterator[TileStep]:
+    def follow(self, statement: Node) -> Iterator[Fields]:
         given = self._given
         match type(statement).__name__:
             case "SeqStmt":
@@ -88,9 +88,9 @@ class _Reader:
         self._own[buffer.data] = name = f"TileLang's {buffer.name} ({len(self._own) + 1})"
         dtype = DTYPES.get(str(buffer.dtype), DTYPES["uint8"])
         bits = math.prod(map(self._given.whole, buffer.shape)) * buffer.dtype.bits * buffer.dtype.lanes
-        self._allocated[name] = TileArgument(dtype=dtype.name, shape=(max(1, -(-bits // (8 * dtype.size))),))
+        self._allocated[name] = {"dtype": dtype.name, "shape": (max(1, -(-bits // (8 * dtype.size))),)}
 
-    def _call(self, function: Node = None, *arguments: Node) -> Iterator[TileStep]:
+    def _call(self, function: Node = None, *arguments: Node) -> Iterator[Fields]:
         name = str(getattr(function, "value", function))
         if name in self._kernels:
             yield self._launch(name, arguments)
@@ -100,7 +100,7 @@ class _Reader:
             what = _REFUSED.get(name, f"a program that calls `{name}` on the host")
             raise NotImplementedError(f"{what} cannot be run")
 
-    def _launch(self, name: str, arguments: Sequence[Node]) -> TileStep:
+    def _launch(self, name: str, arguments: Sequence[Node]) -> Fields:
         kernel = self._kernels[name]
         tags, count = [str(each) for each in kernel.attrs["tirx.kernel_launch_params"]], len(kernel.params)
         if refused := next((each for each in _REFUSED if each in tags or kernel.attrs.get(each)), None):
@@ -112,43 +112,43 @@ class _Reader:
             return x, y, z
 
         cluster = three("tir.cluster_dim_")
-        step = TileStep(
-            entry=self.names.index(name),
-            grid=three("blockIdx."),
-            block=three("threadIdx."),
-            cluster=cluster if math.prod(cluster) > 1 else None,
-            shared_bytes=sizes.pop(_SHARED, 0),
-            arguments=tuple(map(self._argument, kernel.params, arguments[:count])),
-            scratch=self._allocated,
-        )
+        step = {
+            "entry": self.names.index(name),
+            "grid": three("blockIdx."),
+            "block": three("threadIdx."),
+            "cluster": cluster if math.prod(cluster) > 1 else None,
+            "shared_bytes": sizes.pop(_SHARED, 0),
+            "arguments": tuple(map(self._argument, kernel.params, arguments[:count])),
+            "scratch": self._allocated,
+        }
         if sizes:
             raise NotImplementedError(f"a launch with `{min(sizes)}` cannot be made")
         self._allocated = {}
         return step
 
-    def _argument(self, parameter: Node, value: Node) -> str | TileArgument | TensorMap:
+    def _argument(self, parameter: Node, value: Node) -> str | Fields:
         if (dtype := str(parameter.dtype)) == "handle":
             return self._handle(value)
-        return TileArgument(dtype=dtype, value=self._given.number(value))
+        return {"dtype": dtype, "value": self._given.number(value)}
 
-    def _handle(self, value: Node) -> str | TensorMap:
+    def _handle(self, value: Node) -> str | Fields:
         if not isinstance(value, tvm.tirx.Var) or not (value in self._own or value.name in self._given.buffers):
             raise NotImplementedError(f"`{value}` is passed to a kernel, and is none of its tensors")
         return self._own.get(value) or self._given.buffers[value.name]
 
-    def _descriptor(self, data_type: Node, rank: Node, address: Node, *rest: Node) -> TensorMap:
+    def _descriptor(self, data_type: Node, rank: Node, address: Node, *rest: Node) -> Fields:
         axes, numbers = self._given.whole(rank), tuple(map(self._given.whole, rest))
         sizes, strides, box, steps = (numbers[part * axes : (part + 1) * axes] for part in range(4))
         interleave, swizzle, l2_promotion, fill = numbers[4 * axes :]
-        return TensorMap(
-            buffer=str(self._handle(address)),
-            data_type=self._given.whole(data_type),
-            sizes=sizes,
-            strides=strides[1:],
-            box=box,
-            steps=steps,
-            interleave=interleave,
-            swizzle=swizzle,
-            l2_promotion=l2_promotion,
-            fill=fill,
-        )
+        return {
+            "buffer": str(self._handle(address)),
+            "data_type": self._given.whole(data_type),
+            "sizes": sizes,
+            "strides": strides[1:],
+            "box": box,
+            "steps": steps,
+            "interleave": interleave,
+            "swizzle": swizzle,
+            "l2_promotion": l2_promotion,
+            "fill": fill,
+        }

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from ...compile.messages import Toolchain
 from ...target.schema import Argument
+from ..tiles.environments import Package
 from ..tiles.model import Wiring
 from ..tiles.reader import TileLanguage, TileReader, imports
 from ..tiles.syntax import parameters_of
@@ -64,12 +65,19 @@ class TileLang(TileLanguage):
     name = TileLangReader.model.language
     label = TileLangReader.label
     reader = TileLangReader
+    newest_tested = toolchain.NEWEST_TESTED
     toolchains = (
-        Toolchain(name, label, f"{toolchain.__name__}:compile_with_tilelang", toolchain.identify, "TileLang with nvcc"),
+        Toolchain(
+            name,
+            label,
+            f"{toolchain.__name__}:compile_with_tilelang",
+            toolchain.identify,
+            "TileLang {release} with nvcc",
+        ),
     )
 
     def recognises(self, code: str) -> bool:
         return imports(code, "tilelang")
 
-    def require_installed(self) -> None:
-        toolchain.folder()
+    def package(self, python: str) -> Package:
+        return toolchain.package(python)

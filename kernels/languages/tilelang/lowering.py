@@ -1,13 +1,15 @@
-"""TileLang's own lowering, run as far as CUDA source, and then nvcc. It needs no GPU, and runs the user's Python."""
+"""TileLang's own lowering, run as far as CUDA source. It needs no GPU, and runs the user's Python."""
 
 # pyright: reportMissingImports=false, reportAttributeAccessIssue=false
+
+from __future__ import annotations
 
 import inspect
 import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tilelang
 import torch
@@ -16,14 +18,14 @@ from tilelang.carver.arch import driver
 from tilelang.contrib.nvcc import default_compile_options
 from tilelang.jit import JITImpl
 
-from ....records.build import TileCall, TileStep
-from ...compile.messages import Compiled, Request
-from ...compile.nvcc import compile_with_nvcc
-from ...limits import capability
+from ...compile.messages import Compiled, Fields, Lowered, Request
 from ..tiles.failures import explain
 from ..tiles.worker import import_source, is_pinned
 from .host import steps_of
 from .signature import Node, bind, dtype_name, pair
+
+if TYPE_CHECKING:
+    from ....records.build import TileCall
 
 Settings = dict[str, Any]
 _FIRST_KERNEL = re.compile(r'^(?=extern "C" __global__)', re.MULTILINE)
@@ -31,13 +33,13 @@ _INCLUDE = re.compile(r"^#include .*\n", re.MULTILINE)
 _PINNED = ("tilelang", "tvm", "tvm_ffi")
 
 
-def compile_calls(request: Request, output: Path) -> Compiled:
-    """`output` holds what this process prints."""
-    number = capability(request.arch)
+def compile_calls(request: Request, _output: Path) -> Lowered | Compiled:
+    """A failure comes as a Compiled with no cubin."""
+    number = request.capability
     target = tvm.target.Target({"kind": "cuda", "arch": f"sm_{number}a" if number >= 90 else f"sm_{number}"})
     loaded = set(sys.modules)
     sources: dict[str, list[str]] = {}
-    programs: list[tuple[TileStep, ...]] = []
+    programs: list[tuple[Fields, ...]] = []
     options: set[tuple[str, ...]] = set()
     driver.get_num_sms = driver.cuda_driver.get_num_sms = lambda *_, **__: request.calls[0].arguments["sm_count"].value
     try:
@@ -51,7 +53,7 @@ def compile_calls(request: Request, output: Path) -> Compiled:
             own, steps = steps_of(lowered, given)
             sources.setdefault(lowered.kernel_source, own)
             first = sum(map(len, list(sources.values())[: list(sources).index(lowered.kernel_source)]))
-            programs.append(tuple(step.replace(entry=first + step.entry) for step in steps))
+            programs.append(tuple(step | {"entry": first + step["entry"]} for step in steps))
             options.add(_options(settings))
         text, names = _merged(sources)
         if len(options) > 1:
@@ -59,17 +61,8 @@ def compile_calls(request: Request, output: Path) -> Compiled:
     except BaseException as error:  # The user's Python may raise anything.
         return Compiled(explain(error, request, ""))
     reusable = all(is_pinned(name, request, _PINNED) for name in sys.modules.keys() - loaded)
-    (path := output.with_name("tilelang.cu")).write_text(text, encoding="utf-8")
-    flags = [f"-arch={target.attrs['arch']}", "-O3", "-lineinfo", "-w", *options.pop()]
-    include = tuple(flag[2:] for flag in flags if flag.startswith("-I"))
-    plain = tuple(flag for flag in flags if not flag.startswith("-I"))
-    built = compile_with_nvcc(request._replace(path=str(path), kernels=names, options=plain, include=include))
-    return built._replace(
-        log=built.log.replace(str(path), "TileLang's CUDA"),
-        fault=None,
-        programs=tuple(programs),
-        reusable=reusable,
-    )
+    flags = (f"-arch={target.attrs['arch']}", "-O3", "-lineinfo", "-w", *options.pop())
+    return Lowered(text, names, flags, tuple(programs), reusable)
 
 
 def _program(found: Any, call: TileCall, target: Node) -> tuple[Node, Settings]:  # noqa: ANN401 - the user's

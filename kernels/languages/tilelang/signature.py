@@ -2,16 +2,19 @@
 
 # pyright: reportMissingImports=false, reportAttributeAccessIssue=false
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilelang import tvm
 
-from ....records.base import Value
-from ....records.build import TileCall
+if TYPE_CHECKING:
+    from ....records.base import Value
+    from ....records.build import TileCall
 
 Node = Any  # Of TVM's IR, whose classes are made at run time.
 

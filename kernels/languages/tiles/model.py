@@ -69,7 +69,9 @@ class TileTarget(Target, ABC):
         wirings = self.wirings if all(params[name] == value for name, value in self.baseline.items()) else steps
         scopes = [self.space.scope(params, self.space.shapes[index]) for index in self._order]
         calls = tuple(self._call(wiring, scope) for wiring in wirings for scope in scopes)
-        return CompileJob(sources=sources, kernel=self.file.kernel, front=self.compiler, calls=calls, arch=arch)
+        return CompileJob(
+            sources=sources, kernel=self.file.kernel, front=self.compiler, python=self.python, calls=calls, arch=arch
+        )
 
     def command(self, arch: str) -> tuple[str, ...]:
         named = dict.fromkeys(f"{name}={{{name}}}" for each in self.wirings for name in each.named)

@@ -17,6 +17,7 @@ from ...target.reader import Reader
 from ...target.recipe import Recipe, include_folders, source_of
 from ...target.schema import Argument
 from .. import Language
+from .environments import Package, chosen_python
 from .excerpt import Excerpt
 from .model import TileTarget, Wiring
 from .modules import Modules, project_folders
@@ -53,9 +54,12 @@ class TileReader(Reader[TileTarget], ABC):
         self._callers: dict[Path, str] = {}
         self._notes: list[str] = []
         self._unverified: tuple[str, ...] = ()
-        target = replace(super().read(), unverified=self._unverified)
+        target = replace(super().read(), unverified=self._unverified, python=self._python())
         others = self.with_stated(target.baseline, self._others)
         return replace(target, also_shipped=others, wirings=self._wirings, kept=self._kept, callers=self._callers)
+
+    def _python(self) -> str:
+        return chosen_python(self.model.language, self.path.parent, self.file.python)
 
     def read_source(self) -> tuple[Recipe, dict[str, Binding], Configuration]:
         file = self.file
@@ -176,6 +180,14 @@ class TileLanguage(Language):
     rewrite_approach = "tile-language rewrite"
     runs_user_python = True
     patcher = "mctl.kernels.patch.python.patcher:PythonPatcher"
+    newest_tested: str
+
+    def require_installed(self, folder: Path, stated: str | None = None) -> None:
+        self.package(chosen_python(self.name, folder, stated))
+
+    @abstractmethod
+    def package(self, python: str) -> Package:
+        """Raises InfrastructureError."""
 
     def claims(self, source: Path, kernel: str) -> bool:
         """A file may hold kernels of both languages, so the kernel decides: by its decorators, or its imports."""

@@ -1,6 +1,6 @@
-"""A Triton or TileLang compile, in a compile worker.
+"""A Triton or TileLang compile, in a guest of a compile worker.
 
-The worker imports the language once, and forks for each compile. So nothing that the user's Python does, and no
+The guest imports the language once, and forks for each compile. So nothing that the user's Python does, and no
 crash in LLVM, reaches the next one.
 """
 
@@ -13,15 +13,19 @@ import signal
 import sys
 import tempfile
 import traceback
+import warnings
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import Any, NamedTuple
 
+from ....system.worker import Worker, WorkerDiedError, WorkerKilledError
 from ...compile.messages import Compiled, Request
 
 _PARENT_PACKAGES = 4  # How far up a relative import may go.
 
-CompileCalls = Callable[[Request, Path], Compiled]
+CompileCalls = Callable[[Request, Path], object]
 """The path is of the file that holds what the process prints."""
 _FOLDERS = ("TRITON_CACHE_DIR", "TRITON_HOME", "TILELANG_CACHE_DIR", "TMPDIR")
 _OUTPUT_CHARACTERS = 4000
@@ -31,18 +35,53 @@ _PURE_MODULES = re.compile(  # Those of the standard library that tell nothing o
 )
 
 
-def clear_settings(names: str) -> None:
-    """Unsets the variables that match. They change what is built, behind the back of the cache and of the approval."""
-    for name in [each for each in os.environ if re.fullmatch(names, each)]:
-        del os.environ[name]
+class Guest(NamedTuple):
+    """A guest is a process of the project's Python, which has imported one language."""
+
+    label: str
+    package: str
+    module: str
+    """Ours, with a function `compile_calls`. Importing it imports the language."""
+    ignored: str
+    """A pattern of the variables that change what is built, behind the back of the cache and of the approval."""
+    variables: tuple[tuple[str, str], ...] = ()
 
 
-def compile_in_fork(request: Request, label: str, load: Callable[[], CompileCalls]) -> Compiled | str:
-    """`load` imports the language. Text in reply says why that cannot work here."""
+_started: dict[tuple[str, Guest], Worker] = {}
+
+
+def compile_in_guest(request: Request, guest: Guest) -> Any:  # noqa: ANN401 - what the guest's module returns
+    """For the compile worker, with which the guest ends. Text in reply says why the language cannot work here."""
+    python = request.python or sys.executable
     try:
-        compile_calls = load()
-    except (ImportError, OSError, RuntimeError, AttributeError) as error:
-        return str(error)
+        if (python, guest) not in _started:
+            _started[python, guest] = Worker([python, str(Path(__file__).with_name("guest.py"))])
+        return _started[python, guest].call((request, guest), None)
+    except WorkerKilledError:
+        os.kill(os.getpid(), signal.SIGKILL)  # So the pool sees it too, and tries again.
+    except (OSError, WorkerDiedError) as error:
+        _started.pop((python, guest), None)
+        return f"{python}: {error}"
+
+
+@cache
+def _load(guest: Guest) -> CompileCalls:
+    for name in [each for each in os.environ if re.fullmatch(guest.ignored, each)]:
+        del os.environ[name]
+    os.environ.update(guest.variables)
+    warnings.simplefilter("ignore")  # A language's notices of its next release would fill each failure's log.
+    return importlib.import_module(guest.module).compile_calls
+
+
+def compile_in_fork(request: Request, guest: Guest) -> object:
+    """For the guest."""
+    spec = importlib.util.find_spec(guest.package)
+    if spec and spec.origin and (folder := Path(spec.origin).parent).resolve() != Path(request.library).resolve():
+        return f"{sys.executable} imports it from {folder}, and not from {request.library}"
+    try:
+        compile_calls = _load(guest)
+    except Exception as error:  # A release that we do not know may raise anything.
+        return f"{type(error).__name__}: {error}"
     try:
         # The language's own cache is this folder too, so it is never stale and never grows.
         with tempfile.TemporaryDirectory(dir=request.scratch, prefix="tiles-") as name:
@@ -56,7 +95,7 @@ def compile_in_fork(request: Request, label: str, load: Callable[[], CompileCall
                 return pickle.loads((folder / "result").read_bytes())
             how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
             printed = (folder / "output").read_text(errors="replace")[-_OUTPUT_CHARACTERS:]
-            return Compiled(f"error: {label} {how}\n{printed}".strip())
+            return Compiled(f"error: {guest.label} {how}\n{printed}".strip())
     except OSError as error:
         return f"cannot use {request.scratch}: {error.strerror}"
 
@@ -99,7 +138,7 @@ def is_pinned(module: str, request: Request, packages: tuple[str, ...]) -> bool:
     file = getattr(sys.modules[module], "__file__", None) or ""
     if file.startswith(request.scratch):
         return not any(map(_reads_outside, ast.walk(ast.parse(Path(file).read_bytes()))))
-    known = (*packages, "pydantic", *sys.stdlib_module_names)  # Our own records load parts of pydantic on first use.
+    known = (*packages, *sys.stdlib_module_names)
     return not file or module.partition(".")[0] in known
 
 

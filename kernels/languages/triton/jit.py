@@ -5,6 +5,8 @@ Each call goes through `JITFunction.run` as a warm-up, so types, heuristics and 
 
 # pyright: reportMissingImports=false, reportAttributeAccessIssue=false, reportArgumentType=false
 
+from __future__ import annotations
+
 import contextlib
 import io
 import math
@@ -13,29 +15,33 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING
 
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler import make_backend
 from triton.runtime.cache import triton_key
 from triton.runtime.jit import mangle_type
 
-from ....records.build import TileArgument, TileCall, TileLaunch
-from ...compile.messages import Compiled, Entry, Request
+from ...compile.messages import Compiled, Entry, Fields, Request
 from ...dtypes import DTYPES
-from ...limits import capability
 from ..tiles.failures import explain
 from ..tiles.worker import import_source, is_pinned
-from .model import UNLAUNCHABLE
+from .options import UNLAUNCHABLE
 from .ptx import merged
 from .shared import Kernel, SharedBuilds
+
+if TYPE_CHECKING:
+    from ....records.build import TileArgument, TileCall
 
 _ELEMENTS = {"bool": "int1", "float8_e4m3": "float8e4nv", "float8_e5m2": "float8e5"}
 _NUMBERS = {"u1": "bool", "i1": "bool", "fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 _NUMBERS |= {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 _ALLOCATION_ALIGNMENT = 256
 _TENSOR_MEMORY_COLUMNS = 512
+_make_cubin = CUDABackend.make_cubin
 
 
 class _NoCard:
@@ -85,23 +91,27 @@ class _Tensor:
         return True
 
 
-def warm_up() -> None:
+def _warm_up() -> None:
     triton_key()  # It hashes Triton's whole library, once a process.
     # Its first look at an argument imports torch, if that is installed: seconds on every compile, and no caching.
-    hidden = sys.modules.setdefault("torch", None) is None
+    sys.meta_path.insert(0, hiding := SimpleNamespace(find_spec=_without_torch))
     try:
         mangle_type(0)
     finally:
-        if hidden:
-            del sys.modules["torch"]
+        sys.meta_path.remove(hiding)
+
+
+def _without_torch(name: str, *_: object) -> None:
+    if name == "torch":
+        raise ModuleNotFoundError(name)
 
 
 def compile_calls(request: Request, output: Path) -> Compiled:
     """`output` holds what this process prints, which is where Triton's passes report."""
-    target = GPUTarget("cuda", capability(request.arch), 32)
+    target = GPUTarget("cuda", request.capability, 32)
     triton.runtime.driver.set_active(_NoCard(target))
     triton.autotune = _without_autotuning
-    triton.knobs.runtime.add_stages_inspection_hook = _stop_at_ptx
+    CUDABackend.make_cubin = lambda *_: b""  # One run of ptxas builds all of them, later.
     shared = SharedBuilds(request)
     triton.compiler.compile = shared.compile
     loaded = set(sys.modules)
@@ -126,10 +136,6 @@ def _without_autotuning(*_: object, **__: object) -> Callable[[object], object]:
     return lambda kernel: kernel
 
 
-def _stop_at_ptx(backend: object, stages: dict[str, object], *_: object) -> None:
-    stages["cubin"] = lambda *_: b""
-
-
 def _value(argument: TileArgument) -> object:
     if argument.shape is not None:
         return _Tensor(argument.dtype, argument.shape, argument.offset_bytes)
@@ -149,7 +155,7 @@ def _passed(kernel: Kernel) -> Iterator[tuple[str, str]]:
     return ((name, kind) for name, kind in kernel.signature.items() if kind != "constexpr")
 
 
-def _launch(kernel: Kernel, call: TileCall, entry: int) -> TileLaunch:
+def _launch(kernel: Kernel, call: TileCall, entry: int) -> Fields:
     found = SimpleNamespace(**kernel.metadata)
     for name, (usual, what) in UNLAUNCHABLE.items():
         if getattr(found, name) != usual:
@@ -163,13 +169,13 @@ def _launch(kernel: Kernel, call: TileCall, entry: int) -> TileLaunch:
             raise NotImplementedError(f"`{name}` is passed at each launch, so it needs an entry in `args`")
         if kind.startswith("*") != (call.arguments[name].shape is not None):
             raise TypeError(f"`{name}` is annotated as {kind}, which its entry in `args` is not")
-    return TileLaunch(
-        entry=entry,
-        warps=found.num_warps,
-        shared_bytes=found.shared,
-        scratch_bytes=found.global_scratch_size or 0,
-        parameters=tuple((name, "" if kind.startswith("*") else _NUMBERS[kind]) for name, kind in _passed(kernel)),
-    )
+    return {
+        "entry": entry,
+        "warps": found.num_warps,
+        "shared_bytes": found.shared,
+        "scratch_bytes": found.global_scratch_size or 0,
+        "parameters": tuple((name, "" if kind.startswith("*") else _NUMBERS[kind]) for name, kind in _passed(kernel)),
+    }
 
 
 def _declared(kernel: Kernel) -> Iterator[tuple[str, int]]:
@@ -188,8 +194,11 @@ def _assemble(ptx: str, kernels: list[Kernel], target: GPUTarget, shared: Shared
 
     def assemble() -> bytes:
         with contextlib.redirect_stdout(io.StringIO()) as log:
-            cubin = backend.make_cubin(ptx, {}, parsed, target.arch)
+            cubin = _make_cubin(backend, ptx, {}, parsed, target.arch)
         return log.getvalue().strip().encode() + b"\0" + cubin
 
     log, _, cubin = shared.part((ptx, options), assemble).partition(b"\0")
     return cubin, log.decode()
+
+
+_warm_up()

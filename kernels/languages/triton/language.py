@@ -5,12 +5,14 @@ from collections.abc import Collection, Sequence
 
 from ...compile.messages import Toolchain
 from ...target.schema import Argument
+from ..tiles.environments import Package
 from ..tiles.model import Wiring
 from ..tiles.reader import TileLanguage, TileReader, imports
 from ..tiles.syntax import parameters_of
 from ..tiles.uses import KernelUses
 from . import toolchain
-from .model import OPTIONS, UNLAUNCHABLE, TritonTarget
+from .model import TritonTarget
+from .options import OPTIONS, UNLAUNCHABLE
 
 
 class TritonUses(KernelUses):
@@ -101,14 +103,15 @@ class Triton(TileLanguage):
     name = TritonReader.model.language
     label = TritonReader.label
     reader = TritonReader
+    newest_tested = toolchain.NEWEST_TESTED
     toolchains = (Toolchain(name, label, f"{toolchain.__name__}:compile_with_triton", toolchain.identify),)
 
     def recognises(self, code: str) -> bool:
         """TileLang's code may use Triton's helpers, such as `triton.cdiv`."""
         return imports(code, "triton") and not imports(code, "tilelang")
 
-    def require_installed(self) -> None:
-        toolchain.identify()
+    def package(self, python: str) -> Package:
+        return toolchain.package(python)
 
 
 def set_by_heuristics(function: ast.FunctionDef) -> set[str] | None:

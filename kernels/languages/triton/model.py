@@ -1,10 +1,9 @@
 """A Triton target, and the launches that Triton's launcher would make."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ....records.base import Value
 from ....records.build import Build, TileLaunch
 from ....records.device import Buffer, Init, Launch, Passed, Scalar
 from ...dtypes import DTYPES
@@ -13,14 +12,6 @@ from ...target.steps import Step
 from ..tiles.model import TileTarget, Wiring, passed_by_name
 
 WARP = 32
-OPTIONS: Mapping[str, Value] = {"num_warps": 4, "num_stages": 3, "maxnreg": "None", "enable_fp_fusion": True}
-"""What a launch may pass besides the kernel's parameters, each with Triton's default."""
-UNLAUNCHABLE: Mapping[str, tuple[Value, str]] = {
-    "num_ctas": (1, "a Triton kernel with num_ctas above 1"),
-    "launch_cooperative_grid": (False, "a cooperative grid"),
-    "launch_pdl": (False, "a programmatic dependent launch (PDL)"),
-}
-"""Each of Triton's options with the one value that is supported, and what another would mean."""
 _NULL = Scalar(name="null pointer", dtype="uint64", value=0)
 
 

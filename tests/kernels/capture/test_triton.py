@@ -153,6 +153,18 @@ def test_a_grid_that_cannot_be_read_is_fitted(watched):
     assert {256, 512, 1024} <= set(tables["params"]["BLOCK"])
 
 
+def test_a_target_names_the_programs_python_unless_that_is_mctls_own(watched, monkeypatch):
+    monkeypatch.delenv("MCTL_PYTHON", raising=False)
+    launch, path = watched.captured[0], watched.project / "k.toml"
+    assert launch.call.python == Path(sys.executable)
+    inside = watched.project / "gpu/bin/python"
+    for python, stated in ((sys.executable, None), (inside, "gpu/bin/python"), ("/opt/bin/python",) * 2):
+        own = [launch.replace(call=launch.call.replace(python=Path(python)))]
+        text = draft_captured(own, own, launch.call.file, watched.project, path, None).text
+        assert tomllib.loads(text).get("python") == stated
+        assert read_target(path, tables=tomllib.loads(text)).python == (str(python) if stated else "")
+
+
 def test_an_unaligned_tensor_is_compiled_as_the_program_got_it(watched, tmp_path):
     _, tables, _ = watched.draft("shifted", 1)
     assert tables["args"]["x"] == tables["args"]["y"] == {"dtype": "float32", "view": "x_storage", "start": 1}

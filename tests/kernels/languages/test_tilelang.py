@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import pytest
 import tomlkit
@@ -9,7 +10,8 @@ import tomlkit
 from mctl.cli.wiring import LocalBackend
 from mctl.control.apply.flow import ApplyFlow
 from mctl.control.approaches.rewrites.intake import read_submission
-from mctl.kernels.languages.tilelang.toolchain import SUPPORTED, folder
+from mctl.kernels.languages import language_named
+from mctl.kernels.languages.tilelang.toolchain import OLDEST
 from mctl.kernels.load.target import read_target
 from mctl.records.approval import APPROVAL_CLASSES
 from mctl.records.build import Binary, Build, Parameter, Resources, TensorMap, TileArgument, TileStep
@@ -58,7 +60,7 @@ extern "C" void launch_second(void** a, dim3* s) { run_grid(&second, a, s); }
 
 def require_tilelang():
     try:
-        folder()
+        language_named("tilelang").require_installed(Path(__file__).parent)
     except InfrastructureError as error:
         pytest.skip(error.problem)
 
@@ -125,10 +127,11 @@ def test_keys_that_cannot_apply_are_named(target, keys, message):
 
 
 def test_with_no_tilelang_a_task_is_blocked_and_says_what_to_install(target, monkeypatch):
+    monkeypatch.delenv("MCTL_PYTHON", raising=False)
     monkeypatch.setitem(sys.modules, "tilelang", None)
     handoff = run_task(GpuBackend(), target(), objective="registers").handoff
     assert handoff.state == "blocked"
-    assert "`tilelang` extra" in handoff.obstacles[0].fix
+    assert "'tilelang>=0.1.12'" in handoff.obstacles[0].fix
 
 
 def test_a_tilelang_that_cannot_be_imported_is_reported_from_its_worker(target, tmp_path, monkeypatch):
@@ -136,16 +139,16 @@ def test_a_tilelang_that_cannot_be_imported_is_reported_from_its_worker(target, 
     (site / "tilelang").mkdir()
     seen = "os.path.exists(os.environ['CUDA_HOME'] + '/bin/nvcc'), os.getenv('TL_X')"
     (site / "tilelang/__init__.py").write_text(f"import os\nraise ImportError({seen})")
-    (site / f"tilelang-{SUPPORTED}.dist-info").mkdir()
-    (site / f"tilelang-{SUPPORTED}.dist-info/METADATA").write_text(f"Name: tilelang\nVersion: {SUPPORTED}\n")
+    (site / f"tilelang-{OLDEST}.dist-info").mkdir()
+    (site / f"tilelang-{OLDEST}.dist-info/METADATA").write_text(f"Name: tilelang\nVersion: {OLDEST}\n")
     monkeypatch.syspath_prepend(site)
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     monkeypatch.setenv("TL_X", "1")
     result = run_task(LocalBackend(), target(), objective="registers", arch="sm_90")
     if "needs nvcc" in (problem := result.handoff.obstacles[0].problem):
         pytest.skip(problem)
-    assert problem == "TileLang cannot be used: (True, None)"
-    assert result.project.task(result.handoff.task_id).environment.compiler.name == "TileLang with nvcc"
+    assert problem == "TileLang cannot be used: ImportError: (True, None)"
+    assert result.project.task(result.handoff.task_id).environment.compiler.name == "TileLang 0.1.12 with nvcc"
 
 
 def test_a_product_gets_descriptors_and_an_entry_for_each_shape(target, built):
@@ -207,7 +210,7 @@ def test_a_failure_says_what_is_wrong(target, built, edit, keys, message):
 class StandIn(HostCompiler):
     def __init__(self, real):
         super().__init__(real)
-        self.probe = lambda front="nvrtc": real.probe()
+        self.probe = lambda *_: real.probe()
 
     def compile(self, job, timeout_s):
         if job.front != "tilelang":

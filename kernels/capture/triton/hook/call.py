@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import sys
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
@@ -141,6 +142,7 @@ class Call:
             "options": _plain(options),
             "configurations": [_plain(each) for each in self._configurations()],
             "computed": self.computed,
+            "python": sys.executable or None,
         }
         with suppress(Exception):  # They only improve a draft's formulas.
             call["variables"] = variables_of(self._frame)

@@ -4,6 +4,7 @@ Importing it puts both in place. A kernel is not compiled: its launch calls the 
 """
 
 import ctypes
+import os
 import sys
 from types import ModuleType, SimpleNamespace
 
@@ -14,6 +15,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import CompiledKernel
 from triton.runtime.jit import JITFunction, mangle_type
 
+os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # Triton 3.9 warns where it is not set.
 mangle_type(0)  # It looks for torch once, and must not find the stand-in.
 EFFECTS = {}
 GRIDS = []
@@ -79,7 +81,7 @@ class _Driver:
 
 
 class _Compiled(CompiledKernel):
-    function = packed_metadata = None
+    module = function = packed_metadata = None
 
     def __init__(self, name, signature, warps):
         self.name, self.src = name, SimpleNamespace(signature=signature)
