@@ -1,7 +1,7 @@
 """Virtual environments of a user's project, which hold neither mctl nor what it needs."""
 
 import venv
-from importlib import metadata, util
+from importlib import util
 from pathlib import Path
 
 
@@ -12,10 +12,11 @@ def environment(prefix, **releases):
     for name, release in releases.items():
         if release is None:
             (site / name).symlink_to(Path(util.find_spec(name).origin).parent)
-        else:
-            (site / name).mkdir()
-            (site / name / "__init__.py").touch()
-        release = release or metadata.version(name)
+            (info,) = (site / name).resolve().parent.glob(f"*{name}-*.dist-info")
+            (site / info.name).symlink_to(info)
+            continue
+        (site / name).mkdir()
+        (site / name / "__init__.py").touch()
         (info := site / f"{name}-{release}.dist-info").mkdir()
         (info / "METADATA").write_text(f"Name: {name}\nVersion: {release}\n")
     return prefix / "bin/python"

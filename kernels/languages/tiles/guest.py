@@ -4,6 +4,8 @@ It imports mctl from the folder that holds this script. So every module that it 
 library of Python 3.10 and the language itself.
 """
 
+# pyright: reportMissingImports=false
+
 import importlib.util
 import sys
 from pathlib import Path
