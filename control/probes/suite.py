@@ -68,6 +68,7 @@ class ProbeSuite:
         self._surveys: dict[tuple[str, ...], SizeSurvey] = {}
         self._cheap: dict[bool, list[ProbeSpec]] = {}
         self._telling: list[ProbeSpec] = []
+        self._knows_inputs = False
         self._fatal: list[ProbeSpec] = []
         """Those that a finalist has failed, the latest first."""
         # A rewrite's author may know the task's seed. All finalists share this one, so none gets luckier probes.
@@ -78,8 +79,13 @@ class ProbeSuite:
 
     def open(self) -> None:
         """Learn what the baseline needs of its sizes. Raises InputError if its data hides an input."""
-        small = self._smallest if self._recompiles else self._survey(()).small
+        if self._recompiles and self._runner.listed.is_captured:
+            return  # Such data is never refused, and only a finalist meets the probes that show what it hides.
+        self._find_hidden_inputs(self._smallest if self._recompiles else self._survey(()).small)
+
+    def _find_hidden_inputs(self, small: Configuration) -> None:
         self._telling += require_inputs_to_matter(self._runner, self._device, small)
+        self._knows_inputs = True
 
     def cheap_for(self, built: Built) -> list[ProbeSpec]:
         """The probes that every candidate meets, with this one's launches worked out. It needs no device."""
@@ -119,6 +125,8 @@ class ProbeSuite:
 
         Of the listed shapes, an entry of a table meets other data only on those that it serves.
         """
+        if not self._knows_inputs:
+            self._find_hidden_inputs(self._survey(()).small)
         conditions, finding = self._conditions(built.params), Finding()
         seed = self._secret if rewrite_of(built.params) else self._runner.seed
         specs = [*self._telling, *self._specs(conditions, self._recompiles_for(built), random.Random(seed), listed)]

@@ -1,12 +1,16 @@
 """The buffers of a probe: the target's own kinds of data, varied."""
 
 import math
+from typing import TYPE_CHECKING
 
-from ...records.device import HOST_INITS, Init, Scalar
+from ...records.device import HOST_INITS, Buffer, Init, Scalar
 from ...records.probe import FOR_A_CONSTANT, NANS, TIES, Probe, Variation
 from ..dtypes import DTYPES
 from .device_kernels import Change, DeviceKernels
 from .workspace import BAND_BYTES, LazyHostData, ReusedMemory, Slot, Workspace
+
+if TYPE_CHECKING:
+    import numpy as np
 
 _CONSTANT = 0.7310586  # No narrower type holds it, so an input that is rounded on the way shows.
 _JITTER_TOLERANCES = 1 / 16  # Of a wide type's default tolerance. A narrow one moves by one unit in the last place.
@@ -83,7 +87,7 @@ class ProbeWorkspace(Workspace):
         buffer, probe = slot.buffer, self._probe
         padded = probe.padded and buffer in self.case.arguments
         own = buffer.replace(shape=buffer.shape[1:]) if padded else buffer
-        array = self._host().initial(own, self.case, self.on_host(), seed, probe.listed)
+        array = self._period_or_whole(own, variation, seed)
         keeps_order = (buffer.name in probe.beyond or variation in (*NANS, *TIES)) and is_sorted(array)
         if buffer.name in probe.beyond and not keeps_order:
             self._kernels.fill(slot.original, slot.count, slot.dtype, normal := Init(kind="normal"), seed)
@@ -96,15 +100,31 @@ class ProbeWorkspace(Workspace):
         elif variation and variation != "filled" and slot.dtype.kind != "float":
             array, sample = other_integers(array, variation, seed), array
             self.is_unvaried = np.array_equal(array, sample)
-        if padded:
-            array = np.stack([array] * buffer.shape[0])
-        self._driver.upload(slot.original, array.ctypes.data, slot.size)
+        self._upload_repeated(slot, array)
         if keeps_order:
             self.is_unvaried = len(probe.variations) == 1
         if keeps_order or variation in (None, "redrawn") or slot.dtype.kind != "float":
             return None
         low, high = finite_range(array)
         return Init(kind="range", low=low, high=high)
+
+    def _period_or_whole(self, buffer: Buffer, variation: Variation | None, seed: int) -> "np.ndarray":
+        """Resizing or varying all of a program's large buffer would take the host a second for each probe."""
+        from .resampling import may_repeat, period_of
+
+        host, listed = self._host(), self._probe.listed
+        is_as_captured = self.case.sizes == listed and variation is None
+        if buffer.init.kind == "captured" and not buffer.exact and not is_as_captured:
+            period = period_of(buffer.shape, DTYPES[buffer.dtype].size)
+            if period and may_repeat(start := host.initial(buffer.replace(shape=period), self.case, {}, seed)):
+                return start
+        return host.initial(buffer, self.case, self.on_host(), seed, listed)
+
+    def _upload_repeated(self, slot: Slot, array: "np.ndarray") -> None:
+        self._driver.upload(slot.original, array.ctypes.data, done := array.nbytes)
+        while done < slot.size:
+            self._driver.copy(slot.original + done, slot.original, min(done, slot.size - done))
+            done *= 2
 
     def _make_ties(self, slot: Slot, init: Init, variation: Variation, seed: int) -> None:
         """Both kinds hold the values of the float scalars, in other places in each buffer."""

@@ -10,6 +10,8 @@ from ...records.probe import Variation
 MARKER = -1
 _MOST_MOVED = 2**18  # More rows than this are permuted in runs, since moving each alone would take seconds.
 _CHUNK = 2**20
+_PERIOD_BYTES, _LARGE_BYTES = 2**21, 2**24
+_FEWEST_ROWS = 16
 
 
 def finite_range(array: np.ndarray) -> tuple[float, float]:
@@ -23,6 +25,22 @@ def is_sorted(array: np.ndarray) -> bool:
     if rows.shape[-1] < 3:
         return False
     return bool(np.all(rows[..., :-1] <= rows[..., 1:]) != np.all(rows[..., :-1] >= rows[..., 1:]))
+
+
+def period_of(shape: tuple[int, ...], element_bytes: int) -> tuple[int, ...] | None:
+    """The shape of a start that stands for a large buffer. Its length is prime, so no stride of a kernel meets it."""
+    if math.prod(shape) * element_bytes <= _LARGE_BYTES:
+        return None
+    most = _PERIOD_BYTES // element_bytes
+    row = shape[-1:] if shape[-1] * _FEWEST_ROWS <= most else ()
+    lengths = range(most // math.prod(row), 1, -1)
+    return next(n for n in lengths if all(n % factor for factor in range(2, math.isqrt(n) + 1))), *row
+
+
+def may_repeat(start: np.ndarray) -> bool:
+    """A kernel may rely on data that is sorted throughout, or on integers that are distinct."""
+    flat = start.ravel()
+    return not is_sorted(flat) and (flat.dtype.kind not in "iu" or np.unique(flat).size < flat.size)
 
 
 def other_integers(array: np.ndarray, variation: Variation, seed: int) -> np.ndarray:
