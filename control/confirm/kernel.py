@@ -17,7 +17,7 @@ from ..probes.runner import Built
 from ..probes.suite import Finding, ProbeSuite
 from ..task.formatting import interval_text
 from ..task.run import OpenPass, Run
-from ..task.verdict import BLOCKS, FRESH_SEEDS, interval_of, throttled, verdict_of
+from ..task.verdict import BAND, BLOCKS, FRESH_SEEDS, interval_of, throttled, verdict_of
 from .end_to_end import BenchmarkError, EndToEnd
 from .finalist import (
     MAX_FINALISTS,
@@ -100,7 +100,11 @@ class KernelComparison:
         candidate = run.call(self.rebuild, finalist)
         if champion.id != 1:
             run.call(self.rebuild, champion)
-        self._finding = self.probe(finalist, Built(finalist.params, candidate))
+        # One that did not lead the search will hardly win, and its probes may take longer than all the rest.
+        is_asked_for = finalist.variant.rewrite or run.task.request.compare is not None
+        self._is_probed = bool(is_asked_for or finalist.cost < champion.cost * (1 - BAND))
+        if self._is_probed:
+            self._finding = self.probe(finalist, Built(finalist.params, candidate))
         run.update(state="confirming", activity=f"checking trial {finalist.id} on fresh seeds")
         # A rewrite's author may know the task's seed.
         for _ in self.fresh_data(random.SystemRandom() if finalist.variant.rewrite else seeds):
@@ -170,6 +174,12 @@ class KernelComparison:
         return Timing(interval_of(blocks), old_ms, new_ms, blocks)
 
     def final_checks(self, finalist: Trial, verdict: Verdict, overall: Timing) -> None:
+        if not self._is_probed and verdict != "improved":
+            for key in ("unseen", "precision", "sanitizer"):
+                self.current.mark(key, "not_run", "the finalist is no faster")
+            return
+        if not self._is_probed:
+            self._finding = self.probe(finalist, Built(finalist.params, self.rebuild(finalist)))
         if verdict == "improved" and finalist.variant.rewrite:
             why = self.run.call(self.suspicion, overall.blocks)
             self.current.mark("ceiling", "failed" if why else "passed", why or "")

@@ -11,6 +11,8 @@ from mctl.control.task.run import OpenPass, Run
 from mctl.control.task.verdict import BLOCKS, paired_interval, verdict_of
 from mctl.kernels.scoring import score_ms
 from mctl.ledger import Ledger
+from mctl.records.device import Measurement
+from mctl.records.probe import ProbeResult
 from mctl.records.task import Interval
 from support.simulated import Simulated
 from support.targets import run_task
@@ -70,3 +72,21 @@ def test_the_reported_gain_is_not_the_searchs_lucky_one(target):
     assert result.handoff.verdict == "improved"
     assert result.handoff.speedup.low < 1.25 < result.handoff.speedup.high
     assert luckiest < 0.97 * result.handoff.champion.score
+
+
+@pytest.mark.parametrize(("paired_ms", "status", "unseen"), [(1.0, "ok", "not_run"), (0.8, "wrong", "failed")])
+def test_a_finalist_that_did_not_lead_the_search_is_probed_only_once_it_is_faster(target, paired_ms, status, unseen):
+    class WrongOnAFinalistsProbes(Simulated):
+        def time_block(self, candidates):
+            self.time_ms = lambda v: paired_ms if v else 1.0
+            return super().time_block(candidates)
+
+        def run_probes(self, problem, runs):
+            probe, candidate = runs[0]
+            if candidate and not probe.kept:
+                return [ProbeResult(counts=True, measurement=Measurement(status="wrong"))]
+            return super().run_probes(problem, runs)
+
+    result = run_task(WrongOnAFinalistsProbes(), target(2))
+    evidence = {each.key: each.status for each in result.project.passes(result.handoff.task_id)[0].expected_evidence}
+    assert (result.handoff.champion.trial, result.trial(V=1).status, evidence["unseen"]) == (1, status, unseen)
