@@ -22,7 +22,7 @@ from typing import Literal
 from harness import report
 
 from mctl.cli.wiring import open_project
-from mctl.control.project.replay import Replayer
+from mctl.control.project.replay import Replayer, error_of_replay
 from mctl.kernels.capture.library import built_library, find_toolchain
 from mctl.kernels.capture.observer import Observer, Program
 from mctl.kernels.compile.pool import usable_cores
@@ -113,10 +113,10 @@ def fault(captured: list[SeenLaunch], surveyed: list[SeenLaunch], project: Path,
         draft = draft_captured(captured, surveyed, call.file, project, path, None)
         path.write_text(draft.text)
         store(path.with_suffix(".data"), draft.shapes)
-        found = replayer(run.scratch).replay(read_target(path), draft.shapes).measurement
+        found = replayer(run.scratch).replay(read_target(path), draft.shapes)
     except MctlError as error:
         return error.problem
-    return None if found.status == "ok" else f"{found.status}: {found.detail}"
+    return None if found.measurement.status == "ok" else error_of_replay(found).problem.partition(": ")[2]
 
 
 def main() -> bool:
@@ -140,7 +140,7 @@ def main() -> bool:
                 state, reasons, seconds = done.result()
                 states[state] += 1
                 if state != "faithful":
-                    why = " | ".join(" ".join(each.split())[:160] for each in reasons[:3])
+                    why = " | ".join(" ".join(each.split())[:260] for each in reasons[:3])
                     print(f"{waiting[done].stem}: {state} ({seconds:.0f} s) {why}", flush=True)
     print(", ".join(f"{count} {state}" for state, count in states.most_common()), f"in {time.time() - started:.0f} s")
     ran = max(1, states.total() - states["does not run"] - states["no kernel"])

@@ -306,6 +306,8 @@ class Replay(Record):
     """`ok` if it left what the program's own launch left."""
     written: tuple[str, ...] = ()
     """Buffers that it writes, though the target calls them inputs."""
+    depends_on: Literal["timing", "other memory"] | None = None
+    """Of a replay that fails: what else than its buffers was seen to change the kernel's outputs."""
 
 
 class SanitizerReport(Record):

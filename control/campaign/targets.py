@@ -25,7 +25,7 @@ from ...records.proof import UserProgram
 from ...system.scratch import write_atomically
 from ...system.threads import in_background
 from ..project.file_writes import can_be_target
-from ..project.replay import Replayer
+from ..project.replay import Replayer, error_of_replay
 from .choice import headroom
 
 _MOST_SOURCES = 4  # Of the files that define a kernel of one name.
@@ -160,8 +160,7 @@ class TargetWriter:
             draft, _ = closest_draft(draft, path, launch, self._baseline_of)
         replay = self._replayer.replay(read_target(path, tables=draft.tables), draft.shapes, find_outputs=True)
         if replay.measurement.status != "ok":
-            problem = f"replaying it does not give the program's own output: {replay.measurement.detail}"
-            raise KernelError(problem, "check that the program was built from these sources, as they are now")
+            raise error_of_replay(replay)
         return draft.replace(text=with_outputs(draft.text, replay.written)) if replay.written else draft
 
     def _baseline_of(self, target: Target) -> Build:

@@ -31,6 +31,7 @@ from ...records.device import (
     Replay,
     Scalar,
 )
+from ...records.errors import KernelError
 from ...records.task import Budget, TaskRequest
 from ...system.scratch import Scratch
 from ...system.threads import in_background
@@ -134,6 +135,18 @@ class Replayer:
         finally:
             builder.remove_sources()
         return Measurement(status="launch_failed", detail=f"the baseline cannot be built ({failures[0]})")
+
+
+def error_of_replay(failed: Replay) -> KernelError:
+    found = failed.measurement
+    fix = "check that the program was built from these sources, as they are now"
+    why = ""
+    if failed.depends_on == "timing":
+        why, fix = ". Its outputs vary between launches", "look for a race, such as two threads that store to one place"
+    elif failed.depends_on == "other memory" or found.cause == "stray_access":
+        why = ". Its outputs change with the memory around its buffers" if failed.depends_on else ""
+        fix = "the kernel goes outside the buffers that it is given, so check its masks, strides and indices"
+    return KernelError(f"replaying it does not give the program's own output: {found.detail}{why}", fix)
 
 
 def replay(project: "Project", target: Target, shapes: Sequence[CapturedShape]) -> Measurement:

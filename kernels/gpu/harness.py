@@ -29,6 +29,7 @@ BLOCK_SAMPLES = (5, 25)
 SAMPLING_MS = 10.0  # Between those limits, sample for about this long.
 LONG_KERNEL_MS = 100.0  # Its samples agree closely, so one screens it.
 COPY_BYTES = 2**30  # Many times any L2 cache.
+REPLAYS = 8  # Of a replay that fails, to see whether its outputs vary.
 SLOW_REFERENCE_SECONDS = 1.0  # A slower one is kept on disk for the worker that follows a crash.
 
 Samples = dict[str, list[float]]
@@ -120,7 +121,24 @@ class Harness:
             launcher = self._launcher(runnable, workspace)
             written.extend(displace_stale(self._kernels, problem, workspace, launcher, inputs))
 
-        return Replay(measurement=self._attempt(baseline, work), written=tuple(written))
+        found = Replay(measurement=self._attempt(baseline, work), written=tuple(written))
+        return self._explained(found, baseline, workspace) if found.measurement.status == "wrong" else found
+
+    def _explained(self, failed: Replay, baseline: Candidate, workspace: Workspace) -> Replay:
+        """Launches it on the same data again, and then between other guard bands."""
+        digests: list[int] = []
+
+        def work(runnable: Runnable) -> None:
+            for prepare in (*[workspace.repair] * REPLAYS, workspace.change_bands):
+                prepare()
+                self._timer.once(self._problem, workspace, runnable.on(workspace))
+                digests.append(self._kernels.digest([(slot.live, slot.size) for slot in workspace.outputs]))
+
+        if (again := self._attempt(baseline, work)).status != "ok":
+            return failed.replace(measurement=again)
+        if len(set(digests[:-1])) > 1:
+            return failed.replace(depends_on="timing")
+        return failed.replace(depends_on="other memory") if digests[-1] != digests[0] else failed
 
     def recover(self) -> bool:
         """After a wrong kernel: does the baseline still pass? A wild write may have hit the references."""

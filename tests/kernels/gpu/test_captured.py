@@ -1,6 +1,8 @@
 """The check and the replay on a program's own data, and arguments that point into other buffers."""
 
+import ctypes
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,12 +10,18 @@ import pytest
 from mctl.cli.wiring import target_kinds
 from mctl.control.approaches.rewrites.brief import write_brief
 from mctl.control.project.project import Project
-from mctl.control.project.replay import Replayer, replay
+from mctl.control.project.replay import Replayer, error_of_replay, replay
 from mctl.control.task.settings import Settings
+from mctl.kernels.gpu import resampling
 from mctl.kernels.gpu.client import _crash
+from mctl.kernels.gpu.probe_data import ProbeWorkspace
+from mctl.kernels.gpu.resampling import may_repeat, period_of
+from mctl.kernels.gpu.workspace import Slot, lazy_host_data
 from mctl.kernels.limits import capability
 from mctl.kernels.load.target import read_target
 from mctl.kernels.target.captured import store
+from mctl.kernels.target.resizing import case_on
+from mctl.kernels.target.space import Shape
 from mctl.records.device import Problem
 from mctl.system.worker import WorkerDiedError
 from support.backends import GpuBackend, require_gpu
@@ -63,6 +71,36 @@ def test_an_output_that_holds_the_last_iterations_answer_hides_nothing(backend, 
     result = run_task(backend, captured_target(tmp_path, body, {"x": x, "y": x}, args=args, signature=signature))
     assert statuses(result) == ["ok", "wrong", "wrong"]
     assert "1 of 1000 elements of `y` differ, first at index 700" in result.trial(V=1).detail
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "period"), [((2**22,), 4, None), ((2**23,), 4, (524287,)), ((8, 2**16, 64), 2, (16381, 64))]
+)
+def test_only_a_large_buffer_has_a_period_which_is_a_prime_number_of_rows(shape, size, period):
+    assert period_of(shape, size) == period
+
+
+@pytest.mark.parametrize(
+    ("start", "may"),
+    [([0.5, 0.1, 0.7], True), ([3, 1, 3], True), ([7, 7, 7], True), ([3, 1, 2], False), ([1, 1, 2], False)],
+)
+def test_sorted_data_and_distinct_indices_are_not_repeated(start, may):
+    assert may_repeat(np.array(start)) is may
+
+
+def test_a_period_fills_the_whole_of_a_large_probe(tmp_path, monkeypatch):
+    monkeypatch.setattr(resampling, "_LARGE_BYTES", 100)
+    monkeypatch.setattr(resampling, "_PERIOD_BYTES", 48)
+    target = read_target(captured_target(tmp_path, "", {"x": X, "y": X}))
+    case, memory = case_on(target, Shape({"n": 777}, timed=True)), np.zeros(777, np.float32)
+    driver = SimpleNamespace(upload=ctypes.memmove, copy=ctypes.memmove)
+    unchecked = {"reference": None, "scripts": {}, "rtol": None, "atol": None}
+    problem = Problem(file=target.path, cases=target.cases, l2="warm", launch_seconds=1, **unchecked)
+    probe = SimpleNamespace(case=case, seed=0, listed={"n": N}, variations={}, padded=False, beyond=())
+    allocator = SimpleNamespace(allocate=lambda size: memory.ctypes.data)
+    workspace = ProbeWorkspace(SimpleNamespace(driver=driver), probe, lazy_host_data(problem), allocator)
+    workspace._make_original(Slot(case.buffers[0], 0, 0))
+    assert np.array_equal(memory, np.resize(X[:11], 777))
 
 
 def test_an_output_that_is_called_an_input_is_refused_though_it_keeps_its_bytes(backend, tmp_path):
@@ -138,6 +176,7 @@ def test_a_buffer_that_is_viewed_as_another_type_has_no_tolerance(backend, tmp_p
 
 def test_one_replayer_tells_of_each_launch_whether_the_baseline_is_faithful(backend, tmp_path):
     body = "if (i % 2) y[i] = 2 * x[i]; if (n == 7) y[n] = 0; if (n == 9) *(volatile int*)8 = 0;"
+    body += "if (n == 12 && i == 1) y[i] += 0 * x[n]; if (n == 13 && i == 1) { static int calls; y[i] = calls++; }"
     target = read_target(
         write_target(tmp_path, body, args=X_AND_Y, top='capture = "k.data"\nrestrictions = ["n > 99"]')
     )
@@ -158,6 +197,8 @@ def test_one_replayer_tells_of_each_launch_whether_the_baseline_is_faithful(back
         assert outcome(shape(N), shape(34, 2.1)) == "wrong: 17 of 34 elements of `y` differ, first at index 1, on n=34"
         assert outcome(shape(7)) == "wrong: it wrote outside `y`, first at index 7 of 7, on n=7"
         assert outcome(shape(9)).startswith("crashed")
+        for n, factor, fix in ((34, 2.1, "these sources"), (7, 2, "outside"), (12, 2, "outside"), (13, 2, "a race")):
+            assert fix in error_of_replay(replayer.replay(target, [shape(n, factor)])).fix
         assert "`x` has 44 bytes in the target, and 40 in the" in outcome(shape(10).replace(sizes={"n": 11}))
         changed_input = captured_shape(tmp_path, {"n": N}, {"x": X, "y": 2 * X}, {"x": -X})
         assert "elements of `x` differ" in outcome(changed_input)
