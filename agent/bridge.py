@@ -95,6 +95,11 @@ class Bridge:
         terms = planned.model_dump_json(exclude_defaults=True)
         self.observe(f"The user is looking at the plan for {terms}. Nothing has run.")
 
+    def forget(self) -> None:
+        """Drops the conversation, but not what it has spent."""
+        self._conversation = Conversation()
+        self._rules = Rules(self._context, self._by)
+
     def use_model(self, name: str) -> None:
         """`none` goes back to the rules. Raises MctlError where the model cannot work."""
         if (name := name.strip()).lower() == NO_MODEL:

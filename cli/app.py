@@ -34,6 +34,7 @@ _COMMANDS = {
     "submit": "rewrites",
     "rewrites": "rewrites",
     "apply": "apply",
+    "undo": "apply",
     "export": "export",
     "decisions": "reports",
     "validation": "reports",

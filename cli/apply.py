@@ -103,6 +103,25 @@ def apply(
     raise_reported(_error(flow.outcome, error))
 
 
+def undo(
+    task: Annotated[
+        str | None, typer.Argument(metavar="[TASK]", help="A task or a campaign. Default: the last patch applied.")
+    ] = None,
+    approve: o.Approve = None,
+    as_json: o.Json = False,
+    folder: o.Folder = None,
+) -> None:
+    """Take an applied patch out of your files again. Your own edits since then stay."""
+    from ..control.apply.undo import Undo
+
+    project = open_project(folder)
+    require_here(project, write := Undo(project, task), approve)
+    if as_json:
+        print_json({"task_ids": write.task_ids, "files": write.files})
+    else:
+        _tell(f"Took the patch of task {', '.join(write.task_ids)} out of {', '.join(write.files)}.", aside=False)
+
+
 def _print_patch(proposal: Application, exact: bytes, as_json: bool) -> None:
     if as_json:
         print_json(proposal)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ..agent.bridge import Bridge
 
 _NAME_OPTIONS = {"init": "--kernel", "submit": "--approach"}  # What the NAME of a slash command's `FILE [NAME]` is.
-_ASKING = ("init", "submit", "apply")
+_ASKING = ("init", "submit", "apply", "undo")
 
 
 class _Turn:
@@ -95,7 +95,7 @@ def chat(
 
     approved = o.approved_classes(approve)
     project = open_project(folder, o.placement(gpus, ray), approved)
-    bridge = Bridge(project, o.person("chat"), attended=False, approved=approved)
+    bridge = Bridge(project, o.person("in the chat"), attended=False, approved=approved)
     transcript = Transcript(project.folder)
     if resume and (saved := transcript.resume()[1]):
         bridge.restore(saved)

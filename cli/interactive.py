@@ -41,7 +41,7 @@ def app(
     gc.disable()  # Imports make no garbage, and looking for some is a tenth of the time to the first frame.
     from ..tui.app import MissionControl  # No other command should pay for importing Textual.
 
-    window = MissionControl(project, o.person("app"), place, resume)
+    window = MissionControl(project, o.person("in the app"), place, resume)
     _favour_keys()
     wait_for_threads()
     window.run()
@@ -57,4 +57,4 @@ def mcp(gpus: o.Gpus = None, ray: o.Ray = None, folder: o.Folder = None) -> None
     from ..agent.mcp.server import serve  # The SDK takes most of a second to import, and no other command needs it.
 
     wait_for_threads()
-    serve(project, o.person("MCP"))
+    serve(project, o.person("over MCP"))

@@ -104,9 +104,9 @@ def refuse_given(context: typer.Context, names: Collection[str], why: str) -> No
             raise InputError(f"{shown.strip('[]')} {why}", "leave it out")
 
 
-def person(place: str = "command line") -> str:
+def person(place: str = "at the command line") -> str:
     """Who acts, for the decision ledger."""
     try:
-        return f"{getpass.getuser()} ({place})"
+        return f"{getpass.getuser()} {place}"
     except (OSError, KeyError):
-        return f"the user ({place})"
+        return f"the user {place}"

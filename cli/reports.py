@@ -109,7 +109,7 @@ def decisions(task: AnyTask = None, as_json: o.Json = False, folder: o.Folder = 
 
 
 def validation(task: AnyTask = None, as_json: o.Json = False, folder: o.Folder = None) -> None:
-    """Print the validation summary: the evidence that each task owed, and what it showed."""
+    """Print the validation summary: what each task had to check, and what it found."""
     show(open_project(folder).validation(task), as_json, validation_markdown)
 
 

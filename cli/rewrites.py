@@ -69,7 +69,7 @@ def rewrites(
         md.section(
             f"#{each.id} {md.text(each.name)}",
             md.bullets(filter(None, (f"By {each.by}", each.diagnosis, each.recommendation))),
-            md.fenced([each.diff]) if diffs else "",
+            md.fenced([each.diff], "diff") if diffs else "",
         )
         for each in found
     )

@@ -75,7 +75,7 @@ class HotKernel(Record):
     """What differs from the baseline."""
     in_patch: bool = False
     applied: Unprinted[bool] = False
-    """Its champion was written into the user's files, and not taken back by its recheck."""
+    """The user's files held its champion's patch when this record was read."""
     notes: tuple[str, ...] = ()
 
 

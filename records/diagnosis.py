@@ -32,6 +32,11 @@ Figures = dict[str, int | float]
 """Numbers by name, with the unit in the name. What was not measured is left out."""
 
 
+def category_text(category: Category) -> str:
+    """As a person reads it. JSON and the ledger keep the category's own name."""
+    return "improvement" if category == "positive pattern" else category
+
+
 class Counters(Record):
     """Counters are one launch as Nsight Compute saw it. Each is None where the report does not say."""
 

@@ -453,6 +453,10 @@ class Obstacle(Record):
     fix: str = ""
 
 
+RECHECK = "mctl apply "
+"""With a task's id, this is who starts the task that checks that one's applied champion."""
+
+
 class Task(Record):
     """A task is one request to tune a target, with its plan and its present state."""
 
@@ -474,6 +478,11 @@ class Task(Record):
     stop_reason: str = ""
     stop_cause: Unprinted[StopCause | None] = None
     error: Obstacle | None = None
+
+    @property
+    def rechecks(self) -> str | None:
+        """The task whose applied champion this one was started to check."""
+        return self.started_by.removeprefix(RECHECK) if self.started_by.startswith(RECHECK) else None
 
 
 class TrialMeter(Record):

@@ -21,7 +21,6 @@ ALLOWED = {
     "ledger/old_messages.py": "old rows have only their words",
     "control/task/trial_summaries.py:failure_kind": "failures that differ only in numbers are alike, in any words",
     "control/reports/next_steps.py:_sentence": "punctuation",
-    "tui/panes/kernels.py:_heading_rows": "Markdown's punctuation",
     "control/benches/placement_approval.py:located_question": "it only shortens a sentence that names one card",
     "ledger/connection.py:_explain": "SQLite's words",
     "system/tomlfile.py:read_toml": "tomllib's words",

@@ -7,6 +7,8 @@ import signal
 import time
 from collections.abc import Awaitable, Iterable
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 from textual import events
@@ -39,6 +41,9 @@ from .widgets.pages import TextPage
 from .widgets.rows import RowList
 from .widgets.text import clean
 
+if TYPE_CHECKING:
+    from ..agent.tools.sources import KernelEntry
+
 _TWICE_SECONDS = 2.0
 _IN_USE_SECONDS = 3.0
 _TYPING: Hints = (
@@ -50,6 +55,13 @@ _TYPING: Hints = (
     ("@", "files"),
 )
 _READING: Hints = (("↑↓", "scroll"), ("tab", "next"), ("^t", "next view"), ("esc", "back"))
+
+
+def _kernels_in(folder: Path) -> "list[KernelEntry]":
+    from ..agent.tools.sources import kernels_in  # The first frame should not wait for the parser.
+    from ..agent.tools.workspace import Workspace
+
+    return kernels_in(Workspace(folder))
 
 
 class MissionControl(App[None]):
@@ -83,6 +95,7 @@ class MissionControl(App[None]):
         self._commands = CommandHandlers(
             self, self.controller, self.chat, self.views, lambda text: self._prompt.put(text)
         )
+        self.controller.on_win = lambda task_id: self._do(self._offer_patch(task_id))
         for theme in (DARK, LIGHT):
             self.register_theme(theme)
         self.theme = name if (name := preferred_theme()) in self.available_themes else DARK.name
@@ -121,6 +134,11 @@ class MissionControl(App[None]):
         project = self.controller.project
         self._completer.examples = await asyncio.to_thread(project.examples)
         await self._list_files()
+        if offer:
+            kernels = await asyncio.to_thread(_kernels_in, project.folder)
+            has_model = (await self.chat.connect()).usage is not None
+            if not self.chat.begun:
+                self.chat.say("note", messages.first_steps(kernels, has_model), keep=False)
         machine = await self.controller.probe()
         # Once the user has begun, the status bar says enough.
         if offer and not self.chat.begun:
@@ -183,7 +201,8 @@ class MissionControl(App[None]):
             hints = (("enter", "deny"), ("esc", "back to typing"))
         self._hints.hints = hints
         self._hints.bridge = self.chat.bridge.label if self.chat.bridge else ""
-        if (title := "replying…" if self.chat.replies else None) != self._prompt.border_title:
+        ready = "A patch is ready: /apply" if self.controller.has_patch and not self._card.approval else None
+        if (title := "replying…" if self.chat.replies else ready) != self._prompt.border_title:
             self._prompt.border_title = title
 
     async def on_event(self, event: events.Event) -> None:
@@ -218,6 +237,10 @@ class MissionControl(App[None]):
         await self._commands.run(line)
         if line.startswith("/init"):  # Its draft is what the next command will name.
             await self._list_files()
+
+    async def _offer_patch(self, task_id: str) -> None:
+        await (await self._commands.files()).offer(task_id)
+        self._draw_hints()
 
     async def _ask(self, message: str) -> None:
         self.call_later(self._draw_hints)

@@ -18,7 +18,7 @@ def uri_of(project_id: str, name: str) -> str:
 
 
 def _validation(project: Project) -> str:
-    """The evidence that each task owed, and what it showed."""
+    """The evidence that was expected of each task, and what it showed."""
     task_ids = project.task_ids()
     summary = [line for each in task_ids[:_LATEST_TASKS] for line in project.validation(each)]
     return validation_markdown(summary) + _left_out(len(task_ids) - _LATEST_TASKS, "validation")
@@ -32,11 +32,12 @@ def _decisions(project: Project) -> str:
 
 def _handoff(project: Project) -> str:
     """The handoff of the latest task or campaign."""
-    if campaign := project.campaign_meant(None):
+    meant = project.result_meant(None, lambda task: not task.rechecks)
+    if campaign := project.campaign_meant(meant):
         return without_output(campaign_markdown(campaign))
     if not project.task_ids():
         return "# Handoff\n\nNo task has run yet.\n"
-    task = project.task()
+    task = project.task(meant)
     if handoff := project.handoff(task.id):
         return handoff_markdown(handoff)
     return f"# Handoff\n\nTask {task.id} has not ended ({task.state.replace('_', ' ')}), so it has none yet.\n"

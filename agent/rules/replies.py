@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ...control.task import markdown as md
 from ...control.task.formatting import BOUND, EVIDENCE, counts_text, evidence_text, goal_text, score_text
+from ...records.diagnosis import category_text
 from ...records.errors import MctlError
 from ...records.machine import Example
 from ...records.objectives import OBJECTIVES
@@ -95,7 +96,7 @@ def outline(plan: Plan) -> str:
         f"- **Target:** {code(plan.target)}, {goal}",
         f"- **Budget:** at most {trials} trial{'' if trials == 1 else 's'} and {duration(plan.budget.minutes)}",
         *([f"- **Passes:** {passes}"] if len(approaches) > 1 or CONTROLS in approaches else []),
-        f"- **Evidence owed** ({kind}): {md.text(', '.join(words))}",
+        f"- **Checks** ({kind}): {md.text(', '.join(words))}",
         *(f"- **Warning:** {md.text(each)}" for each in plan.warnings),
     ]
     return "\n".join(lines)
@@ -170,7 +171,7 @@ def diagnosis(found: DiagnosisBrief) -> str:
     basis = "compiler figures" if found.kind_of_evidence == "compile_only" else basis
     step = "Freeze" if found.freeze_recommendation else "Move on"
     lines = [
-        f"**{found.diagnosis}**. {md.text(found.root_cause)}\n",
+        f"**{category_text(found.diagnosis)}**. {md.text(found.root_cause)}\n",
         f"- **Next:** {md.text(found.recommendation)}",
         *([f"- **{step}:** {md.text(found.why)}."] if found.why else []),
         f"- This rests on {basis}{'' if basis == 'counters' else ' alone'}. F9 shows the evidence.",

@@ -32,7 +32,7 @@ class _RewriteBrief(Result):
 @tool("reads")
 def get_rewrite_brief(context: ToolContext, arguments: _BriefQuery, call: Call) -> _RewriteBrief:
     """Read before a rewrite: an ended task's champion, its diagnosis, the rules and what was tried."""
-    task = context.project.task(arguments.task_id)
+    task = context.project.task(context.project.task_meant(arguments.task_id))
     brief = context.project.brief(task.id)
     _require_readable(context.workspace, task)
     text, following = whole_lines("the brief", brief.split("\n"), arguments.first_line, call.room)
@@ -78,4 +78,5 @@ def submit_rewrite(context: ToolContext, arguments: _Rewrite, call: Call) -> Sta
         trials=arguments.trials,
         minutes=arguments.minutes,
     )
-    return once_started(context, context.allowance.submit(arguments.task_id, submission, context.attended))
+    task_id = context.project.task_meant(arguments.task_id)
+    return once_started(context, context.allowance.submit(task_id, submission, context.attended))

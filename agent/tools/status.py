@@ -16,6 +16,7 @@ from ...records.approval import Approval
 from ...records.base import Configuration, Record
 from ...records.build import Resources
 from ...records.campaign import Campaign
+from ...records.diagnosis import category_text
 from ...records.errors import InputError
 from ...records.handoff import Descendant, FailureGroup, Handoff
 from ...records.objectives import Metric, Objective
@@ -201,6 +202,10 @@ def status_brief(context: ToolContext, status: Status) -> StatusBrief:
             step += " After a no it goes on, with a coarser diagnosis."
     elif status.live:
         step = "The task goes on by itself. Only its handoff may claim a gain."
+    elif status.state == "denied" and (earlier := context.project.result_meant(None)) not in (None, status.task_id):
+        step = f"The task was not approved. With no id, the tools for results now mean {earlier}."
+    elif checked := context.project.task(status.task_id).rechecks:
+        step = f"This task only checked the files that hold the champion of task {checked}, whose handoff has the gain."
     else:
         step = "The task has ended: read its handoff."
     own = {
@@ -241,6 +246,8 @@ class HandoffBrief(Result):
     speedup: Interval | None
     table: list[str]
     """The rule of a table by shape that beats the champion. The headline gives its gain."""
+    applied: bool
+    """Whether the user's files hold its patch now."""
     confirmed: bool
     checked: bool
     passes: list[_PassBrief]
@@ -261,9 +268,10 @@ class HandoffBrief(Result):
 def get_handoff_summary(context: ToolContext, arguments: OneTask, _call: Call) -> HandoffBrief | CampaignBrief:
     """An ended task's verdict, champion, what was not run and what to do next, or a campaign's result. The only
     source of a speed-up."""
-    if campaign := context.project.campaign_meant(arguments.task_id):
+    meant = context.project.result_meant(arguments.task_id, lambda task: not task.rechecks)
+    if campaign := context.project.campaign_meant(meant):
         return campaign_brief(context, campaign)
-    task = context.project.task(arguments.task_id)
+    task = context.project.task(meant)
     if (handoff := context.project.handoff(task.id)) is None:
         problem = f"task {task.id} has not ended ({task.state.replace('_', ' ')}), so it has no handoff yet"
         raise InputError(problem, "ask for its status")
@@ -272,7 +280,8 @@ def get_handoff_summary(context: ToolContext, arguments: OneTask, _call: Call) -
     own = {
         "rewrites": _rewrite_lines(handoff.rewrites),
         "table": rule_lines(handoff.dispatch) if handoff.dispatch else [],
-        "diagnosis": found and f"{found.diagnosis}: {found.root_cause}",
+        "diagnosis": found and f"{category_text(found.diagnosis)}: {found.root_cause}",
+        "applied": task.id in context.project.applied_tasks(),
         "evidence_means": means if handoff.baseline else "nothing was scored",
         "baseline": _score(handoff.baseline, handoff),
         "champion": _score(handoff.champion, handoff),
@@ -307,7 +316,7 @@ class _TrialList(Data):
 @tool("reads")
 def get_trials(context: ToolContext, arguments: _TrialQuery, _call: Call) -> _TrialList:
     """A task's best trials, or those that failed in one way. Their scores are unconfirmed."""
-    task = context.project.task(arguments.task_id)
+    task = context.project.task(context.project.task_meant(arguments.task_id, lambda task: not task.rechecks))
     plan, trials = task.plan, [trial for trial in context.project.trials(task.id) if trial.status == arguments.status]
     briefs = [
         _TrialBrief.model_validate(dict(trial) | {"score_text": score_text(trial.score, plan.objective, plan.metric)})

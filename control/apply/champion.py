@@ -15,11 +15,9 @@ from ...records.base import Configuration
 from ...records.errors import InputError
 from ...records.handoff import Handoff
 from ...records.rewrite import Rewrite, rewrite_of
-from ...records.task import ACF_PARAMETER, Task, Trial
+from ...records.task import ACF_PARAMETER, RECHECK, Task, Trial
 from ..project.project import Project
 from ..task.formatting import compare_command
-
-_RECHECK = "mctl apply "
 
 
 @dataclass(frozen=True)
@@ -40,21 +38,25 @@ class ConfirmedChampion:
 
 def recheck_mark(task: Task) -> str:
     """Who starts the task that checks an applied champion."""
-    return _RECHECK + task.id
+    return RECHECK + task.id
 
 
 def delivered_task(project: Project, task_id: str | None) -> Task:
-    """By default the latest task. If that only checked an applied champion, the one that found the champion."""
-    task = project.task(task_id)
-    is_recheck = task_id is None and task.started_by.startswith(_RECHECK)
-    return project.task(task.started_by.removeprefix(_RECHECK)) if is_recheck else task
+    """By default the latest task that could have a champion. If that only checked one, the task that found it."""
+    task = project.task(project.task_meant(task_id, _could_win))
+    return project.task(task.rechecks) if task_id is None and task.rechecks else task
+
+
+def _could_win(task: Task) -> bool:
+    return not task.request.profile
 
 
 def tasks_meant(project: Project, given: Sequence[str | None]) -> list[str | None]:
     """A campaign stands for the tasks in its patch."""
     tasks: list[str | None] = []
     for name in given or [None]:
-        if (campaign := project.campaign_meant(name)) is None:
+        meant = project.result_meant(name, _could_win)
+        if not meant or (campaign := project.campaign_meant(meant)) is None:
             tasks.append(name)
         elif campaign.live:
             raise InputError(f"campaign {campaign.id} has not ended", "wait for it, or end it with `mctl stop`")
@@ -105,6 +107,14 @@ def _require_a_gain(task: Task, handoff: Handoff) -> None:
     require_measured(task, handoff, "`mctl export header` gives these values")
     if handoff.verdict == "improved" and handoff.confirmed:
         return
+    if (
+        handoff.finalist
+        and handoff.baseline
+        and handoff.finalist.params == handoff.baseline.params
+        and not handoff.dispatch
+    ):
+        problem = f"task {task.id} compared the baseline with itself, so there is nothing to apply"
+        raise InputError(problem, f"look for a gain with `{shlex.join(['mctl', 'tune', task.plan.target])}`")
     if handoff.dispatch:
         fix = f"put its table in with `mctl apply --table {task.id}`"
     elif handoff.state in ("stopped", "interrupted"):

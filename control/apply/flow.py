@@ -16,12 +16,13 @@ from ...kernels.patch.changes import Patch
 from ...kernels.patch.merging import ClashError, merged
 from ...kernels.target.model import Target
 from ...records.approval import Action, Answer, Question
-from ...records.base import STATE_FOLDER
+from ...records.base import STATE_FOLDER, now
 from ...records.delivery import Application
 from ...records.errors import InputError, KernelError
 from ...records.proof import Proof, UserProgram
 from ...system.text import read_bytes
 from ...system.threads import in_background
+from ..project.applied import AppliedPatch
 from ..project.file_writes import Ask, JointWrite, PendingAction
 from ..project.journal import Entry, Journal
 from ..project.project import Project
@@ -187,7 +188,6 @@ class ApplyFlow:
             return answer
         self.files_hold_champion = True
         self.outcome = self.outcome.replace(written=bool(self.patch.changes), undo=self._undo_command())
-        self._project.mark_applied(self.task_ids, True)
         for part in self._parts:
             task_id, lock = self._project.create(part.recheck_request(), recheck_mark(part.task))
             if answer and is_covered(self._project.task(task_id).plan, shown):
@@ -205,7 +205,6 @@ class ApplyFlow:
             worst, *others = sorted(rechecks, key=lambda each: (each.outcome == "same", each.outcome == "not_run"))
             if worst.outcome in ("differs", "failed") and self._take_back():
                 self.outcome = self.outcome.replace(written=False, undo=None, taken_back=True)
-                project.mark_applied(self.task_ids, False)
             self.outcome = self.outcome.replace(recheck=worst, other_rechecks=tuple(others))
         return self.outcome
 
@@ -280,6 +279,7 @@ class ApplyFlow:
         try:
             self._undo.parent.mkdir(exist_ok=True)
             self._undo.write_bytes(self.patch.exact)
+            AppliedPatch(task_ids=self.task_ids, at=now(), entries=self._entries()).keep(self._project.folder)
         except OSError as error:
             problem = f"cannot keep the patch in {self._undo}: {error.strerror}, so nothing was written"
             raise InputError(problem, "check its folder and the free space") from None
@@ -291,12 +291,13 @@ class ApplyFlow:
         patch = str(self._undo.relative_to(self._project.folder))
         return shlex.join(["git", *elsewhere, "apply", "-R", "--whitespace=nowarn", patch])
 
+    def _entries(self) -> tuple[Entry, ...]:
+        changes = zip(self.patch.changes, self.patch.names, strict=True)
+        return tuple(Entry(name=os.fsencode(name), before=each.before, after=each.after) for each, name in changes)
+
     def _take_back(self) -> bool:
         """Unless somebody has edited one of them since."""
-        changes = zip(self.patch.changes, self.patch.names, strict=True)
-        entries = [
-            Entry(name=os.fsencode(name), before=each.before, after=each.after).inverse() for each, name in changes
-        ]
+        entries = [entry.inverse() for entry in self._entries()]
         journal = Journal(self._project.folder)
         with journal.turn():
             if not entries or not all(

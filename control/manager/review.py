@@ -1,6 +1,6 @@
 """The end of a pass: its diagnosis, and the constraints that are learned from it."""
 
-from ...records.diagnosis import Attempt
+from ...records.diagnosis import Attempt, category_text
 from ...records.errors import InfrastructureError
 from ...records.objectives import Metric
 from ...records.task import COMPARISON, PROFILE, SWEEP, Pass
@@ -73,7 +73,7 @@ def review(run: Run, gate: Gate | None, kernel: TunedKernel | None, constraints:
         run.ledger.save_diagnosis(task.id, done.id, diagnosis)
         constraints.add(diagnosis.new_constraints)
         if candidate:
-            run.decide(f"Diagnosis of pass {done.id}: {diagnosis.diagnosis}", diagnosis.root_cause)
+            run.decide(f"Diagnosis of pass {done.id}: {category_text(diagnosis.diagnosis)}", diagnosis.root_cause)
 
 
 def _examined(run: Run, gate: Gate, profiler: Profiler, attempt: Attempt) -> Attempt:

@@ -3,13 +3,14 @@
 import math
 import secrets
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 
 from ...records.approval import Approval
 from ...records.base import CAMPAIGNS_FOLDER, now
 from ...records.campaign import Campaign, CampaignRequest, is_campaign_id
 from ...records.errors import InputError, suggest
+from ...records.task import Task
 from ...system.locks import release
 from ..task.run import POLL_SECONDS
 from .answers import Answers
@@ -46,20 +47,20 @@ class Campaigns(Answers):
         """Only its runner may call this."""
         self._ledger.save_campaign(campaign)
 
-    def mark_applied(self, task_ids: Collection[str], applied: bool) -> None:
-        """Notes in the campaigns that have ended whether these tasks' champions are in the user's files."""
-        with self._ledger.together():
-            for campaign in map(self._ledger.campaign, self._ledger.campaign_ids()):
-                if campaign and not campaign.live and any(each in task_ids for each in campaign.task_ids):
-                    kernels = (
-                        each.replace(applied=applied) if each.task_id in task_ids else each for each in campaign.kernels
-                    )
-                    self._ledger.save_campaign(campaign.replace(kernels=tuple(kernels)))
+    def applied_tasks(self) -> set[str]:
+        """The tasks whose patches the user's files hold now."""
+        if not (self._state / "applied").is_dir():
+            return set()
+        from .applied import applied_patches  # Most projects have none, and a status must start at once.
+
+        patches = applied_patches(self.folder)
+        return {task_id for patch in patches if patch.is_in_place(self.folder) for task_id in patch.task_ids}
 
     def campaign(self, campaign_id: str | None = None) -> Campaign:
         """By default the latest. One whose runner has died is closed as `interrupted`."""
         if not (campaign := self._stored_campaign(campaign_id)).live:
-            return campaign
+            applied = self.applied_tasks() if campaign.patched_tasks else ()
+            return campaign.replace(kernels=tuple(x.replace(applied=x.task_id in applied) for x in campaign.kernels))
         with self._in_turn(campaign.id):
             if (lock := self._lock(campaign.id)) is None:
                 return campaign
@@ -81,6 +82,26 @@ class Campaigns(Answers):
         campaign, task = self.campaign(), self._stored(None) if self.task_ids() else None
         is_its_own = task is None or task.id in (each.task_id for each in campaign.kernels)
         return campaign if is_its_own or (task and task.created_at < campaign.created_at) else None
+
+    def task_meant(self, given: str | None, counts: Callable[[Task], bool] = lambda _: True) -> str | None:
+        """For a question about results: with no id, the latest task that `counts` and was not denied, if any."""
+        tasks = () if given else map(self._stored, self.task_ids())
+        return next((task.id for task in tasks if not self._was_denied(task) and counts(task)), given)
+
+    def result_meant(self, given: str | None, counts: Callable[[Task], bool] = lambda _: True) -> str | None:
+        """As `task_meant`, but a campaign stands for its own tasks and for older ones."""
+        task_id = self.task_meant(given, counts)
+        campaigns = () if given else map(self._stored_campaign, self.campaign_ids())
+        if (campaign := next((each for each in campaigns if each.state != "denied"), None)) is None:
+            return task_id
+        is_newer = (
+            task_id and task_id not in campaign.task_ids and self._stored(task_id).created_at > campaign.created_at
+        )
+        return task_id if is_newer else campaign.id
+
+    def _was_denied(self, task: Task) -> bool:
+        """A task whose rewrite was denied still has its results."""
+        return task.state == "denied" and not self._ledger.counts(task.id)
 
     def campaign_log(self, campaign_id: str) -> Path:
         """Where a campaign with a runner process of its own keeps what the program printed."""

@@ -108,7 +108,7 @@ def campaign_markdown(campaign: Campaign) -> str:
         f"The other {len(rest)} kernels take {sum(rest):.1%} of the GPU's time." if rest else "",
         md.section("The program", " ".join([*findings(campaign.profile), spent])) if campaign.profile else "",
         md.section("Kernels", md.bullets(line for each in kernels for line in _kernel_lines(each))),
-        md.section("The patch", md.fenced(campaign.diff.splitlines())) if campaign.patched_tasks else "",
+        md.section("The patch", md.fenced(campaign.diff.splitlines(), "diff")) if campaign.patched_tasks else "",
         md.section("The proof", md.bullets(proof_lines(campaign.proof))) if campaign.proof else "",
         md.section("Next", md.bullets(_next_steps(campaign))),
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...records.diagnosis import Constraint, Diagnosis, Figures, Finding, Profile, Roofline
+from ...records.diagnosis import Constraint, Diagnosis, Figures, Finding, Profile, Roofline, category_text
 from ..task import markdown as md
 from ..task.formatting import score_text
 
@@ -75,7 +75,7 @@ def diagnosis_markdown(diagnosis: Diagnosis) -> str:
     step = "Freeze" if diagnosis.freeze_recommendation else "Move to the next approach"
     profile = diagnosis.profile
     return md.document(
-        f"# Diagnosis: {diagnosis.diagnosis}",
+        f"# Diagnosis: {category_text(diagnosis.diagnosis)}",
         md.text(diagnosis.root_cause),
         f"**Next:** {md.text(diagnosis.recommendation)}",
         diagnosis.why and f"**{step}:** {md.text(diagnosis.why)}.",

@@ -16,7 +16,7 @@ from ..task.rewrite_evidence import caveats, objection
 from ..task.status import spending
 from ..task.tables import table_of
 from ..task.trial_summaries import Alike, TrialStatistics, front, inert_parameters, shape_results
-from ..task.verdict import bound_of, interval_of
+from ..task.verdict import bound_of, deciding_pass, interval_of
 from .lineage import lineage
 from .next_steps import next_steps
 from .table import table_headline
@@ -102,12 +102,9 @@ def write_handoff(ledger: Ledger, task: Task) -> Handoff:
 
 def _against_baseline(passes: Sequence[Pass]) -> Pass:
     """The pass that decides the task, with its figures taken against the task's own baseline."""
-    promoted = [each for each in passes if each.promoted]
-    if not promoted:
-        # Not one whose rival was a champion that has since failed a check.
-        fair = [each for each in passes if each.baseline and each.baseline.trial == 1] or [passes[0]]
-        return next((each for each in reversed(fair) if each.confirmed), fair[-1])
-    last, baseline = promoted[-1], promoted[0].baseline
+    if not (last := deciding_pass(passes)).promoted:
+        return last
+    baseline = next(each for each in passes if each.promoted).baseline
     if not (blocks := last.overall_blocks):
         return last.replace(baseline=baseline)
     assert baseline and last.finalist

@@ -1,6 +1,7 @@
 """What became of each rewrite, from the ledger."""
 
 from ...ledger import Ledger
+from ...records.diagnosis import category_text
 from ...records.handoff import Descendant, Standing
 from ...records.rewrite import Rewrite
 from ...records.task import FAILED, Pass, Trial
@@ -35,7 +36,7 @@ def lineage(ledger: Ledger, task_id: str) -> list[Descendant]:
             verdict=done and done.verdict,
             speedup=done and done.speedup,
             best=(done and done.finalist) or (best and best.scored()),
-            diagnosis=f"{diagnosis.diagnosis}: {diagnosis.root_cause}" if diagnosis else "",
+            diagnosis=f"{category_text(diagnosis.diagnosis)}: {diagnosis.root_cause}" if diagnosis else "",
             recommendation=diagnosis.recommendation if diagnosis else "",
         )
 

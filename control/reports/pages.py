@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ...records.approval import Question
 from ...records.base import describe
+from ...records.diagnosis import category_text
 from ...records.handoff import Descendant, Handoff, ShapeResult, Validation
 from ...records.task import Decision, Environment, EvidenceItem, Pass, Plan, Scored, SizeTiming
 from ..task import markdown as md
@@ -20,7 +21,7 @@ from ..task.formatting import (
 )
 from .table import table_markdown
 
-_MARKS = {"pending": "owed", "passed": "passed", "failed": "failed", "not_run": "not run"}
+_MARKS = {"pending": "to check", "passed": "passed", "failed": "failed", "not_run": "not run"}
 
 
 def _evidence(items: Iterable[EvidenceItem]) -> str:
@@ -167,7 +168,8 @@ def _diagnosis(handoff: Handoff) -> str:
     """A build failure is told once, among the failures."""
     if handoff.evidence != "measured" or not (found := handoff.diagnosis) or found.diagnosis == "build failure":
         return ""
-    return f"**{found.diagnosis}**: {md.text(found.root_cause)}" if found.summary and found.summary.trial else ""
+    category = category_text(found.diagnosis)
+    return f"**{category}**: {md.text(found.root_cause)}" if found.summary and found.summary.trial else ""
 
 
 def _environment(environment: Environment | None) -> str:

@@ -22,10 +22,10 @@ def code(value: str) -> str:
     return f"`{value.replace('`', chr(39))}`"
 
 
-def fenced(lines: Iterable[str]) -> str:
+def fenced(lines: Iterable[str], language: str = "") -> str:
     body = printable("\n".join(lines))
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))
-    return f"{fence}\n{body}\n{fence}"
+    return f"{fence}{language}\n{body}\n{fence}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

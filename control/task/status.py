@@ -6,7 +6,7 @@ from ...ledger import Ledger
 from ...records.handoff import Validation
 from ...records.task import LIVE_STATES, Spending, Status, Task, TimeMeter, TrialMeter, TrialStatus
 from .budget import charged
-from .verdict import bound_of
+from .verdict import bound_of, deciding_pass
 
 
 def spending(task: Task, counts: Mapping[TrialStatus, int], passes: int) -> Spending:
@@ -24,6 +24,7 @@ def read_status(ledger: Ledger, task: Task) -> Status:
     counts, passes = ledger.counts(task.id), ledger.passes(task.id)
     first, best = ledger.trial(task.id, 1), ledger.best_trials(task.id, 1)
     waiting = task.state == "awaiting_approval"
+    verdict = deciding_pass(passes).verdict if passes else None
     return Status(
         task_id=task.id,
         project_id=ledger.project_id,
@@ -42,7 +43,7 @@ def read_status(ledger: Ledger, task: Task) -> Status:
         best=best[0].scored() if best else None,
         expected_evidence=passes[-1].expected_evidence if passes else task.plan.expected_evidence,
         approval=next((each for each in ledger.approvals(task.id) if not each.answer), None) if waiting else None,
-        verdict=passes[-1].verdict if passes else None,
+        verdict=verdict if task.state in LIVE_STATES else verdict or "inconclusive",
         stop_reason=task.stop_reason,
         error=task.error,
         metric=task.plan.metric,

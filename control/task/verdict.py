@@ -7,7 +7,19 @@ from collections.abc import Mapping, Sequence
 from ...kernels.scoring import mean_ms, typical_ms
 from ...records.base import Configuration
 from ...records.device import Conditions
-from ...records.task import Block, Bound, Interval, Obstacle, Plan, PlannedShape, Task, Trial, TrialStatus, Verdict
+from ...records.task import (
+    Block,
+    Bound,
+    Interval,
+    Obstacle,
+    Pass,
+    Plan,
+    PlannedShape,
+    Task,
+    Trial,
+    TrialStatus,
+    Verdict,
+)
 
 BLOCKS = 12
 FRESH_SEEDS = 2
@@ -18,6 +30,15 @@ _OVERHEAD_TICKS_95 = 1 / 32  # Twice the standard error of 1,024 readings, each 
 BAND = 0.01  # A smaller difference does not last from one day, or one card, to the next.
 BUSY_PERCENT = 10
 _ORDINARY_LIMITS = frozenset({"power cap"})  # Any heavy kernel meets it, in production too.
+
+
+def deciding_pass(passes: Sequence[Pass]) -> Pass:
+    """The pass whose verdict is the task's: the last that won, or else the last that was confirmed."""
+    if promoted := [each for each in passes if each.promoted]:
+        return promoted[-1]
+    # Not one whose rival was a champion that has since failed a check.
+    fair = [each for each in passes if each.baseline and each.baseline.trial == 1] or [passes[0]]
+    return next((each for each in reversed(fair) if each.confirmed), fair[-1])
 
 
 def paired_interval(pairs: Sequence[Sequence[float]], tick_ms: float = 0.0) -> Interval:

@@ -16,7 +16,7 @@ from mctl.tui.widgets.layout import KEYS, View
 
 
 async def picture(project: Project, view: View, columns: int, lines: int, resume: bool) -> str:
-    app = MissionControl(project, person("app"), resume=resume)
+    app = MissionControl(project, person("in the app"), resume=resume)
     async with app.run_test(size=(columns, lines)) as pilot:
         while not (app.controller.task and app.controller.machine and app.chat.bridge):
             await pilot.pause(0.1)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
+from functools import lru_cache
 from itertools import accumulate
 from os.path import realpath
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from .changes import Change, Patch
 
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 _WORD = re.compile(rb"\w+|\s+|.", re.DOTALL)
+_FEW_LINES = 3  # In more, the words that two texts share are shared by chance.
 _BRACKET = re.compile(rb"([({\[]|#\s*if)|[)}\]]|#\s*endif")
 _GUARDED = re.compile(rb"(?P<branches>([ \t]*)if \(.*\n\2\}) else \{(?P<old>[^{}]*)\}[ \t]*\r?\n", re.DOTALL)
 # A line that changes nothing about the one after it.
@@ -54,6 +56,41 @@ def _both(first: Change, second: Change) -> Change:
     if after is None:
         raise ClashError(first.path)
     return replace(first, after=after)
+
+
+@lru_cache(maxsize=32)  # The app asks again and again whether a patch is still in place.
+def three_way(before: bytes, one: bytes, other: bytes) -> bytes | None:
+    """The text with both changes. None where they touch the same words, or the same run of many lines."""
+    old = _LINE.findall(before)
+    ours, theirs = (_edits(old, _LINE.findall(text)) for text in (one, other))
+    merged_text, done = b"", 0
+    for start, end in _regions([*ours, *theirs]):
+        was = b"".join(old[start:end])
+        first, second = (_edited(old, start, end, edits) for edits in (ours, theirs))
+        if first in (was, second) or second == was:
+            text = second if first == was else first
+        elif end - start > _FEW_LINES or (text := _merge(_WORD, was, first, second)) is None:
+            return None
+        merged_text, done = merged_text + b"".join(old[done:start]) + text, end
+    return merged_text + b"".join(old[done:])
+
+
+def _regions(edits: Sequence[_Edit]) -> list[tuple[int, int]]:
+    """The runs of lines that the edits cover. Edits that overlap or meet share one."""
+    regions: list[tuple[int, int]] = []
+    for start, end, _ in sorted(edits):
+        if regions and start <= regions[-1][1]:
+            regions[-1] = regions[-1][0], max(end, regions[-1][1])
+        else:
+            regions.append((start, end))
+    return regions
+
+
+def _edited(old: Sequence[bytes], start: int, end: int, edits: Sequence[_Edit]) -> bytes:
+    lines = list(old[start:end])
+    for edit in reversed([each for each in edits if start <= each.start and each.end <= end]):
+        lines[edit.start - start : edit.end - start] = edit.new
+    return b"".join(lines)
 
 
 def _merge(unit: re.Pattern[bytes], before: bytes, one: bytes, other: bytes) -> bytes | None:

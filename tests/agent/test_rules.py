@@ -167,7 +167,7 @@ async def test_a_bundled_recording_is_found_by_its_kind(bridge, project, monkeyp
 
 async def test_a_proposal_runs_nothing_until_it_is_taken_up(bridge, project, say):
     heard = await say(bridge, "what would minimising registers in scale do, 3 trials")
-    assert all(word in heard.text for word in ("Target:", "at most 3 trials", "Evidence owed", "compile-only"))
+    assert all(word in heard.text for word in ("Target:", "at most 3 trials", "Checks", "compile-only"))
     assert project.task_ids() == []
     wanted = ("start_task", {"target": SCALE, "objective": "registers", "trials": 3})
     assert await intended(bridge, "go ahead") == wanted

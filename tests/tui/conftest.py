@@ -106,7 +106,9 @@ def opened(project, no_gpu):
         own.backend = backend or own.backend
         if not probe:  # A real probe starts two processes, which most tests have no use for.
             own.machine = lambda: NO_GPU
-        async with MissionControl(own, person("app"), **options).run_test(size=size, notifications=True) as pilot:
+        async with MissionControl(own, person("in the app"), **options).run_test(
+            size=size, notifications=True
+        ) as pilot:
             user = User(pilot)
             await user.until(lambda: user.app.chat.bridge)
             yield user

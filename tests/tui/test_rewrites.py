@@ -105,7 +105,14 @@ async def test_apply_writes_after_a_yes_and_tells_how_the_check_went(opened, wor
         await user.approve()
         await user.sees("Checked again: your files hold the champion", "ChatLog")
         assert "#define V 2" in (tmp_path / "k.cu").read_text()
-        await user.sees("To undo: git", "ChatLog")
+        await user.send("/undo")
+        await user.sees("+#define V 1", "ApprovalCard")
+        await user.approve()
+        await user.sees("Took the patch of task", "ChatLog")
+        assert "#define V 1" in (tmp_path / "k.cu").read_text()
+        await user.send("/clear")
+        await user.sees("This is a new chat", "ChatLog")
+        assert "patch" not in user.pane("ChatLog") and "patch" not in user.app.chat.bridge.save()
 
 
 async def test_init_drafts_a_target_and_never_overwrites(opened, tmp_path):

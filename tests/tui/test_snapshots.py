@@ -168,7 +168,7 @@ def picture(snap_compare, project, recording, no_gpu_machine, user_of, monkeypat
                 await pilot.pause()
                 seen.append(user.screen)
 
-        app = MissionControl(project, person("app"))
+        app = MissionControl(project, person("in the app"))
         export = app.export_screenshot
         app.export_screenshot = lambda **options: re.sub(r"(?s)@font-face \{.*?\}", "", export(**options))
         return snap_compare(app, terminal_size=size, run_before=drive)

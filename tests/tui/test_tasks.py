@@ -17,11 +17,11 @@ async def test_a_plain_request_ends_in_a_handoff(opened, project):
         await user.send("tune the spills example for spill bytes, at most 4 trials and 2 minutes")
         await user.sees("Approval needed")
         await user.sees("0 of 4", "BudgetPane")
-        assert " of 2:00" in user.pane("BudgetPane") and "owed L1" in user.pane("EvidencePane")
+        assert " of 2:00" in user.pane("BudgetPane") and "to check L1" in user.pane("EvidencePane")
         assert project.trials() == []
         await user.approve()
         await user.sees("Handoff: spills")
-        assert "passed L1" in user.pane("EvidencePane") and "not run L3" in user.pane("EvidencePane")
+        assert "✓ 2 passed, " in user.pane("EvidencePane") and "L1" not in user.pane("EvidencePane")
         assert "compile-only code-bound" in user.pane("StatusBar")
     assert project.handoff().budget.trials.used == 4
 

@@ -44,7 +44,7 @@ def question_rows(question: Question) -> list[Row]:
         rows += [
             Row(action.kind, shlex.join(action.command), "bold", f"bold {WARN}"),
             Row("  why", action.why),
-            Row("  spends", action.bound),
+            Row("  limit", action.bound),
             Row("  risk", action.risk),
         ]
         if action.diff:

@@ -78,6 +78,13 @@ class ChatController:
             self._log.add(entry)
         return bool(entries)
 
+    async def clear(self) -> None:
+        """The screen and the model forget what was said. What the chat has spent still counts."""
+        async with self._turn:
+            (await self.connect()).forget()
+            self._transcript.begin_another()
+            await self._log.remove_children()
+
     async def connect(self) -> "Bridge":
         async with self._connecting:
             self.bridge = self.bridge or await asyncio.to_thread(self._make_bridge)

@@ -2,6 +2,8 @@
 
 import shlex
 from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
 
 from ...control.project.project import Project
 from ...control.reports import campaign as campaign_report
@@ -9,17 +11,39 @@ from ...control.reports.program import short_name
 from ...control.task import markdown as md
 from ...control.task.formatting import can_do_text, evidence_text, gpu_rows
 from ...records.campaign import Campaign, is_campaign_id
+from ...records.diagnosis import category_text
 from ...records.handoff import Descendant, Handoff
 from ...records.machine import Example, Machine
 from ...records.task import LIVE_STATES, Status
 from ..panes.lineage import parent_text, result_text
 from ..widgets.rows import Row
-from ..widgets.text import BAD, counted, spoken
+from ..widgets.text import BAD, counted
+
+if TYPE_CHECKING:
+    from ...agent.tools.sources import KernelEntry
 
 WELCOME = """\
-**Mission Control** tunes CUDA kernels, and reports only gains that it can prove.
-Name your program, as in *make ./app 4096 faster*, or type `/` for commands. Nothing runs until you approve it.
+**Mission Control** makes CUDA kernels faster, and reports only gains that it can prove.
+Nothing runs until you approve it.
 """
+_NAMED_KERNELS = 4
+
+
+def first_steps(kernels: "Sequence[KernelEntry]", has_model: bool) -> str:
+    """The project's kernels, what to type, and how to connect a model, as Markdown."""
+    if kernels:
+        by_source = groupby(kernels[:_NAMED_KERNELS], lambda kernel: kernel.source)
+        named = "; ".join(
+            f"{', '.join(md.code(kernel.name) for kernel in own)} in {source}" for source, own in by_source
+        )
+        more = f"; and {len(kernels) - _NAMED_KERNELS} more" if len(kernels) > _NAMED_KERNELS else ""
+        start = f"Kernels here: {md.text(named)}{more}. Say *make {md.text(kernels[0].name)} faster*, or name your"
+    else:
+        start = "This folder has no kernel. Name your"
+    model = "To connect a model, which can write rewrites, set `OPENAI_API_KEY`, or `OPENAI_BASE_URL` and `/model`."
+    return md.document(
+        f"{start} program, as in *make ./app 4096 faster*. `/` lists commands.", "" if has_model else model
+    )
 
 
 def offer(machine: Machine, examples: Sequence[Example]) -> str:
@@ -45,7 +69,7 @@ def machine_rows(machine: Machine, warnings: Sequence[str]) -> list[Row]:
         Row("Compiler", f"{machine.compiler} on {counted(machine.cores, 'core')}" if machine.compiler else "none"),
         *(Row(label, text) for label, text in gpu_rows(machine)),
         Row("Can do", can_do_text(machine)),
-        *(row for each in machine.obstacles for row in (Row("In the way", each.problem, BAD), Row("Fix", each.fix))),
+        *(row for each in machine.obstacles for row in (Row("Problem", each.problem, BAD), Row("Fix", each.fix))),
         *(Row("Warning", each) for each in warnings),
     ]
 
@@ -53,9 +77,8 @@ def machine_rows(machine: Machine, warnings: Sequence[str]) -> list[Row]:
 def started(status: Status) -> str:
     budget = status.budget
     limits = f"at most {counted(budget.trials.limit, 'trial')} and {budget.seconds.limit / 60:g} min"
-    owed = ", ".join(spoken(item.key) for item in status.expected_evidence if item.status != "not_run")
     kind = evidence_text(status.evidence, status.objective)
-    return f"Task {status.task_id}: {status.target}, {limits}; {kind}." + (owed and f" Evidence owed: {owed}.")
+    return f"Task {status.task_id}: {status.target}, {limits}; {kind}."
 
 
 def rewrite(status: Status, found: Descendant) -> str:
@@ -73,7 +96,8 @@ def ended(handoff: Handoff) -> str:
     kind = " (measured)" if handoff.speedup else ""  # The other kinds are named in the headline.
     fix = f"\nFix: {handoff.error.fix}" if handoff.error and handoff.state != "denied" and handoff.error.fix else ""
     found = handoff.diagnosis if handoff.evidence == "measured" else None
-    why = f" Diagnosis: {found.diagnosis} (F9)." if found and found.summary and found.summary.trial else ""
+    is_of_a_trial = found and found.summary and found.summary.trial
+    why = f" Diagnosis: {category_text(found.diagnosis)} (F9)." if found and is_of_a_trial else ""
     if handoff.state == "finished" and handoff.rewrites and handoff.rewrites[-1].standing != "promoted":
         # The headline is of an earlier pass, and the diagnosis of this one.
         last = f"Rewrite #{handoff.rewrites[-1].id} changed nothing"
@@ -107,7 +131,7 @@ def campaign_ended(campaign: Campaign, project: Project) -> str:
         blocks.append(f"What it printed is in {md.code(str(log.relative_to(project.folder)))}.")
     if campaign.has_patch:
         blocks.append("Your files have not changed. `/apply` shows this patch, and writes it if you approve.")
-        blocks.append(md.fenced(campaign.diff.splitlines()).replace("\n", "diff\n", 1))
+        blocks.append(md.fenced(campaign.diff.splitlines(), "diff"))
     elif campaign.kernels and campaign.request.profile_only:
         blocks.append("F12 lists its kernels. To tune them, say *make it faster*.")
     elif campaign.kernels:

@@ -64,6 +64,9 @@ class Transcript:
     def __init__(self, project_folder: Path) -> None:
         digest = hashlib.sha256(os.fsencode(project_folder)).hexdigest()[:12]
         self._folder = state_folder() / "chats" / f"{project_folder.name[:40]}-{digest}"
+        self.begin_another()
+
+    def begin_another(self) -> None:
         self._chat = self._folder / f"chat-{time.time_ns()}.jsonl"
         self._begun = False
 

@@ -1,4 +1,4 @@
-"""The commands that work on the user's own files: /submit, /apply and /init. Their questions appear in the card."""
+"""The commands that work on the user's own files: /submit, /apply, /undo and /init. The card asks for them."""
 
 import asyncio
 from asyncio import to_thread
@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from ...agent.rules.replies import code, codes, named, obstacle_text
 from ...control.apply.flow import ApplyFlow, IncompleteError, notes_of
+from ...control.apply.undo import Undo
 from ...control.approaches.rewrites.intake import read_submission
 from ...control.project.answers import BackgroundWork
 from ...control.project.init import Draft, TargetDrafter
@@ -16,6 +17,7 @@ from ...control.reports.proof import proof_headline, proof_lines
 from ...control.task import markdown as md
 from ...control.task.formatting import score_text
 from ...records.delivery import Application, Recheck
+from ...records.errors import InputError
 from ...system.threads import in_background
 from ..chat.controller import ChatController
 from ..state.controller import POLL_SECONDS, Controller
@@ -23,6 +25,7 @@ from ..widgets.layout import View
 from .table import read_submit
 
 T = TypeVar("T")
+_OFFERED_LINES = 40
 _TAKEN_BACK = "**The patched files did not hold, and are as they were before:**"
 _RECHECKS = {
     "same": "**Checked again:** your files hold the champion, and it passes its check.",
@@ -42,7 +45,7 @@ def _applied(result: Application, recheck_ids: Sequence[str]) -> str:
 
 def _incomplete(result: Application) -> str:
     missing = "".join(f"\n- {md.text(each)}" for each in result.to_do)
-    diff = md.fenced([result.diff.rstrip()]).replace("\n", "diff\n", 1) if result.diff else ""
+    diff = md.fenced([result.diff.rstrip()], "diff") if result.diff else ""
     return f"**Nothing was written:** the patch cannot be completed. Missing:\n{missing}\n\n{diff}".rstrip()
 
 
@@ -59,7 +62,7 @@ def _rechecked(result: Application) -> str:
     lines = [
         *(line for each in (found, *result.other_rechecks) for line in _figures(each, bool(result.other_rechecks))),
         *map(md.text, notes_of(result)),
-        *([f"To undo: {code(result.undo)}"] if result.undo else []),
+        *(["`/undo` takes the patch back."] if result.undo else []),
     ]
     head = _TAKEN_BACK if result.taken_back else _RECHECKS[found.outcome]
     if found.is_table and found.outcome == "same":
@@ -77,7 +80,7 @@ def _drafted(draft: Draft, folder: Path) -> str:
     }[draft.check]
     blanks = f' Fill in the "?" at {codes(draft.blanks, 30)}.' if draft.blanks else ""
     then = f"Read it over, then: {code(f'/plan {named(name)}')}"
-    text = md.fenced([draft.text.rstrip()]).replace("\n", "toml\n", 1)
+    text = md.fenced([draft.text.rstrip()], "toml")
     return f"Wrote {code(name)}. {check}{blanks} {then}\n\n{text}"
 
 
@@ -106,13 +109,15 @@ class FileCommands:
             self._project.spawn(task_id, lock)
             return task_id
 
+        if not given.task:
+            await controller.leave_denied()
         controller.attend(await to_thread(submit_and_spawn))
 
     async def apply(self, *words: str) -> None:
         task = next((word for word in words if word != "--table"), None)
         project, task_id = self._project, task or self._controller.task_id
         # The task in view may be the one that checked an applied champion. Giving no id sees through that.
-        latest = task is None and (await to_thread(project.task_ids))[:1] == [task_id]
+        latest = task is None and (await to_thread(project.task_meant, None)) == task_id
         campaign = None if task else self._controller.campaign_in_view
         meant = campaign.id if campaign else None if latest else task_id
         flow = await to_thread(ApplyFlow, project, meant, table="--table" in words)
@@ -134,6 +139,28 @@ class FileCommands:
             await self._controller.ended(recheck_id)
         self._say(_rechecked(await to_thread(flow.conclude)))
         await self._controller.read_campaign_again()
+
+    async def offer(self, task_id: str) -> None:
+        """Shows the patch of a task that has just won. If it has none, its handoff says what to do."""
+        try:
+            flow = await to_thread(ApplyFlow, self._project, task_id)
+        except InputError:
+            return
+        if flow.patch.changes and not flow.patch.to_do:
+            self._controller.offered.add(task_id)
+            diff = flow.outcome.diff.splitlines()
+            rest = [f"… and {len(diff) - _OFFERED_LINES} more lines"] if len(diff) > _OFFERED_LINES else []
+            offer = "Your files have not changed. `/apply` writes this patch if you approve."
+            self._chat.show_page(md.document(offer, md.fenced([*diff[:_OFFERED_LINES], *rest], "diff")))
+
+    async def undo(self, task: str | None = None) -> None:
+        write = await to_thread(Undo, self._project, task)
+        answer = await _result_of(BackgroundWork(self._project, lambda ask: ask(write)).future)
+        if answer.approved:
+            self._say(f"Took the patch of task {codes(write.task_ids)} out of {codes(write.files)}.")
+            await self._controller.read_campaign_again()
+        else:
+            self._say(f"Nothing was written{f' ({answer.note})' if answer.by == 'policy' else ''}.")
 
     async def init(self, source: str, kernel: str | None = None) -> None:
         drafter = await to_thread(TargetDrafter, self._project, self._controller.path(source), kernel, None)

@@ -4,6 +4,7 @@ from asyncio import to_thread
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from textual.app import App
 from textual.widget import Widget
@@ -26,10 +27,14 @@ from ..widgets.rows import Row, RowList
 from ..widgets.text import ACCENT, clean
 from .table import COMMANDS, OPTIONS, parse, read_campaign, read_request, report_named
 
+if TYPE_CHECKING:
+    from .files import FileCommands
+
 _LISTED = 200
 _LISTED_KERNELS = 10
 _VIEWS: dict[str, View] = {"status": "task", "diagnose": "diagnosis"}
 _VIEWS |= {view: view for view in ("rewrites", "trials", "parameters", "handoff")}
+_OF_A_RESULT = ("apply", "handoff", "brief", "diagnose", "trials", "parameters", "rewrites", "copy", "save")
 _KEYS = (
     ("Enter", "send; Ctrl+J, or \\ and Enter, starts a new line"),
     ("↑ ↓", "earlier messages"),
@@ -105,6 +110,8 @@ class CommandHandlers:
             self._chat.observe(f"The user started campaign {campaign_id} with {line}")
             return
         command, words = parse(line)
+        if command.name in _OF_A_RESULT and not words:
+            await self._controller.leave_denied()
         if command.name == "handoff" and (campaign := await self._campaign_meant(*words)):
             page = campaign_markdown(campaign)
             self._app.push_screen(TextPage(f"The handoff of campaign {campaign.id}", Prose(clean(page)), copies=page))
@@ -112,11 +119,14 @@ class CommandHandlers:
             await self._look(_VIEWS[command.name], *words)
         elif command.name in ("tune", "compare"):
             await self._start(command.name, *words)
-        elif command.name in ("init", "submit", "apply"):
-            files = await to_thread(import_module, ".files", __package__)  # The patchers are slow to import.
-            await getattr(files.FileCommands(self._controller, self._chat, self._open), command.name)(*words)
+        elif command.name in ("init", "submit", "apply", "undo"):
+            await getattr(await self.files(), command.name)(*words)
         else:
             await getattr(self, f"_{command.name}")(*words)
+
+    async def files(self) -> "FileCommands":
+        files = await to_thread(import_module, ".files", __package__)  # The patchers are slow to import.
+        return files.FileCommands(self._controller, self._chat, self._open)
 
     async def _request(self, command: str, words: tuple[str, ...]) -> TaskRequest:
         task_id = self._controller.task_id
@@ -279,6 +289,12 @@ class CommandHandlers:
             raise InputError(f"there is no theme `{name}`", suggest(name, self._app.available_themes))
         self._app.theme = name
         remember_theme(name)
+
+    async def _clear(self) -> None:
+        self._app.workers.cancel_group(self._app, "reply")
+        await self._chat.clear()
+        self._chat.say("info", "This is a new chat. Tasks and their results are kept.", keep=False)
+        self._open("chat")
 
     async def _quit(self) -> None:
         await self._app.action_quit()

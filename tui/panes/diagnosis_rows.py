@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...control.reports.diagnosis import figure_rows
 from ...control.task.formatting import interval_text, score_text
-from ...records.diagnosis import Diagnosis, Figures, Profile, Remembered
+from ...records.diagnosis import Diagnosis, Figures, Profile, Remembered, category_text
 from ...records.task import Interval, Plan
 from ..widgets.rows import Row
 from ..widgets.text import BAD, GOOD, MUTED, WARN, spoken
@@ -16,18 +16,18 @@ _CHAMPION = "champion_"
 
 def _basis(diagnosis: Diagnosis, plan: Plan) -> Row:
     if plan.kind == "command":
-        return Row("Rests on", "your own benchmark and check alone", WARN)
+        return Row("Based on", "your own benchmark and check alone", WARN)
     profile = diagnosis.leading_profile
     if profile and profile.basis == "counters":
-        return Row("Rests on", "Nsight Compute's counters")
+        return Row("Based on", "Nsight Compute's counters")
     if diagnosis.failure:
-        return Row("Rests on", "the check, and what reruns of the kernel showed")
+        return Row("Based on", "the check, and what reruns of the kernel showed")
     without = {
         "measured": "timings and compiler figures alone",
         "replayed": "a recording's times alone",
         "compile_only": "compiler figures alone",
     }
-    return Row("Rests on", without[plan.evidence], WARN)
+    return Row("Based on", without[plan.evidence], WARN)
 
 
 def _step(diagnosis: Diagnosis) -> Row:
@@ -35,14 +35,14 @@ def _step(diagnosis: Diagnosis) -> Row:
         return Row("Search", f"freeze: {diagnosis.why}", f"bold {WARN}")
     if diagnosis.state_vector_advance:
         return Row("Search", f"advance to the next approach: {diagnosis.why}", f"bold {WARN}")
-    return Row("Search", "no rule says to freeze or to advance", MUTED)
+    return Row("Search", "no reason yet to stop or to change the approach", MUTED)
 
 
 def finding_rows(diagnosis: Diagnosis, plan: Plan, searched: bool) -> list[Row]:
     category, profile = diagnosis.diagnosis, diagnosis.leading_profile
     style = BAD if category in _FAILURES else GOOD if category == "positive pattern" else WARN
     return [
-        Row("Category", category, f"bold {style}"),
+        Row("Category", category_text(category), f"bold {style}"),
         Row("Cause", diagnosis.root_cause),
         Row("Advice", diagnosis.recommendation, "bold"),
         _basis(diagnosis, plan),

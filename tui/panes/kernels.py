@@ -15,6 +15,7 @@ from ...control.reports.campaign import listed_kernels, result_text
 from ...control.reports.program import findings, short_name
 from ...records.base import describe
 from ...records.campaign import Campaign, HotKernel
+from ..widgets.markdown import unmarked
 from ..widgets.rows import Row, RowList, ScrollingRows, bar
 from ..widgets.text import ACCENT, BAD, GOOD, MUTED, WARN, counted, plain
 
@@ -29,10 +30,9 @@ def _heading_rows(campaign: Campaign) -> list[Row]:
         activity = campaign.activity[:1].upper() + campaign.activity[1:].removesuffix(".")
         return [Row(text=f"{activity}…", style=WARN if campaign.state == "awaiting_approval" else ACCENT)]
     style = BAD if campaign.error else GOOD if campaign.has_patch and campaign.proof else ""
-    headline = campaign.headline.replace("`", "")  # It is Markdown, which a row does not read.
-    rows = [Row(text=headline, style=style if campaign.request.profile_only else f"bold {style}")]
+    rows = [Row(text=unmarked(campaign.headline), style=style if campaign.request.profile_only else f"bold {style}")]
     if campaign.is_applied:
-        return [*rows, Row(text="The patch has been applied to your files.")]
+        return [*rows, Row(text="The patch has been applied to your files. /undo takes it back.")]
     return rows + ([Row(text="/apply shows the patch, and asks before it writes.")] if campaign.has_patch else [])
 
 
@@ -80,7 +80,7 @@ def _detail_rows(campaign: Campaign, hot: HotKernel) -> list[Row]:
     kernel, obstacle = hot.kernel, hot.obstacle
     launches = f"{kernel.launches:,} {'launch' if kernel.launches == 1 else 'launches'}"
     rows = [
-        Row("Result", hot.headline),
+        Row("Result", unmarked(hot.headline)),
         Row("Champion", describe(hot.champion) if hot.speedup else ""),
         Row("Why not", obstacle.problem if obstacle and not campaign.request.profile_only else "", WARN),
         Row("Fix", obstacle.fix if obstacle and not campaign.request.profile_only else ""),
@@ -91,7 +91,7 @@ def _detail_rows(campaign: Campaign, hot: HotKernel) -> list[Row]:
         Row("Task", hot.task_id or ""),
     ]
     if campaign.profile and not campaign.request.profile_only:
-        rows.append(Row("Program", " ".join(findings(campaign.profile)).replace("**", ""), MUTED))
+        rows.append(Row("Program", unmarked(" ".join(findings(campaign.profile)).replace("**", "")), MUTED))
     return [each for each in rows if each.text]
 
 

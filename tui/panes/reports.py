@@ -82,7 +82,7 @@ class HandoffPane(VerticalScroll):
 class DecisionsPane(VerticalScroll):
     """This pane lists what was decided, why, and by whom."""
 
-    BORDER_TITLE = "Decision ledger (UTC)"
+    BORDER_TITLE = "Decisions (UTC)"
 
     def compose(self) -> ComposeResult:
         yield RowList()

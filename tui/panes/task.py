@@ -1,4 +1,6 @@
-"""The target, how much of its budget is spent, and the evidence that it owes."""
+"""The target, how much of its budget is spent, and the evidence that is expected of it."""
+
+from collections import Counter
 
 from textual.app import ComposeResult
 from textual.containers import VerticalScroll
@@ -8,6 +10,7 @@ from textual.layouts.grid import GridLayout
 from ...agent.events import Usage
 from ...control.task.formatting import counts_text, evidence_text, goal_text, interval_text, score_text
 from ...records.base import changes, describe
+from ...records.diagnosis import category_text
 from ...records.task import EvidenceItem, Plan
 from ..state.view_models import TaskView
 from ..widgets.rows import Row, RowList
@@ -15,7 +18,7 @@ from ..widgets.text import BAD, GOOD, KIND, MUTED, WARN, duration, evidence_labe
 
 _LISTED_PASSES = 4
 _MARKS = {
-    "pending": ("○ owed", WARN),
+    "pending": ("○ to check", WARN),
     "passed": ("✓ passed", GOOD),
     "failed": ("✗ failed", BAD),
     "not_run": ("- not run", MUTED),
@@ -57,7 +60,7 @@ def _progress(task: TaskView) -> list[Row]:
     doing = status.activity if status.live else f"{status.state}: {status.stop_reason}"
     return [
         Row("State", doing, state_style(status)),
-        *(Row("In the way", each.problem, BAD) for each in status.obstacles if each.problem != status.stop_reason),
+        *(Row("Problem", each.problem, BAD) for each in status.obstacles if each.problem != status.stop_reason),
         _count("Trials", trials.used, trials.limit),
         _meter("Time", seconds.used, seconds.limit, f"{duration(seconds.used)} of {duration(seconds.limit)}"),
         *_passes(task),
@@ -110,10 +113,12 @@ def _results(task: TaskView) -> list[Row]:
         rows.append(Row("", describe(params), MUTED))
     if (found := task.diagnosis.first_look().diagnosis) != "no candidate yet" and task.plan.evidence == "measured":
         of = f", of pass {summary.pass_id}" if task.lineage and (summary := task.diagnosis.summary) else ""
-        rows.append(Row("Diagnosis", f"{found}{of} (F9)"))
+        rows.append(Row("Diagnosis", f"{category_text(found)}{of} (F9)"))
     if handoff and not task.is_profile:
         speedup = f", {interval_text(handoff.speedup)}" if handoff.speedup else ""
         rows.append(Row("Verdict", handoff.verdict + speedup, "bold"))
+    if task.is_applied:
+        rows.append(Row("Patch", "applied to your files; /undo takes it back", GOOD))
     return rows
 
 
@@ -144,8 +149,22 @@ def _row(item: EvidenceItem) -> Row:
     return Row(mark, text, MUTED if item.status == "not_run" else "", style)
 
 
+def _has_ended(subject: TaskView | Plan | None) -> bool:
+    return isinstance(subject, TaskView) and not subject.status.live
+
+
+def _folded(items: tuple[EvidenceItem, ...]) -> list[Row]:
+    """One line of counts. Only a check that failed keeps its own."""
+    counts = Counter(item.status for item in items)
+    words = {"passed": "passed", "failed": "failed", "not_run": "not run", "pending": "not reached"}
+    line = ", ".join(f"{counts[status]} {word}" for status, word in words.items() if counts[status])
+    mark, style = ("✗", BAD) if counts["failed"] else ("✓", GOOD) if counts["passed"] else ("-", MUTED)
+    failed = (_row(item) for item in items if item.status == "failed")
+    return [Row(text=f"{mark} {line}. /validation lists them.", style=style), *failed]
+
+
 class EvidencePane(RowList):
-    """This pane is the checklist of what a task owes, which fills in as it runs."""
+    """This pane is the checklist of a task's evidence. It fills in as the task runs, and folds once that has ended."""
 
     def show(self, subject: TaskView | Plan | None) -> None:
         source = subject.status if isinstance(subject, TaskView) else subject
@@ -157,7 +176,10 @@ class EvidencePane(RowList):
         if title != self.border_title:
             self.border_title = title
         nothing = Row(text="A task says what it will prove before it runs.", style=MUTED)
-        self.draw([_row(item) for item in source.expected_evidence] if source else [nothing])
+        if _has_ended(subject) and source:
+            self.draw(_folded(source.expected_evidence))
+        else:
+            self.draw([_row(item) for item in source.expected_evidence] if source else [nothing])
 
 
 class TaskPane(VerticalScroll):
@@ -172,5 +194,6 @@ class TaskPane(VerticalScroll):
             layout.stretch_height = True
 
     def show(self, subject: TaskView | Plan | None, usage: Usage | None) -> None:
+        self.set_class(_has_ended(subject), "-ended")
         self.query_one(BudgetPane).show(subject, usage)
         self.query_one(EvidencePane).show(subject)

@@ -1,6 +1,7 @@
 """What the app is looking at, kept up to date from the ledger, and the user's answers to its questions."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ from .campaigns import CampaignChange
 from .view_models import Snapshot, SnapshotReader, TaskView
 
 POLL_SECONDS = 0.2  # Five times a second reads as live, and leaves the cores to the compilers.
+_FILES_SECONDS = 2.0  # Another process, or the user's editor, may apply a patch or take it back.
 
 
 class Controller:
@@ -32,6 +34,9 @@ class Controller:
         self.campaign: Campaign | None = None
         self.questions: list[Approval] = []
         self.machine: Machine | None = None
+        self.offered: set[str] = set()
+        """The tasks whose patches the chat has shown."""
+        self.on_win: Callable[[str], None] = lambda _: None
         self._chat = chat
         self._changed = changed
         self._reader = SnapshotReader(project)
@@ -85,6 +90,24 @@ class Controller:
         while (last := self._last.get(task_id)) is None or last.live:
             await asyncio.sleep(POLL_SECONDS)
 
+    async def leave_denied(self) -> None:
+        """Turns from a task or a campaign that was denied to the last result, if there is one."""
+        shown = self.campaign_in_view or (self.task and self.task.status)
+        if shown and shown.state == "denied" and not (self.task and self.task.trials):
+            meant = await asyncio.to_thread(self.project.result_meant, None, lambda task: not task.rechecks)
+            if meant and is_campaign_id(meant):
+                self.follow_campaign(await asyncio.to_thread(self.project.campaign, meant))
+            elif meant:
+                self.follow(meant)
+
+    @property
+    def has_patch(self) -> bool:
+        """Whether what is in view has a patch that the user's files do not hold."""
+        if campaign := self.campaign_in_view:
+            return campaign.has_patch and not (campaign.live or campaign.is_applied)
+        task = self.task
+        return bool(task and task.status.task_id in self.offered and not (task.status.live or task.is_applied))
+
     def preview(self, plan: Plan) -> None:
         self.task_id, self.subject = None, plan
         self._changed(None)
@@ -96,12 +119,13 @@ class Controller:
 
     async def watch(self) -> None:
         """Runs until it is cancelled."""
-        last_error = ""
+        last_error, read_at = "", time.monotonic()
         while True:
             self._wake.clear()
             try:
                 self._take(snapshot := await asyncio.to_thread(self._reader.read, self.task_id))
-                if snapshot.changes:  # The task may be the recheck of a patch that another process has applied.
+                if snapshot.changes or time.monotonic() - read_at > _FILES_SECONDS:
+                    read_at = time.monotonic()
                     await self.read_campaign_again()
                 last_error = ""
             except Exception as error:  # Whatever it is, the next read may work, and questions must keep arriving.
@@ -163,6 +187,10 @@ class Controller:
         for handoff in snapshot.ended:
             self._chat.say("error" if handoff.error and handoff.state != "denied" else "info", messages.ended(handoff))
             self._chat.observe(messages.ended(handoff))
+            last_won = not handoff.rewrites or handoff.rewrites[-1].standing == "promoted"
+            is_new = last_won or handoff.task_id not in self.offered
+            if handoff.verdict == "improved" and handoff.evidence == "measured" and is_new:
+                self.on_win(handoff.task_id)
         self._changed(news)
 
     def _note_campaign(self, change: CampaignChange) -> View | None:

@@ -75,6 +75,8 @@ class TaskView:
     effects: tuple[Effect, ...] = ()
     rewritten: tuple[PlannedParameter, ...] = ()
     """The rewrites' parameters, the newest one's first, with the values tried."""
+    is_applied: bool = False
+    """Whether the user's files hold its champion's patch."""
 
     @property
     def is_profile(self) -> bool:
@@ -160,6 +162,7 @@ class _TaskReader:
             diagnosis=project.diagnosis(task.id),
             constraints=tuple(each for each in project.constraints() if each.scope == scope),
             lineage=tuple(project.lineage(task.id)),
+            is_applied=not status.live and status.verdict == "improved" and task.id in project.applied_tasks(),
         )
 
 

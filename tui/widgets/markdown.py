@@ -23,6 +23,12 @@ def _parser() -> MarkdownIt:
     )
 
 
+def unmarked(markdown: str) -> str:
+    """A line of Markdown as plain text, for a row, which does not read it."""
+    (line,) = _parser().disable("emphasis").parseInline(markdown)
+    return "".join(token.content or " " for token in line.children or ())
+
+
 class _Table(MarkdownTable):
     def on_resize(self) -> None:
         """Textual narrows all columns alike, which parts "1.24" from "ms". Where there is room, only the last wraps."""

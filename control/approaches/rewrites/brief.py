@@ -12,7 +12,7 @@ from ....kernels.target.model import Target
 from ....kernels.target.steps import pointers
 from ....ledger import Ledger
 from ....records.base import describe
-from ....records.diagnosis import Diagnosis
+from ....records.diagnosis import Diagnosis, category_text
 from ....records.handoff import Descendant
 from ....records.task import Environment, Task
 from ...planning.approval import reference_text
@@ -138,7 +138,7 @@ def _diagnosis(diagnoses: Sequence[Diagnosis], champion: int) -> str:
     if not diagnoses:
         return "None yet."
     last = diagnoses[-1]
-    about = f"The last pass: {last.diagnosis}. {last.root_cause} {last.recommendation}"
+    about = f"The last pass: {category_text(last.diagnosis)}. {last.root_cause} {last.recommendation}"
     lines = [] if last.diagnosis == "no candidate yet" else [about]
     for each in reversed(diagnoses):
         won = each.summary and each.summary.promoted and each.summary.trial == champion

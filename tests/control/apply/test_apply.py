@@ -151,7 +151,7 @@ def test_a_file_that_changed_since_the_task_or_the_question_stops_it(tmp_path, m
     ("target", "asked", "words"),
     [
         (None, {"objective": "registers"}, "neither checked nor timed"),
-        (None, {"compare": {}}, "no confirmed gain"),
+        (None, {"compare": {}}, "nothing to apply"),
         ("conv2d-h200", {"trials": 30}, "replayed a recording"),
     ],
 )
