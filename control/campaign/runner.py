@@ -3,7 +3,7 @@
 import shlex
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -175,10 +175,10 @@ class CampaignRunner:
                 begun = []
                 for hot, seen in zip(chosen, surveyed, strict=True):
                     self._say(f"Writing a target for {short_name(hot.kernel)}.")
-                    begun.append(_begun(writer, hot, launches_of(hot.kernel, copies), seen))
-                for hot, finish in zip(chosen, begun, strict=True):
-                    self._say(f"Replaying {short_name(hot.kernel)}.")
-                    self._update(finish())
+                    begun.append(writer.begin(hot, launches_of(hot.kernel, copies), seen))
+                for pending in begun:
+                    self._say(f"Replaying {short_name(pending.hot.kernel)}.")
+                    self._update(writer.finish(pending))
         if not any(each.target for each in self._campaign.kernels):
             if self._request.tune:
                 remove_if_empty(self._folder)
@@ -233,35 +233,6 @@ def _require_whole_run(survey: Observation) -> None:
         if misplaced := [word for word in survey.profile.command if word in _OWN_OPTIONS]:
             error.fix += f". If {misplaced[0]} is meant for mctl, put it before the `--`"
         raise error
-
-
-def _begun(
-    writer: TargetWriter, hot: HotKernel, copied: Sequence[SeenLaunch], seen: Sequence[SeenLaunch]
-) -> Callable[[], HotKernel]:
-    """Whatever is wrong with one kernel, the others go on."""
-
-    def left_out(error: Exception) -> HotKernel:
-        if isinstance(error, InfrastructureError):
-            raise error
-        return hot.replace(state="left_out", obstacle=_obstacle(explained(error)))
-
-    def finished() -> HotKernel:
-        try:
-            return finish()
-        except Exception as error:
-            return left_out(error)
-
-    if usable := [each for each in copied if not each.obstacle]:
-        try:
-            finish = writer.begin(hot, usable, seen)
-            return finished
-        except Exception as error:
-            result = left_out(error)
-    else:
-        unseen = Obstacle(problem="its arguments were not seen")
-        obstacle = next((each.obstacle for each in (*copied, *seen) if each.obstacle), unseen)
-        result = hot.replace(state="left_out", obstacle=obstacle)
-    return lambda: result
 
 
 def _saved_ms(hot: HotKernel) -> float:

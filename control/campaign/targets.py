@@ -3,8 +3,9 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import chain, count, islice, product
 from pathlib import Path
 
@@ -20,8 +21,10 @@ from ...kernels.target.model import Target
 from ...records.build import Build
 from ...records.campaign import HotKernel
 from ...records.capture import CapturedDraft, SeenLaunch
-from ...records.errors import InputError, KernelError
+from ...records.errors import InfrastructureError, InputError
 from ...records.proof import UserProgram
+from ...records.task import Obstacle
+from ...system.error_log import explained
 from ...system.scratch import write_atomically
 from ...system.threads import in_background
 from ..project.file_writes import can_be_target
@@ -29,6 +32,28 @@ from ..project.replay import Replayer, error_of_replay
 from .choice import headroom
 
 _MOST_SOURCES = 4  # Of the files that define a kernel of one name.
+
+
+@dataclass
+class PendingTarget:
+    """This is a kernel whose target has been drafted, and not yet replayed."""
+
+    hot: HotKernel
+    path: Path
+    launches: Sequence[SeenLaunch]
+    drafts: Iterable[tuple[Sequence[SeenLaunch], CapturedDraft]] = ()
+    obstacles: list[Obstacle] = field(default_factory=list)
+    """Of the drafts that have failed."""
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except InfrastructureError:
+            raise
+        except Exception as raised:
+            error = explained(raised)
+            self.obstacles.append(Obstacle(problem=error.problem, fix=error.fix))
 
 
 class TargetWriter:
@@ -49,34 +74,33 @@ class TargetWriter:
         """Of each target's data, by the path of its file."""
         self._compile_seconds = 0.0
 
-    def begin(
-        self, hot: HotKernel, captured: Sequence[SeenLaunch], surveyed: Sequence[SeenLaunch]
-    ) -> Callable[[], HotKernel]:
-        """Drafts the kernel's target and starts its compile, so that several kernels compile side by side.
-
-        The function that it returns writes the target. Its InputError or KernelError says why there is none.
-        """
+    def begin(self, hot: HotKernel, copied: Sequence[SeenLaunch], surveyed: Sequence[SeenLaunch]) -> PendingTarget:
+        """Drafts the kernel's target and starts its compile, so that several kernels compile side by side."""
         path = next(self._free_paths(qualified_name(hot.kernel.name).rpartition("::")[2]))
         self._held_bytes[path] = 0
+        pending = PendingTarget(hot, path, [each for each in copied if not each.obstacle])
+        if not (captured := pending.launches):
+            unseen = Obstacle(problem="its arguments were not seen")
+            pending.obstacles.append(next((each.obstacle for each in (*copied, *surveyed) if each.obstacle), unseen))
+            return pending
         # A program may read outside its buffers at one size, which no replay repeats, and be sound at another.
         choices = [captured, *([launch] for launch in captured if len(captured) > 1)]
-        errors: list[InputError | KernelError] = []
-        drafts = self._drafts(product(self._sources(hot, captured[0]), choices), surveyed, path, errors)
-        first = list(islice(drafts, 1))
+        drafts = self._drafts(product(self._sources(hot, captured[0]), choices), surveyed, pending)
+        pending.drafts = chain(list(islice(drafts, 1)), drafts)
+        return pending
 
-        def finish() -> HotKernel:
-            for launches, draft in chain(first, drafts):
-                try:
-                    draft = self._faithful(draft, launches[0], path)
-                except (InputError, KernelError) as error:
-                    errors.append(error)
-                    continue
+    def finish(self, pending: PendingTarget) -> HotKernel:
+        """Writes the first draft that replays faithfully. Whatever is wrong with one kernel, the others go on."""
+        path = pending.path
+        for launches, draft in pending.drafts:
+            with pending.noting_errors():
+                draft = self._faithful(draft, launches[0], path)
                 write_atomically(path, (draft.text + self._program_table(path)).encode())
-                alone = [f"it has only one of its sizes: {errors[0].problem}"] if launches is not captured else []
-                return self._described(hot, draft, launches[0], path).replace(notes=(*draft.notes, *alone))
-            raise errors[0]
-
-        return finish
+                notes = draft.notes
+                if launches is not pending.launches:
+                    notes += (f"it has only one of its sizes: {pending.obstacles[0].problem}",)
+                return self._described(pending.hot, draft, launches[0], path).replace(notes=notes)
+        return pending.hot.replace(state="left_out", obstacle=pending.obstacles[0])
 
     def close(self) -> None:
         """Removes the data of each kernel that got no target."""
@@ -124,19 +148,13 @@ class TargetWriter:
         return sorted(files, key=distance)[:_MOST_SOURCES]
 
     def _drafts(
-        self,
-        ways: Iterable[tuple[Path, Sequence[SeenLaunch]]],
-        surveyed: Sequence[SeenLaunch],
-        path: Path,
-        errors: list[InputError | KernelError],
+        self, ways: Iterable[tuple[Path, Sequence[SeenLaunch]]], surveyed: Sequence[SeenLaunch], pending: PendingTarget
     ) -> Iterator[tuple[Sequence[SeenLaunch], CapturedDraft]]:
         """A draft for each source and choice of launches that has one. Its data stays until the next is asked for."""
         for source, launches in ways:
-            try:
-                yield launches, self._stored_draft(launches, surveyed, source, path)
-            except (InputError, KernelError) as error:
-                errors.append(error)
-            self._drop_data(path)
+            with pending.noting_errors():
+                yield launches, self._stored_draft(launches, surveyed, source, pending.path)
+            self._drop_data(pending.path)
 
     def _stored_draft(
         self, captured: Sequence[SeenLaunch], surveyed: Sequence[SeenLaunch], source: Path, path: Path
