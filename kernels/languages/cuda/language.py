@@ -17,7 +17,7 @@ from .reader import CudaReader
 _HEAVY = ("cooperative_groups", "cuda/", "cub/", "thrust/")
 
 
-def _identify_nvcc() -> Identity:
+def _identify_nvcc(_python: str) -> Identity:
     from ...compile.nvcc import identify
 
     return identify()
