@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import warnings
 from importlib import import_module
 from typing import Annotated
 
@@ -15,6 +16,9 @@ from ..records.errors import InputError
 from ..system.error_log import explained
 from .output import print_json
 
+# Our libraries import these wherever they are installed, for features that we never use. sqlite-utils spends half a
+# second on pandas, and Beautiful Soup four fifths of its own import on its CSS selectors.
+_UNUSED = ("pandas", "soupsieve")
 # The module that holds each, as a function of the same name.
 _COMMANDS = {
     "app": "interactive",
@@ -97,8 +101,9 @@ def _split_program(words: list[str]) -> tuple[list[str], list[str] | None]:
 
 
 def run() -> None:
-    # sqlite-utils imports pandas wherever it is installed, for column types that we never use: half a second.
-    sys.modules.setdefault("pandas", None)  # pyright: ignore[reportArgumentType]
+    for name in _UNUSED:
+        sys.modules.setdefault(name, None)  # pyright: ignore[reportArgumentType]
+    warnings.filterwarnings("ignore", category=UserWarning, module="bs4.css")  # It misses soupsieve.
     words = sys.argv[1:]
     try:
         words, program = _split_program(_with_command(words))

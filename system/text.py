@@ -1,6 +1,5 @@
 """Reading text files as people save them, and changing their text so that every other byte stays."""
 
-import codecs
 import difflib
 import gzip
 import io
@@ -42,10 +41,7 @@ class SavedText:
 
     @classmethod
     def of(cls, data: bytes) -> "SavedText":
-        if not data.startswith(codecs.BOM_UTF8):  # No other byte-order mark is valid UTF-8.
-            with suppress(UnicodeDecodeError):
-                return cls(b"", data.decode(), "utf-8")
-        from bs4.dammit import UnicodeDammit  # Here, because the import is slow and few files need it.
+        from bs4.dammit import UnicodeDammit  # Here, because a command that reads no file need not wait for it.
 
         read = UnicodeDammit(data, user_encodings=_ENCODINGS)
         assert read.unicode_markup is not None and read.original_encoding is not None

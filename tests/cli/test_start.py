@@ -16,7 +16,7 @@ def note(event, arguments):
 sys.addaudithook(note)
 def report():
     from mctl.system.worker import _started_ahead
-    print(json.dumps({"after_imports": started, "unused": len(_started_ahead), "bs4": "bs4" in sys.modules}))
+    print(json.dumps({"after_imports": started, "unused": sum(map(len, _started_ahead.values()))}))
 atexit.register(report)
 mctl.cli.main()
 """
@@ -30,7 +30,7 @@ def watched(folder, driver_file, *words):
 
 def test_a_task_takes_the_gpu_worker_that_started_before_the_imports(tmp_path):
     found = watched(tmp_path, os.devnull, "tune", "rmsnorm")
-    assert (found["after_imports"][0], found["unused"], found["bs4"]) == (False, 0, False)
+    assert (found["after_imports"][0], found["unused"]) == (False, 0)
 
 
 def test_no_worker_starts_ahead_without_a_driver_or_for_a_command_that_only_reads(tmp_path):
