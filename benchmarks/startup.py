@@ -33,9 +33,9 @@ OPEN_A_CONTEXT = "from cuda.bindings import driver as d; d.cuInit(0); d.cuDevice
 def as_the_app_does(folder: Path, targets: list[str]) -> list[Tuned]:
     """One task after another, each approved beforehand."""
     os.environ.update(cold_environment(folder))
-    project, ended = open_project(folder, approved=approved_classes(["all"])), []
+    project, ended = open_project(folder, approved=approved_classes(["all"]), keeps_spare=True), []
     for target in targets:
-        time.sleep(IDLE_SECONDS if ended else 0)
+        time.sleep(IDLE_SECONDS)
         started = time.time()
         task_id = project.start(TaskRequest(target=target, trials=FURTHER_TRIALS), "the benchmark")
         while project.task(task_id).state in LIVE_STATES:

@@ -34,7 +34,7 @@ def app(
     """Open the terminal app. This is the default command."""
     if place and os.path.isdir(place) and folder is None:  # noqa: PTH112 - Path.is_dir raises on a name that is too long
         folder, place = Path(place), None
-    project = open_project(folder, o.placement(gpus, ray))
+    project = open_project(folder, o.placement(gpus, ray), keeps_spare=True)
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
         raise InputError("the app needs a terminal", "run it in one, or use a command such as `mctl tune TARGET`")
     os.environ.setdefault("TEXTUAL_FPS", "240")  # At 60, an echo that follows a frame waits 17 ms for its turn.
@@ -53,7 +53,7 @@ def app(
 
 def mcp(gpus: o.Gpus = None, ray: o.Ray = None, folder: o.Folder = None) -> None:
     """Serve the agent's tools and resources over MCP, on standard input and output."""
-    project = open_project(folder, o.placement(gpus, ray))
+    project = open_project(folder, o.placement(gpus, ray), keeps_spare=True)
     from ..agent.mcp.server import serve  # The SDK takes most of a second to import, and no other command needs it.
 
     wait_for_threads()

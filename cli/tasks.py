@@ -18,6 +18,8 @@ from ..records.task import LIVE_STATES, TaskRequest
 from ..system.threads import in_background
 from . import options as o
 from .output import print_json, raise_reported, show
+from .runners import await_assignment
+from .spare import get_ready
 from .watch import Watcher, decline_when_abandoned, question_text
 from .wiring import open_project
 
@@ -200,9 +202,13 @@ def approve(
         print("Approved." if answer.approved else "Not approved.")
 
 
-def runner(task: str, lock: int, attended: bool = False, approve: o.Approve = None, folder: o.Folder = None) -> None:
-    """The process behind a task or a campaign that the app or an agent started."""
-    project, approved = open_project(folder), o.approved_classes(approve)
+def runner(approve: o.Approve = None, folder: o.Folder = None) -> None:
+    """The process behind a task or a campaign that the app or an agent started. It is told which on standard input."""
+    get_ready()
+    if (assignment := await_assignment()) is None:
+        return
+    task, attended, lock = assignment
+    project, approved = open_project(folder), o.approved_classes(approve)  # With the settings as they are now.
     if is_campaign_id(task):
         from .campaign_runner import run_spawned
 

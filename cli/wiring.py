@@ -1,11 +1,9 @@
 """The implementations behind the Manager's protocols, and the table of the kinds of target."""
 
 import os
-import subprocess
 import sys
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -21,16 +19,16 @@ from ..records.base import STATE_FOLDER
 from ..records.errors import InputError
 from ..records.placement import Absence, Placement
 from ..records.protocols import Backend, Compiler, Device, Site
-from ..system.environment import child_environment
 from ..system.threads import in_background
 from ..system.worker import python_command
+from .runners import Assignment, Runners
 
 if TYPE_CHECKING:
     from ..control.benches.base import Bench
     from ..kernels.cluster.node_service import Local
     from ..kernels.compile.cache import CubinCache
 
-_lifelines: list[object] = []  # Open until this process ends, which is how a runner learns that nobody can answer.
+_runners_with = cache(Runners)
 
 
 class LocalBackend:
@@ -62,22 +60,11 @@ class LocalBackend:
         return GpusSite(placement.gpus or "all", self)
 
     def spawn_runner(self, folder: Path, task_id: str, lock_fd: int, attended: bool) -> None:
-        from ..kernels.cluster.link import ray_credentials
+        self.runners(folder).start(Assignment(task_id, attended, lock_fd), folder / STATE_FOLDER / "runner.log")
 
-        command = [*self.mctl_command, "runner", task_id, str(lock_fd), "--project", str(folder)]
-        command += [f"--approve={kind}" for kind in sorted(self.approved)]
-        with (folder / STATE_FOLDER / "runner.log").open("ab") as log:
-            runner = subprocess.Popen(
-                [*command, *(["--attended"] if attended else [])],
-                stdin=subprocess.PIPE if attended else subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[lock_fd],
-                env=child_environment() | ray_credentials(),
-                start_new_session=True,
-            )
-        _lifelines.append(runner.stdin)
-        threading.Thread(target=runner.wait, daemon=True).start()
+    def runners(self, folder: Path) -> Runners:
+        approved = (f"--approve={kind}" for kind in sorted(self.approved))
+        return _runners_with((*self.mctl_command, "runner", "--project", str(folder), *approved))
 
 
 class GpusSite(LocalBackend):
@@ -213,9 +200,12 @@ def recording_bench(run: Run, _: Backend) -> "Bench":
 
 
 def open_project(
-    folder: Path | None = None, placement: Placement | None = None, approved: frozenset[ApprovalClass] = frozenset()
+    folder: Path | None = None,
+    placement: Placement | None = None,
+    approved: frozenset[ApprovalClass] = frozenset(),
+    keeps_spare: bool = False,
 ) -> Project:
-    """`placement` and `approved` must be what the user has just typed."""
+    """`placement` and `approved` must be what the user has just typed. `keeps_spare` suits a process that lasts."""
     folder = Path(os.path.realpath(folder or "."))
     if not folder.is_dir():
         raise InputError(f"the project folder {folder} does not exist", "create it, or correct --project")
@@ -226,4 +216,6 @@ def open_project(
     project = Project(folder, load_settings(folder), backend, target_kinds)
     if outcome := project.recover():
         print(printable(outcome), file=sys.stderr)
+    if keeps_spare:
+        backend.runners(folder).keep_spare()
     return project

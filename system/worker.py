@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import IO, Any, ParamSpec, TypeVar
@@ -89,7 +90,7 @@ class Worker:
     def call(self, request: object, timeout_s: float | None) -> Any:  # noqa: ANN401 - whatever the worker returns
         """On TimeoutError, WorkerDiedError and WorkerKilledError, the worker and all that it started are gone."""
         try:
-            if not self._connection.poll():  # Otherwise it has hung up, and writing would raise SIGPIPE.
+            if not self.has_hung_up():  # Writing would raise SIGPIPE.
                 self._connection.send(request)
             if self._connection.poll(timeout_s and min(max(0.0, timeout_s), _LONGEST_WAIT_SECONDS)):
                 return self._connection.recv()
@@ -97,6 +98,10 @@ class Worker:
             raise self._cause_of_death() from None
         self.kill()
         raise TimeoutError
+
+    def has_hung_up(self) -> bool:
+        """Between calls, when it has nothing to say."""
+        return self._connection.poll()
 
     def _cause_of_death(self) -> Exception:
         if self._by_us is None:  # A second call to a dead worker gets the same answer as the first.
@@ -148,12 +153,20 @@ class Worker:
                 self._process.stdin.close()
 
 
-_started_ahead: dict[object, Worker] = {}
+_started_ahead: defaultdict[object, list[Worker]] = defaultdict(list)
 
 
 def start_ahead(command: Sequence[str], environment: Mapping[str, str]) -> None:
     """Start a worker now, for the first group that would start the very same. If none does, it ends with us."""
-    _started_ahead[_sameness(command, environment)] = Worker(command, environment)
+    _started_ahead[_sameness(command, environment)].append(Worker(command, environment))
+
+
+def _take_ahead(command: Sequence[str], environment: Mapping[str, str]) -> Worker | None:
+    """One that has ended while it waited says nothing about any task, and is passed over."""
+    with contextlib.suppress(IndexError):
+        while (worker := _started_ahead[_sameness(command, environment)].pop()).has_hung_up():
+            worker.kill()
+        return worker
 
 
 def _sameness(command: Sequence[str], environment: Mapping[str, str]) -> object:
@@ -172,7 +185,7 @@ class WorkerGroup:
     def start(self, command: Sequence[str]) -> Worker:
         """Raises AbortedError once the group is closed."""
         if not self.closed:
-            worker = _started_ahead.pop(_sameness(command, self._environment), None)
+            worker = _take_ahead(command, self._environment)
             worker = worker or Worker(command, self._environment)  # Outside the lock, so that many can start at once.
             with self._guard:
                 self._workers.add(worker)

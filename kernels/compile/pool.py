@@ -14,7 +14,7 @@ from typing import Any
 from ...records.base import Record
 from ...records.build import Build, CompileJob, CompilerInfo, TileLaunch, TileStep
 from ...records.errors import AbortedError, InfrastructureError
-from ...system.worker import Worker, WorkerDiedError, WorkerGroup, python_command, surviving_kills
+from ...system.worker import Worker, WorkerDiedError, WorkerGroup, python_command, start_ahead, surviving_kills
 from .cache import CubinCache, cache_key
 from .cubin import as_declared, first_error, read_binaries, with_closures
 from .flags import for_arch
@@ -25,6 +25,7 @@ MAX_LOG_CHARACTERS = 20_000
 # A compile allocates and frees tens of megabytes. Keeping them saves thousands of page faults on each.
 _HEAP = {"trim_threshold": 2**29, "mmap_threshold": 2**25, "top_pad": 2**24, "hugetlb": 1}
 _ENVIRONMENT = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _HEAP.items())}
+_COMMAND = python_command(f"{__package__}.worker")
 _INSTALL = "pip install 'cuda-toolkit[nvrtc,cccl,cudart,crt]>=13,<13.4', or set CUDA_HOME to a CUDA 13 toolkit"
 
 
@@ -35,6 +36,13 @@ def usable_cores() -> int:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+def start_workers_ahead(count: int) -> None:
+    """For the first pools of this process. A shortage is reported by the compile that needs a worker."""
+    with suppress(OSError):
+        for _ in range(count):
+            start_ahead(_COMMAND, _ENVIRONMENT)
 
 
 class CompilerPool:
@@ -50,7 +58,7 @@ class CompilerPool:
         self.slots = slots or usable_cores()
         self._cache = cache
         self._toolchain_named = toolchain_named
-        self._command = command or python_command(f"{__package__}.worker")
+        self._command = command or _COMMAND
         self._workers = WorkerGroup(_ENVIRONMENT)
         self._nvrtc: Identity | None = None
         self._identities: dict[tuple[str, str], Identity] = {}

@@ -7,7 +7,7 @@ on every core at once, so it imports little and speaks in plain tuples.
 import os
 from pkgutil import resolve_name
 
-from ...system.worker import serve
+from ...system.worker import attach_to_parent, serve
 from . import nvrtc
 from .messages import Compiled, Identity, Request
 
@@ -19,4 +19,6 @@ def handle(request: Request | None) -> Compiled | Identity | str:
 
 if __name__ == "__main__":
     os.nice(5)  # The GPU worker and the Manager need little time, and need it at once.
+    attach_to_parent()
+    nvrtc.identify()  # A worker that was started ahead loads it while it waits.
     serve(handle)

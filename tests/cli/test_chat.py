@@ -2,9 +2,7 @@
 
 import json
 import os
-import subprocess
 import threading
-from types import SimpleNamespace
 
 import pytest
 
@@ -24,12 +22,10 @@ from support.targets import write_target
 def say(monkeypatch, tmp_path, capsys, project, no_gpu):
     runners = []
 
-    def spawn(command, pass_fds, **_):
-        words = command[command.index("runner") :]
-        words[2] = str(os.dup(pass_fds[0]))
-        runners.append(threading.Thread(target=command_line(words), args=(words,), kwargs={"standalone_mode": False}))
+    def spawn(backend, folder, task_id, lock, attended):
+        runner = wiring.open_project(folder).run
+        runners.append(threading.Thread(target=runner, args=(task_id, os.dup(lock), backend.approved)))
         runners[-1].start()
-        return SimpleNamespace(stdin=None, wait=runners[-1].join)
 
     def run(*words, status=0):
         words, ended = ["chat", *words, "--json", "--project", str(tmp_path)], 0
@@ -41,7 +37,7 @@ def say(monkeypatch, tmp_path, capsys, project, no_gpu):
         assert ended == status
         return out and json.loads(out)
 
-    monkeypatch.setattr(wiring, "subprocess", SimpleNamespace(Popen=spawn, DEVNULL=subprocess.DEVNULL))
+    monkeypatch.setattr(wiring.LocalBackend, "spawn_runner", spawn)
     monkeypatch.setattr(chat, "wait_for_threads", lambda: None)
     world = Simulated(time_ms=lambda v: 1 / v)
     monkeypatch.setattr(wiring.LocalBackend, "compiler", lambda *_: world.compiler())

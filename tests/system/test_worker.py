@@ -83,3 +83,14 @@ def test_a_worker_that_was_started_ahead_serves_one_group_that_would_start_the_s
     assert same.start(OBEDIENT) is not started[0]
     other.close(), same.close()
     assert [each.status for each in started] == [-9] * 4
+
+
+def test_a_worker_that_died_while_it_waited_is_passed_over(monkeypatch):
+    started = []
+    monkeypatch.setattr("mctl.system.worker.Worker", lambda *how: started.append(Worker(*how)) or started[-1])
+    for _ in range(2):
+        start_ahead(OBEDIENT, {"CARD": "2"})
+    started[1].kill()
+    group = WorkerGroup({"CARD": "2"})
+    assert group.start(OBEDIENT) is started[0]
+    group.close()
