@@ -154,7 +154,10 @@ class Builder:
                 raise InputError.at(target.path, build.fault, problem, _FAULT_FIXES[build.fault])
             cause = "invalid_code" if blames_the_code(error) and not build.crashed else None
             hint = target.hint(build.log) if is_baseline else ""
-            return outcome.replace(detail=error + hint, cause=cause), None
+            fix = target.compile_fix(build.log, self.limits.arch) if is_baseline else None
+            if is_baseline and build.status == "timeout":
+                fix = "raise `compile_seconds` under [budget]"
+            return outcome.replace(detail=error + hint, cause=cause, fix=fix), None
         candidate = target.candidate(params, build, with_reference=is_baseline)
         launches, binaries = candidate.launches, candidate.binaries
         used, resources = target.footprint(build, binaries)
@@ -168,7 +171,8 @@ class Builder:
         if too_large := self._misfit(candidate.reference, binaries):
             raise InputError.at(target.path, "check", f"the reference cannot run: {too_large}", "correct its launch")
         if why:
-            return outcome.replace(status="launch_failed", detail=why), None
+            fix = "give [launch] and [baseline] the sizes with which your program launches it" if is_baseline else None
+            return outcome.replace(status="launch_failed", detail=why, fix=fix), None
         return outcome, candidate
 
     def use(self, compiler: Compiler) -> None:

@@ -17,6 +17,10 @@ MAX_GRID = (2**31 - 1, 65535, 65535)
 REGISTERS_PER_SM_QUARTER = 16384  # Each warp lives in one quarter of the register file.
 _SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 120: 99, 121: 99}
 _DATA_CENTRE_SHARED_KIB = 227
+# The most warps and blocks that one SM holds.
+_RESIDENT = {75: (32, 16), 86: (48, 16), 87: (48, 16), 88: (48, 16)} | dict.fromkeys((89, 110, 120, 121), (48, 24))
+_DATA_CENTRE_RESIDENT = (64, 32)
+_RESERVED_SHARED_BYTES = 1024  # For each block, from sm_80 on.
 
 
 def capability(arch: str) -> int:
@@ -51,14 +55,35 @@ def misfit(launch: Launch, limits: Limits, binary: Binary | None = None) -> str 
     shared = launch.shared_bytes + (binary.resources.shared_bytes if binary else 0)
     if launch.shared_bytes < 0 or shared > limits.shared_bytes:
         return f"{shared} bytes of shared memory in a block; {limits.arch} allows 0 to {limits.shared_bytes}"
-    if binary is None:
-        return None
+    if binary and (why := _kernel_misfit(threads, binary)):
+        return why
+    if launch.cooperative and (blocks := math.prod(launch.grid)) > (room := resident_blocks(launch, limits, binary)):
+        return f"a cooperative grid of {blocks} blocks cannot be resident: {limits.sm_count} SMs hold {room} of them"
+    return None
+
+
+def resident_blocks(launch: Launch, limits: Limits, binary: Binary | None = None) -> int:
+    """How many of its blocks the card holds at once. Without the compiled kernel, this is an upper bound."""
+    generation, warps = capability(limits.arch), math.ceil(math.prod(launch.block) / 32)
+    most_warps, most_blocks = _RESIDENT.get(generation, _DATA_CENTRE_RESIDENT)
+    counts = [most_blocks, most_warps // warps]
+    reserved, step = (_RESERVED_SHARED_BYTES, 128) if generation >= 80 else (0, 256)
+    if shared := launch.shared_bytes + (binary.resources.shared_bytes if binary else 0):
+        counts.append((limits.shared_bytes + reserved) // (math.ceil((shared + reserved) / step) * step))
+    if binary and binary.resources.registers:
+        counts.append(4 * (REGISTERS_PER_SM_QUARTER // _registers_per_warp(binary)) // warps)
+    return min(counts) * limits.sm_count
+
+
+def _registers_per_warp(binary: Binary) -> int:
+    return math.ceil(binary.resources.registers / 8) * 8 * 32
+
+
+def _kernel_misfit(threads: int, binary: Binary) -> str | None:
     if binary.max_threads is not None and threads > binary.max_threads:
         return f"{threads} threads in a block; the kernel's __launch_bounds__ allows {binary.max_threads}"
-    registers = binary.resources.registers
-    per_warp = math.ceil(registers / 8) * 8 * 32
-    if math.ceil(threads / 128) * per_warp > REGISTERS_PER_SM_QUARTER:
-        return f"{threads} threads of {registers} registers each do not fit the register file"
+    if math.ceil(threads / 128) * _registers_per_warp(binary) > REGISTERS_PER_SM_QUARTER:
+        return f"{threads} threads of {binary.resources.registers} registers each do not fit the register file"
     return None
 
 

@@ -32,6 +32,8 @@ class Sources(Record):
     """This machine's own header folders. They are read where they lie."""
     foreign: tuple[str, ...] = ()
     """The names of the included headers that are not the user's."""
+    linked: tuple[Path, ...] = ()
+    """Further sources, whose device code is linked with that of `main`."""
 
     @property
     def header_folders(self) -> tuple[Path, ...]:

@@ -84,6 +84,7 @@ class SeenLaunch(Record):
     block: Dim3
     shared_bytes: int
     cluster: Dim3 | None = None
+    cooperative: bool = False
     parameters: tuple[bytes, ...] = ()
     memory: tuple[Memory, ...] = ()
     """What the parameters and the descriptors point into. In a survey of PyTorch, these are its allocator's blocks."""

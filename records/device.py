@@ -79,6 +79,12 @@ class Buffer(Record):
     """What is compared, in place of each element."""
     exact: bool = Field(default=False, repr=False)
     """A view reads it as another type, so no tolerance of its own type applies."""
+    equal_nan: bool = Field(default=False, repr=False)
+    """NaN is a meant value of this output, and must stand where the reference has it."""
+    any_order: str = Field(default="", repr=False)
+    """The name of the list that this output is, or is a part of. A list's items may come in any order."""
+    axis: int = Field(default=0, repr=False)
+    """Along which a list's items lie. It counts from the last, as a probe may put another axis before the first."""
 
 
 class Scalar(Record):
@@ -167,8 +173,24 @@ class PassedMap(Passed):
     layout: TensorMap
 
 
+class Texture(Record):
+    """This describes a texture object or a surface object, which shows a buffer's data as texels."""
+
+    memory: Literal["linear", "pitch", "array"]
+    sizes: tuple[int, ...]
+    """In texels: the width, and then the height and the depth if it has them."""
+    dtype: str
+    channels: int
+    is_surface: bool = False
+    layered: bool = False
+    filter: Literal["point", "linear"] = "point"
+    address: Literal["wrap", "clamp", "mirror", "border"] = "clamp"
+    normalized_coordinates: bool = False
+    normalized_values: bool = False
+
+
 class Pointer(Record):
-    """A pointer is an address inside a buffer, or with a `layout` the descriptor that holds that address."""
+    """A pointer is an address inside a buffer, or the descriptor or the handle that stands for that address."""
 
     name: str
     buffer: str = ""
@@ -177,6 +199,11 @@ class Pointer(Record):
     layout: TensorMap | None = None
     is_symbol: bool = False
     """It is written to the module's variable of this name, and not passed."""
+    texture: Texture | None = None
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, object]]:
+        """Ledgers hold a digest of the repr, which must stay as it is for a pointer that is no texture."""
+        return (each for each in super().__repr_args__() if each != ("texture", None))
 
 
 class Launch(Record):
@@ -195,10 +222,12 @@ class Launch(Record):
     then: tuple["Launch", ...] = ()
     """The rest of a sequence, which is checked and timed as one."""
     pointers: tuple[Pointer, ...] = ()
+    cooperative: bool = False
+    """All of its blocks are resident at once, so that they can wait for each other."""
 
     def __repr_args__(self) -> Iterator[tuple[str | None, object]]:
-        """Ledgers hold a digest of the repr, which must stay as it is for a launch without pointers."""
-        return (each for each in super().__repr_args__() if each != ("pointers", ()))
+        """Ledgers hold a digest of the repr, which must stay as it is for a launch that needs neither of these."""
+        return (each for each in super().__repr_args__() if each not in (("pointers", ()), ("cooperative", False)))
 
     @property
     def steps(self) -> tuple["Launch", ...]:
@@ -234,6 +263,7 @@ Cause = Literal[
     "driver_refusal",  # For a reason that may depend on the moment, such as the memory that is free.
     "stray_access",  # It touched memory that is not its own.
     "unwritten",  # It left elements of an output as they were.
+    "assertion",  # An `assert` in the device code failed.
     "narrow_miss",  # Every error is within a few tolerances.
 ]
 
@@ -263,6 +293,8 @@ class Fallible(Record):
     """Where a candidate failed after it had passed its first check."""
     cause: Unprinted[Cause | None] = None
     mismatch: Unprinted[Mismatch | None] = None
+    fix: Unprinted[str | None] = None
+    """If the baseline fails so: the likely cause, and the key of the target file that mends it."""
 
 
 class Measurement(Fallible):

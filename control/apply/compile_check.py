@@ -135,9 +135,8 @@ def _patched(base: Target, texts: Mapping[Path, str], headers: Mapping[Path, str
         for name, value in base.recipe.defined.items()
         if name not in target.space.values and f"-D{name}" not in own
     )
-    read = SourceTree.read(
-        target.tree.main, list(map(copy_of, tree.include)), tree.system, list(map(copy_of, tree.first))
-    )
+    include, first, linked = (list(map(copy_of, each)) for each in (tree.include, tree.first, tree.linked))
+    read = SourceTree.read(target.tree.main, include, tree.system, first, linked)
     recipe = replace(target.recipe, tree=read, flags=tuple(dict.fromkeys((*inherited, *target.flags))))
     return replace(target, recipe=recipe)
 

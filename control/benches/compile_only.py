@@ -27,6 +27,7 @@ class CompileOnlyBench(CompiledBench):
         target = self._read()
         arch = self._request.arch or target.arch
         limits = nominal_limits(arch) if arch else self._local_limits()
+        limits = limits.replace(arch=arch or target.arch_on(limits.arch))
         check_arch(limits.arch, compiler := self._compiler.probe(target.compiler, target.python))
         return self._plan_again(target, limits, compiler, None, None)
 

@@ -86,7 +86,7 @@ class MeasuredBench(CompiledBench):
         probing = in_background(self._device.probe)
         target = self._read()
         self._info = device = probing.result()
-        arch = self._request.arch or target.arch or device.limits.arch
+        arch = self._request.arch or target.arch_on(device.limits.arch)
         if not runs_on(arch, device.limits.arch):
             raise InputError(f"a cubin for {arch} cannot run on {device.name}", f"use --arch {device.limits.arch}")
         if capability(arch) not in (compiler := self._compiler.probe(target.compiler, target.python)).architectures:

@@ -75,6 +75,7 @@ def _told(result: TaskResult, champion: Trial, candidate: Candidate) -> Iterator
         for step in launch.steps:
             sizes = f"grid {step.grid}, block {step.block}, {step.shared_bytes} bytes of dynamic shared memory"
             sizes += f", cluster {step.cluster}" if step.cluster else ""
+            sizes += ", cooperative" if step.cooperative else ""
             scalars = "".join(f", {each.name} = {each.value}" for each in step.scalars)
             scalars += "".join(f", {each.name}: {each.dtype}{list(each.shape)}" for each in step.scratch)
             which = f" {binaries[step.kernel].entry}" if len(binaries) > 1 else ""
@@ -85,6 +86,8 @@ def _told(result: TaskResult, champion: Trial, candidate: Candidate) -> Iterator
 
 def _pointee(pointer: Pointer) -> str:
     address = f"{pointer.offset_bytes} bytes into {pointer.buffer}" if pointer.buffer else "null"
+    if pointer.texture:
+        return f"a texture or a surface ({pointer.texture}) of {pointer.buffer}"
     return f"a tensor map ({pointer.layout}), from {address}" if pointer.layout else address
 
 

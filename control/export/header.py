@@ -77,7 +77,10 @@ def flags(result: TaskResult) -> Export:
     found, evidence = _Champion(result), result.task.plan.evidence
     carried = {name: value for name, value in found.values.items() if found.bindings.get(name) in ("macro", None)}
     words = [*(found.target.flags if found.target else ())]
-    words += [f"-arch={found.target.arch}"] if found.target and found.target.arch else []
+    built_for = result.task.environment and result.task.environment.arch
+    is_specific = found.target and built_for and built_for.removesuffix("a") in found.target.recipe.specific_to
+    arch = built_for if is_specific else found.target and found.target.arch
+    words += [f"-arch={arch}"] if arch else []
     words += (f"-D{name}={spell(value)}" for name, value in carried.items())
     words += [word for word in found.options if word not in words]
     words += [] if evidence == "measured" else [f"-DMCTL_EVIDENCE={evidence}"]

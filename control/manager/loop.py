@@ -155,7 +155,9 @@ class Manager:
         self._note(current, bench.baseline_evidence(outcome))
         if outcome.status != "ok":
             problem = f"the baseline failed ({outcome.status}): {outcome.detail}"
-            raise KernelError(problem, "make the baseline work first: nothing can be compared without it")
+            raise KernelError(
+                problem, outcome.fix or "make the baseline work first: nothing can be compared without it"
+            )
         champion = first if champion.id == 1 else champion
         current.update(baseline=champion.scored(), strategy=sweep.strategy, tolerances=tolerances)
         if planned.approach not in WITHOUT_SEARCH:

@@ -111,6 +111,7 @@ def _step_text(step: Launch) -> str:
 
     text = f"grid {sizes(step.grid)}, block {sizes(step.block)} ({math.prod(step.block)} threads)"
     text += f", cluster {sizes(step.cluster)}" if step.cluster else ""
+    text += ", cooperative" if step.cooperative else ""
     return text + (f", {step.shared_bytes} B dynamic shared" if step.shared_bytes else "")
 
 

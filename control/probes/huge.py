@@ -33,6 +33,7 @@ def huge_specs(
                 continue
             hosted = [each for each in case.buffers if each.init.kind in HOST_INITS and _count(each) > _HOST_ELEMENTS]
             is_quick = seconds * growth(sizes.listed, case.sizes) <= MAX_SECONDS
+            is_quick &= all(_count(each) <= _HOST_ELEMENTS for each in case.buffers if each.any_order)  # It is sorted.
             if is_quick and all(DTYPES[each.dtype].kind == "float" for each in hosted):
                 spec = ProbeSpec(case.sizes, unbounded=tuple(each.name for each in hosted), reach=reach, family="huge")
                 found.append((sum(_count(each) > reach for each in case.buffers), spec))

@@ -86,6 +86,10 @@ class ProbeRunner:
     def can_build(self, sizes: Configuration) -> bool:
         return self.allows(sizes) and self.case(ProbeSpec(sizes)) is not None
 
+    def can_launch(self, sizes: Configuration) -> bool:
+        """Whether the GPU would take the baseline's launch."""
+        return any(isinstance(self._launch(ProbeSpec(sizes), each), Candidate) for each in self.shipped)
+
     def works(self, device: Device, sizes: Configuration, consult: bool = False) -> bool:
         """Whether the baseline does. With `consult`, the target's own reference must agree."""
         return sizes == self.listed.sizes or bool(list(self.run(device, [ProbeSpec(sizes)], None, consult=consult)))

@@ -22,6 +22,7 @@ from .conditions import needs_of, same_cover, without_implied
 from .huge import REACHES, huge_specs
 from .inputs import require_inputs_to_matter
 from .precision import lost_in_a_sum, lost_precision, sums_of
+from .residency import fullest_grids
 from .runner import KEPT_BYTES, Built, ProbeRunner, case_bytes, with_errors
 from .sizes import Axis, SizeSurvey, survey
 from .spec import ProbeSpec
@@ -301,6 +302,7 @@ class ProbeSuite:
         runner, free, own = self._runner, self._survey(()), self._survey(conditions)
         for sizes in (free, own) if own is not free else (free,):
             yield from (spec for spec in sizes.specs(rng) if spec.core or not recompiles)
+        yield from fullest_grids(runner, own)
         for shape in (own.small, own.aligned):
             yield from data_specs(self._inputs, shape, alone=True)
             alone = shape == own.small and self._is_small(ProbeSpec(shape))  # Each probe reads the files again.
@@ -343,6 +345,7 @@ class ProbeSuite:
         else:
             sizes = self._survey(())
             specs += (spec for spec in sizes.specs(rng) if spec.family != "full size")
+            specs += fullest_grids(self._runner, sizes)
             specs += data_specs(self._inputs, sizes.small, alone=False)
             specs += list(data_specs(self._inputs, sizes.aligned, alone=False))[1:2]
             specs += scalar_specs(self._target, self._runner.listed, sizes.small, rng)

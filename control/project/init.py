@@ -116,7 +116,7 @@ class TargetDrafter:
     def _question(self, target: Target) -> Question:
         action = Action(
             kind="compile",
-            command=target.command(target.arch or DEFAULT_ARCH),
+            command=target.command(target.arch_on(DEFAULT_ARCH)),
             why="build the baseline, to check the draft's arguments against its cubin",
             risk="writes only to the cubin cache; after a no, the draft is unchecked",
             bound=f"one compile, {self._project.settings.budget.compile_seconds:g} s",
@@ -129,7 +129,7 @@ class TargetDrafter:
         try:
             with closing(self._project.backend.compiler()) as compiler:
                 compiler.probe(target.compiler, target.python)
-                job = target.job(target.baseline, target.snapshot(scratch.path), target.arch or DEFAULT_ARCH)
+                job = target.job(target.baseline, target.snapshot(scratch.path), target.arch_on(DEFAULT_ARCH))
                 return compiler.compile(job, self._project.settings.budget.compile_seconds)
         finally:
             scratch.remove()

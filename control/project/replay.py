@@ -156,7 +156,7 @@ def replay(project: "Project", target: Target, shapes: Sequence[CapturedShape]) 
 
 
 def _arch_of(target: Target, info: DeviceInfo) -> str:
-    return target.arch if target.arch and runs_on(target.arch, info.limits.arch) else info.limits.arch
+    return arch if runs_on(arch := target.arch_on(info.limits.arch), info.limits.arch) else info.limits.arch
 
 
 def _on_shape(target: Target, shape: CapturedShape) -> Target:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ...records.errors import InputError
 from ...system.text import decode, read_bytes
-from ..compile.flags import beyond_compiling, split_flags
+from ..compile.flags import RELOCATABLE, beyond_compiling, split_flags
 from ..cpp.source import SourceTree, absolute
 
 NAME = "compile_commands.json"
@@ -152,7 +152,8 @@ def read_command(database: Path, folder: Path, words: list[str]) -> InheritedFla
             found.left_out.append(f"-include {name}")
     for flag in split_flags(shlex.join(plain)):
         if flag.startswith("-") and not _HOST_ONLY.fullmatch(flag):
-            (found.left_out if flag in _DEBUG or beyond_compiling([flag]) else found.flags).append(flag)
+            is_left_out = flag in _DEBUG or RELOCATABLE.fullmatch(flag) or beyond_compiling([flag])
+            (found.left_out if is_left_out else found.flags).append(flag)
     return found
 
 

@@ -181,6 +181,7 @@ def _launch(
         block=described.sizes[3:6],
         shared_bytes=described.sizes[6],
         cluster=described.cluster if all(described.cluster) else None,
+        cooperative=described.cooperative,
         parameters=tuple(map(bytes.fromhex, described.parameters)),
         memory=tuple(memory(stretch) for stretch in described.memory if not stretch.variable),
         descriptors=described.maps,
@@ -193,8 +194,6 @@ def _launch(
 
 
 def _obstacle(described: _Description, most_bytes: int) -> Obstacle | None:
-    if described.cooperative:
-        return obstacle("cooperative")
     if any(not descriptor.layout.sizes for descriptor in described.maps):
         return obstacle("other_map")
     # A texture's handle is a small number, as a size may be. The two differ in their types.

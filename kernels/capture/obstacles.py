@@ -9,7 +9,6 @@ from ..cpp.names import last_brackets, split_list
 
 Cause = Literal[
     "graph",
-    "cooperative",
     "texture",
     "other_map",
     "stored_map",
@@ -30,8 +29,7 @@ _WORDS: dict[Cause, tuple[str, str]] = {
         "it was launched only while a CUDA graph was being recorded, when no memory can be copied",
         "launch it once outside the graph, such as in a warm-up",
     ),
-    "cooperative": ("it is a cooperative launch, which cannot be replayed", "tune it with a command target"),
-    "texture": ("it takes a texture or a surface, which cannot be replayed", "tune it with a command target"),
+    "texture": ("it takes a texture or a surface, whose texels are not copied", _BY_HAND),
     "other_map": ("it takes a tensor map that is not tiled, which cannot be replayed", "tune it with a command target"),
     "stored_map": (
         "it reads a tensor map from device memory, which cannot be replayed",

@@ -19,10 +19,11 @@ from .messages import Compiled, Entry
 # Attributes in a kernel's .nv.info section.
 _SIZED_FORMAT = 4
 _MAX_THREADS = 0x05
-_PARAMETER = 0x17
+_PARAMETER, _WIDE_PARAMETER = 0x17, 0x45  # A kernel whose arguments take over 4 kB has the second kind.
 _REGISTER_CAP, _NO_CAP = 0x1B, b"\xff\0"
 _BY_SYMBOL_NUMBER = (0x0A, 0x0F)  # The bank of the arguments, and the functions that the driver supplies.
 _INFO, _ARGUMENTS = ".nv.info.", ".nv.constant0."
+_DEVICE_LAUNCHES = (b"LaunchDevice", b"GetParameterBuffer")
 _CODE_AND_DATA = (".text", ".nv.constant", ".nv.global", ".nv.shared", _INFO)
 
 
@@ -56,8 +57,11 @@ def read_binaries(compiled: Compiled, symbols: Sequence[str]) -> list[Binary | N
 
 
 def _digest(elf: ELFFile, sections: Mapping[str, Section], entry: str) -> str:
-    """Of all that can change what the kernel does. Names, and the source's other kernels, are left out."""
+    """Of all that can change what the kernel does. Names are left out, and so are kernels that it cannot launch."""
     others = {name.removeprefix(_ARGUMENTS) for name in sections if name.startswith(_ARGUMENTS)} - {entry}
+    if (names := sections.get(".strtab")) and any(call in names.data() for call in _DEVICE_LAUNCHES):
+        others = {name for name in others if "cuda_device_runtime" in name}
+    is_linked = (tools := sections.get(".note.nv.tkinfo")) is not None and b"nvlink" in tools.data()
     parts: list[object] = []
     for name, section in sections.items():
         if not name.removeprefix(".rela").startswith(_CODE_AND_DATA) or name.rpartition(".")[2] in others:
@@ -68,6 +72,8 @@ def _digest(elf: ELFFile, sections: Mapping[str, Section], entry: str) -> str:
             for each in section.iter_relocations():
                 symbol = table.get_symbol(each["r_info_sym"])
                 where = symbol.name if not symbol["st_size"] else (symbol["st_value"], symbol["st_size"])
+                if is_linked and symbol["st_info"]["type"] == "STT_FUNC":  # Each starts at 0, and many have one size.
+                    where = plain_name(symbol.name)
                 parts.append((each["r_offset"], each["r_info_type"], each.entry.get("r_addend"), where))
         elif name.startswith(_INFO):
             # A cap on registers acts only through the instructions.
@@ -88,6 +94,9 @@ def _binary(entry: Entry, info: bytes, log: str, symbols: dict[str, str], digest
         if attribute == _PARAMETER:
             _, ordinal, _, flags = struct.unpack("<IHHI", payload)
             sizes[ordinal] = flags >> 18
+        elif attribute == _WIDE_PARAMETER:
+            _, ordinal, _, size, _ = struct.unpack("<IHHHH", payload)
+            sizes[ordinal] = size
         elif attribute == _MAX_THREADS:
             max_threads = math.prod(struct.unpack("<3I", payload))
     listed = entry.function_type.partition("(")[2].rpartition(")")[0]
@@ -116,21 +125,27 @@ def as_declared(binary: Binary | None, entry: Entry) -> Binary:
 
 def read_resources(log: str, entry: str) -> Resources | None:
     # The closing quote matters: one kernel's name can be a prefix of another's.
-    _, found, rest = log.partition(f"Compiling entry function '{entry}'")
-    block = rest.partition("Compiling entry function")[0]
-    if not found or not (registers := re.search(r"Used (\d+) registers", block)):
+    _, head, rest = log.partition(f"Compiling entry function '{entry}'")
+    block = re.split("Compiling entry function|^nvlink ", rest, maxsplit=1, flags=re.MULTILINE)[0]
+    if not head or not (registers := re.search(r"Used (\d+) registers", block)):
         return None
 
     def total(what: str) -> int:
         return sum(map(int, re.findall(rf"(\d+) bytes {what}", block)))
 
     # The block also lists the device functions that the kernel calls, whose spills are its own.
-    return Resources(
+    found = Resources(
         registers=int(registers[1]),
         spill_bytes=total("spill stores") + total("spill loads"),
         stack_bytes=total("stack frame"),
         shared_bytes=total("smem"),
     )
+    # With separable compilation, only the linker knows what the functions that it calls add.
+    if linked := re.search(rf"'{re.escape(entry)}':\nnvlink .* used (\d+) registers.* (\d+) bytes smem", log):
+        reserved = 1024 if re.search(r"' for 'sm_(9\d|\d{3})", log) else 0  # From sm_90 on, the linker counts it.
+        shared = max(found.shared_bytes, int(linked[2]) - reserved)
+        return found.replace(registers=int(linked[1]), shared_bytes=shared)
+    return found
 
 
 def first_error(log: str) -> str:

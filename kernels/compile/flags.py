@@ -17,11 +17,14 @@ _JOINED = {"-D": "", "-U": "", "-I": ""} | dict.fromkeys(
         "--std",
         "-Xcompiler",
         "-ccbin",
+        "-rdc",
+        "--relocatable-device-code",
     ),
     "=",
 )
 VIRTUAL_ARCH = re.compile(r"-arch=compute_(\d{2,3})")
 NVCC_ONLY = re.compile(r"--?(expt-relaxed-constexpr|(expt-)?extended-lambda|Xcompiler|ccbin|arch)(=.*)?")
+RELOCATABLE = re.compile(r"(?:-rdc|--relocatable-device-code)=(true|false)")
 _FOR_PTXAS = ("-Xptxas", "--ptxas-options")
 AFTER_THE_HEADERS = ("--maxrregcount", "-maxrregcount", *_FOR_PTXAS)
 """How those flags begin that cannot change what a header means."""
@@ -35,7 +38,7 @@ _CODE_ONLY = re.compile(
     r"device-int128|device-float128|builtin-move-forward|builtin-initializer-list|disable-warnings|diag-suppress|"
     r"diag-warn|diag-error|minimal|split-compile|Ofast-compile|Ofc|jump-table-density|opt-level|verbose|dlcm|dscm|"
     r"def-load-cache|def-store-cache|warn-spills|warn-on-spills|warn-lmem-usage|allow-expensive-optimizations|"
-    r"register-usage-level|minnctapersm|maxntid"
+    r"register-usage-level|minnctapersm|maxntid|rdc|relocatable-device-code"
     r")(=[\w.,=+-]+)?"
 )
 
@@ -63,6 +66,11 @@ def for_arch(flags: Sequence[str], arch: str) -> tuple[str, ...]:
     """All the options of a compile for `arch`."""
     virtual, others = virtual_arch(flags, arch), (flag for flag in flags if not VIRTUAL_ARCH.fullmatch(flag))
     return f"--gpu-architecture={virtual or arch}", *([f"--gpu-code={arch}"] if virtual else []), *others
+
+
+def is_relocatable(flags: Iterable[str]) -> bool:
+    """Whether they ask for separable compilation, whose code has to be linked."""
+    return [match[1] for flag in flags if (match := RELOCATABLE.fullmatch(flag))][-1:] == ["true"]
 
 
 def macros_of(flags: Iterable[str]) -> dict[str, str]:

@@ -76,6 +76,8 @@ class Request(NamedTuple):
     """The cubin cache's folder, where a toolchain may keep the parts of a build."""
     source_key: str = ""
     """Equal for the same sources, architecture and compiler."""
+    linked: tuple[str, ...] = ()
+    """As `Sources.linked`."""
 
     @property
     def capability(self) -> int:

@@ -18,6 +18,7 @@ from ...system.cuda_tools import chosen_tool, find_cuda_tool, in_nvcc_wheel, in_
 from ...system.run import run
 from ..cpp.names import address_of, demangle, has_closure, split_list, split_overload, type_of
 from ..pathfinder import by_pathfinder
+from .flags import is_relocatable
 from .messages import Compiled, Entry, Identity, Request
 
 INSTALL = "install the CUDA toolkit or `pip install 'cuda-toolkit[nvcc]==13.*'`, or set MCTL_NVCC to an nvcc"
@@ -26,6 +27,7 @@ _QUESTIONS = ("--version", "--list-gpu-code")
 _LOG_BYTES = 2**22
 WRAPPER, _CUBIN, _PROBE = "mctl.cu", "mctl.cubin", "mctl_probe"
 _PRIVATE = re.compile(r"_INTERNAL_\w+::")
+_RUNTIME_KERNEL = re.compile(r".*Function properties for '\w*cuda_device_runtime\w*':\n.*\n?")
 _FLAGS_FROM_ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")  # They would add to what was approved.
 
 
@@ -100,12 +102,29 @@ class Nvcc(NamedTuple):
         request, started = self.request, processor_seconds()
         keep = ["--keep"] if request.keep_ptx else []
         status, log = self.run("-cubin", "-Xptxas=-v", *keep, *options, source, "-o", _CUBIN)
+        ptx = "".join(path.read_text(errors="replace") for path in self.folder.glob("*.ptx"))
+        if status == 0 and is_relocatable(request.options):
+            status, linker_log = self._link()
+            log = f"{log}\n{linker_log}"
         if status != 0 or not (self.folder / _CUBIN).is_file():
             return Compiled(log or f"error: nvcc ended with status {status}", fault=_fault(log))
         cubin = (self.folder / _CUBIN).read_bytes()
-        ptx = "".join(path.read_text(errors="replace") for path in self.folder.glob("*.ptx"))
         entries, symbols = _lowered(cubin, len(request.kernels), len(request.symbols))
         return Compiled(log, cubin, entries, symbols, ptx=ptx, processor_seconds=processor_seconds() - started)
+
+    def _link(self) -> tuple[int, str]:
+        """Replaces the cubin with one that is linked with the further sources and the device runtime."""
+        parts = [(self.folder / _CUBIN).rename(self.folder / "mctl-0.cubin").name]
+        for number, path in enumerate(self.request.linked, start=1):
+            (self.folder / f"mctl-{number}.cu").write_bytes(os.fsencode(f'#include "{path}"\n'))
+            parts.append(f"mctl-{number}.cubin")
+            status, log = self.run("-cubin", f"mctl-{number}.cu", "-o", parts[-1])
+            if status != 0:
+                return status, log
+        architecture = (each for each in self.request.options if each.startswith(("--gpu-arch", "--gpu-code")))
+        linker = self._replace(request=self.request._replace(options=tuple(architecture)))
+        status, log = linker.run("-dlink", "-cubin", "-Xnvlink=-v", *parts, "-o", _CUBIN)
+        return status, _RUNTIME_KERNEL.sub("", log)
 
 
 @contextmanager

@@ -146,6 +146,7 @@ class CompilerPool:
             calls=_plain(job.calls),
             arch=job.arch,
             headers=sources.foreign,
+            linked=tuple(str(sources.copy_of(each)) for each in sources.linked),
             tuned_macros=job.tuned_macros,
             cache=str(self._cache.folder),
             source_key=cache_key(job.replace(calls=()), identity),

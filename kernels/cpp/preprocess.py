@@ -47,7 +47,7 @@ class Preprocessed:
         self._with_numbers = Expander(self.macros.get).expanded
         for name, body in (_PREDEFINED | dict(defines)).items():
             self._define(f"{name} {body}")
-        for path in (*tree.first, tree.main):
+        for path in (*tree.first, tree.main, *tree.linked):
             self._read(absolute(path))
 
     def _read(self, path: Path) -> None:

@@ -37,15 +37,22 @@ class SourceTree:
     """This machine's header folders that hold one of those. They are neither copied nor searched for parameters."""
     first: tuple[Path, ...] = ()
     """Headers that a flag includes before the source."""
+    linked: tuple[Path, ...] = ()
+    """Further sources, which are compiled by themselves and linked with it."""
 
     @classmethod
     def read(
-        cls, main: Path, include: Sequence[Path], system: Sequence[Path] = (), first: Sequence[Path] = ()
+        cls,
+        main: Path,
+        include: Sequence[Path],
+        system: Sequence[Path] = (),
+        first: Sequence[Path] = (),
+        linked: Sequence[Path] = (),
     ) -> "SourceTree":
         texts: dict[Path, str] = {}
         hashes: dict[Path, str] = {}
         foreign: list[str] = []
-        waiting: list[Path | str] = [*first, main]
+        waiting: list[Path | str] = [*linked, *first, main]
         size = 0
         while waiting:
             if isinstance(found := waiting.pop(), str):
@@ -62,12 +69,14 @@ class SourceTree:
         needed = any(os.path.isfile(folder / name) for folder in system for name in foreign)  # noqa: PTH113
         system = tuple(map(absolute, system)) if needed else ()
         hashes |= {folder: _folder_digest(folder) for folder in system}
-        return cls(absolute(main), tuple(map(absolute, include)), texts, hashes, tuple(foreign), system, tuple(first))
+        include = tuple(map(absolute, include))
+        return cls(absolute(main), include, texts, hashes, tuple(foreign), system, tuple(first), tuple(linked))
 
     def write(self, root: Path, edited: Mapping[Path, str]) -> Sources:
         """Copy the files under `root`, with `edited` in place of the user's text."""
         texts = {**self.texts, **edited}
         layout = [(os.path.relpath(path, self.main.parent), texts.get(path)) for path in (*self.include, *texts)]
+        layout += ((os.path.relpath(path, self.main.parent), "linked") for path in self.linked)
         sources = Sources(
             root=root,
             main=self.main,
@@ -76,6 +85,7 @@ class SourceTree:
             digest=hashlib.sha256(repr((layout, [self.hashes[each] for each in self.system])).encode()).hexdigest(),
             system_include=self.system,
             foreign=tuple(dict.fromkeys(self.foreign)),
+            linked=self.linked,
         )
 
         def to_the_copy(line: re.Match[str]) -> str:

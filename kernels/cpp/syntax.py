@@ -24,6 +24,7 @@ _NO_CAST = re.compile(r"(?<![\w>])\(\s*(\w+)\s*\)(?=\s*[-+*&])")
 NUMBER_TYPE = re.compile(r"\b(unsigned|signed|int|uint|long|short|char|size_t|u?int\d+_t|float|double)\b")
 EXPRESSION_LEAD = "auto x = "
 LAUNCH_MARKS = ("<<<", "<< <", "LaunchKernel", "LaunchCooperativeKernel")
+COOPERATIVE_LAUNCH = "cudaLaunchCooperativeKernel"
 LOOPS = ("for_statement", "for_range_loop", "while_statement", "do_statement")
 CASTS = frozenset({"reinterpret_cast", "static_cast", "const_cast"})
 
@@ -147,6 +148,6 @@ def launch_call(call: Node | None) -> LaunchCall | None:
     sizes = parts(next((each for each in parts(call) if each.type == "kernel_call_syntax"), None))
     if call and callee and len(sizes) >= 2:
         return LaunchCall(call, callee, sizes)
-    if call and last_name(callee) in ("cudaLaunchKernel", "cudaLaunchCooperativeKernel") and len(given) >= 4:
+    if call and last_name(callee) in ("cudaLaunchKernel", COOPERATIVE_LAUNCH) and len(given) >= 4:
         return LaunchCall(call, given[0], [*given[1:3], *given[4:]], array=given[3])
     return None

@@ -16,6 +16,7 @@ from ..languages.cuda.scope import key_of
 from .access import Access, access_to
 from .document import BLANK, Data, Entry, as_data
 from .extents import Extents
+from .ordering import counter_behind
 from .written import written_variables
 
 _IN_DEVICE_MEMORY = frozenset({"__constant__", "__device__", "__managed__"})
@@ -51,6 +52,9 @@ class Buffers:
         if role == "out" and self.is_partial(access):
             keys |= {"shape": [as_data(self.blocks), *shape[1:], *lanes], "init": "zeros", "reduce": "sum"}
             notes.append("one result a block, taken for partial sums")
+        elif role == "out" and (counter := counter_behind(access, self.reach.kernel)):
+            keys |= {"init": "zeros", "any_order": counter}
+            notes.append("an atomic hands out its places, so it is taken for a list in any order")
         elif role != "in" and access.atomic:
             keys["init"] = "zeros"
         elif role != "out":

@@ -7,6 +7,7 @@ from ...records.device import Cause, Measurement, Mismatch, Problem, Tolerance
 from ...records.errors import InputError
 from ..dtypes import DTYPES, DType
 from .device_kernels import NO_NOISE, DeviceKernels, Finding, Magnitude, NanMatch, Noise, Search
+from .likeness import likeness
 from .workspace import Slot, Workspace
 
 NARROW = 10  # Errors within this many tolerances come from rounding, not from indexing.
@@ -22,8 +23,8 @@ def tolerance_for(dtype: DType, magnitude: Magnitude, rtol: float | None, atol: 
     return relative, relative * magnitude.typical if atol is None else atol
 
 
-def wrong(mismatch: Mismatch, cause: Cause | None = None) -> Measurement:
-    return Measurement(status="wrong", detail=str(mismatch), cause=cause, mismatch=mismatch)
+def wrong(mismatch: Mismatch, cause: Cause | None = None, fix: str | None = None) -> Measurement:
+    return Measurement(status="wrong", detail=str(mismatch), cause=cause, mismatch=mismatch, fix=fix)
 
 
 def _relative(got: float, expected: float) -> tuple[float, float] | None:
@@ -41,7 +42,11 @@ class Check:
         workspace: Workspace,
         least: Sequence[Tolerance] = (),
         nan_matches: bool = False,
+        is_probe: bool = False,
+        is_own: bool = False,
     ) -> None:
+        """`is_own` says that the references are the baseline's own outputs."""
+        self._is_probe, self._is_own = is_probe, is_own
         self._kernels = kernels
         self._is_captured = workspace.case.is_captured
         by_default = NanMatch.BUT_POISON if self._is_captured else NanMatch.NONE
@@ -88,6 +93,9 @@ class Check:
         for (explain, slot, _), finding in zip(tests, kernels.find([search for *_, search in tests]), strict=True):
             if finding.count:
                 return explain(slot, finding)
+        for name in (each.slots[0].buffer.name for each in self._workspace.lists if each.is_misplaced):
+            what = f"`{name}` has another number of items than the reference, or has them at other places"
+            return wrong(self._mismatch(what), fix=self._differing_fix(name))
         return None
 
     def errors(self, sums: bool = False) -> Iterator[tuple[str, float]]:
@@ -104,7 +112,7 @@ class Check:
     def gather_noise(self, excuse_overflow: bool) -> None:
         """After a launch on jittered inputs."""
         for slot in self._workspace.outputs:
-            self._kernels.spread(*self._compared(slot), excuse_overflow, slot.noise)
+            self._kernels.spread(*self._compared(slot), excuse_overflow, slot.buffer.equal_nan, slot.noise)
 
     def allow_noise(self, least_weight: float = 1.0) -> None:
         """A few launches can miss one element's noise, so each float may also be off by the typical noise."""
@@ -126,6 +134,12 @@ class Check:
         """Raises InputError unless both all zeros and a kernel that does nothing are rejected."""
         workspace, outputs = self._workspace, self._workspace.outputs
         where = f"on {workspace.case.label}"
+        for name in (slot.buffer.name for slot in outputs if slot.buffer.equal_nan):
+            if not any(self._magnitudes[slot.buffer.name].largest for slot in outputs):
+                problem = f"`{name}` holds no number but zero {where}, so its NaN would be all that is checked"
+                raise InputError.at(
+                    self._problem.file, "args", problem, "give the inputs an `init` that does real work"
+                )
         for slot in outputs:
             self._kernels.driver.set_bytes(slot.live, 0, slot.size)
         passing = self._passing()
@@ -160,20 +174,25 @@ class Check:
 
     def _mismatches(self, slot: Slot) -> Search:
         limit, noise = self.tolerances[slot.buffer.name], self._noise.get(slot.buffer.name, NO_NOISE)
-        allowed = limit.rtol, limit.atol, None if slot.buffer.reduce else slot.poison, noise, self._nan_matches
+        allowed = limit.rtol, limit.atol, None if slot.buffer.reduce else slot.poison, noise, self._nans_of(slot)
         return lambda result: self._kernels.mismatches(*self._compared(slot), *allowed)(result)
+
+    def _nans_of(self, slot: Slot) -> NanMatch:
+        return self._nan_matches or (NanMatch.BUT_POISON if slot.buffer.equal_nan else NanMatch.NONE)
 
     def _mismatch(self, what: str) -> Mismatch:
         return Mismatch(what=what, shape=self._workspace.case.label)
 
     def _changed_input(self, slot: Slot, finding: Finding) -> Measurement:
         what = f"it changed its input `{slot.buffer.name}`, first at {slot.index(finding.first // slot.dtype.size)}"
-        return wrong(self._mismatch(what), "stray_access")
+        fix = f'if it is meant to, give `{slot.buffer.name}` role = "inout", or "scratch" if nothing reads it later'
+        return wrong(self._mismatch(what), "stray_access", fix)
 
     def _stray_write(self, slot: Slot, finding: Finding) -> Measurement:
         element = (finding.first - slot.band) // slot.dtype.size
         what = f"it wrote outside `{slot.buffer.name}`, first at index {element} of {slot.count}"
-        return wrong(self._mismatch(what), "stray_access")
+        fix = f"the `shape` of `{slot.buffer.name}` is likely to be too small, or else the `grid` of [launch] too large"
+        return wrong(self._mismatch(what), "stray_access", fix)
 
     def _wrong_output(self, slot: Slot, finding: Finding) -> Measurement:
         name, dtype = slot.buffer.name, DTYPES[slot.expected.dtype]
@@ -181,19 +200,29 @@ class Check:
             first = slot.index(finding.first_unwritten)
             what = f"{finding.unwritten} of {slot.count} elements of `{name}` were never written, first at {first}"
             unwritten = self._mismatch(what).replace(wrong_elements=finding.unwritten, elements=slot.count)
-            return wrong(unwritten, "unwritten")
+            fix = (
+                f'if the kernel fills only a part of `{name}`, give that init = "zeros". Otherwise its `shape` is too '
+                "large, or the `grid` of [launch] does not cover it"
+            )
+            return wrong(unwritten, "unwritten", fix)
         compared = (slot.total or slot.live, slot.reference)
         got, expected = (self._element(dtype, address, finding.first) for address in compared)
         where, cause = slot.index(finding.first), "narrow_miss" if finding.worst <= NARROW else None
         if not (self._problem.reference or slot.original) and self._is_poison(slot, finding.first):
             what = f"the reference kernel never wrote `{name}` at {where}, and it must write every output in whole"
-            return wrong(self._mismatch(what))
-        if expected == "nan" and not self._nan_matches:
-            what = f"the reference for `{name}` is NaN at {where}, which nothing can match: narrow the inputs' `init`"
-            return wrong(self._mismatch(what))
+            return wrong(self._mismatch(what), fix=f'if it fills only a part of `{name}`, give that init = "zeros"')
+        if expected == "nan" and not self._nans_of(slot):
+            fix = (
+                f"if that NaN is meant, give `{name}` equal_nan = true. If the kernel adds to `{name}`, give it "
+                'init = "zeros". Otherwise narrow the inputs\' `init`, or correct their `shape`'
+            )
+            return wrong(
+                self._mismatch(f"the reference for `{name}` is NaN at {where}, which nothing can match"), fix=fix
+            )
         if slot.buffer.reduce:
             what = f"the sum of `{name}` " + ("differs" if self._is_captured else f"is {got} for {expected}")
-            return wrong(self._mismatch(f"a tolerance problem, or a few lost terms: {what}" if cause else what), cause)
+            what = f"a tolerance problem, or a few lost terms: {what}" if cause else what
+            return wrong(self._mismatch(what), cause, self._differing_fix(name, cause))
         what = f"{finding.count} of {slot.count} elements of `{name}` differ"
         if cause:
             what = f"a tolerance problem: {what}, all narrowly (at most {finding.worst:.2g} times the tolerance)"
@@ -201,13 +230,30 @@ class Check:
         quoted = f": {got} for {expected}"
         if self._is_captured:
             values, quoted = _relative(*values) if values and dtype.kind == "float" else None, ""
+        fix = self._differing_fix(name, cause)
+        is_plain = not (cause or self._is_probe or slot.buffer.any_order or slot.buffer.exact)
+        if alike := is_plain and likeness(self._kernels, self._workspace, slot, self.tolerances[name]):
+            quoted, other = f"{quoted}; {alike.words}", "itself" if self._is_own else "its reference"
+            how = "order. If your program takes any order" if alike.is_order else "how it splits a sum. If that is so"
+            fix = f"the baseline differs from {other} only in {how}, give `{name}` {alike.keys}"
         differing = self._mismatch(f"{what}, first at {where}{quoted}").replace(
             wrong_elements=finding.count,
             elements=slot.count,
             first_values=values,
             is_integer=dtype.kind != "float",
         )
-        return wrong(differing, cause)
+        return wrong(differing, cause, fix)
+
+    def _differing_fix(self, name: str, cause: Cause | None = None) -> str:
+        if cause == "narrow_miss":
+            return "if that is rounding, as of a sum in another order, raise `rtol` or `atol` under [check]"
+        if not self._is_own:
+            return "check the order of `args`, the sizes of [launch], and the reference under [check]"
+        return (
+            f"two launches gave two results. If the kernel adds to `{name}` or to a scratch buffer, give that init = "
+            '"zeros". If indices in its inputs must be distinct, make them with a function as `init`. Otherwise it '
+            "has a race"
+        )
 
     def _is_poison(self, slot: Slot, index: int) -> bool:
         """Of the reference. A narrower integer is too often that pattern by right."""

@@ -28,11 +28,21 @@ from ...records.errors import AbortedError, InfrastructureError, InputError, Mct
 from ...records.probe import Probe, ProbeResult
 from ...records.protocols import Compiler
 from ...system.proxy import Proxy
+from ...system.quotes import quoted
 from ...system.scratch import Scratch
-from ...system.worker import Worker, WorkerDiedError, WorkerGroup, WorkerKilledError, python_command, surviving_kills
+from ...system.worker import (
+    MAX_OUTPUT_BYTES,
+    Worker,
+    WorkerDiedError,
+    WorkerGroup,
+    WorkerKilledError,
+    python_command,
+    surviving_kills,
+)
 from ..compile.cubin import first_error
 from ..cpp.source import SourceTree
 from . import ENVIRONMENT, WORKER_MODULE, monitor
+from .assertions import assertion_in
 from .sanitizer import find_sanitizer
 from .tools import Tools
 
@@ -142,6 +152,7 @@ class WorkerDevice:
             found = Replay(measurement=_crash(error, problem))
         if found.measurement.status in ("ok", "wrong"):
             return found
+        found = found.replace(measurement=self._with_assertion(found.measurement))
         self._discard()
         return self._replayed(narrower, baseline, after) if (narrower := _less_altered(problem)) else found
 
@@ -168,6 +179,7 @@ class WorkerDevice:
         last = results[-1]
         self._maybe_damaged |= last.measurement.status != "ok"
         if last.measurement.status not in ("ok", "wrong"):
+            results[-1] = last.replace(measurement=self._with_assertion(last.measurement))
             self._discard()
             if last.counts and not (alone := self._probed(problem, [(runs[len(results) - 1][0], None)])[0]).counts:
                 results[-1] = alone
@@ -314,6 +326,7 @@ class WorkerDevice:
             found = self._harness.prepare(self._problem, self._baseline, self._seed, self._scratch.path)
         except WorkerDiedError as error:
             found = Preparation(baseline=_crash(error, self._problem))
+        found = found.replace(baseline=self._with_assertion(found.baseline))
         self._prepared, self._maybe_damaged = found.baseline.status == "ok", False
         if not self._prepared:
             self._discard()
@@ -321,7 +334,7 @@ class WorkerDevice:
 
     def _measure(self, work: Callable[[], Measurement]) -> Measurement:
         try:
-            measurement = self._with_conditions(work())
+            measurement = self._with_conditions(self._with_assertion(work()))
             if measurement.status == "ok" or (measurement.status == "wrong" and self._recovers()):
                 return measurement
         except WorkerDiedError as error:
@@ -345,6 +358,15 @@ class WorkerDevice:
             return self._harness.recover()
         except WorkerDiedError:
             return False
+
+    def _with_assertion(self, measurement: Measurement) -> Measurement:
+        """An assertion ends the worker, and all that it printed has arrived only then."""
+        if measurement.cause != "assertion" or (worker := self._worker) is None:
+            return measurement
+        self._discard()
+        if not (text := assertion_in(worker.output(MAX_OUTPUT_BYTES))):
+            return measurement
+        return measurement.replace(detail=f"a device assertion failed ({measurement.detail}): {quoted(text)}")
 
     def _with_conditions(self, measurement: Measurement) -> Measurement:
         return measurement.replace(conditions=self.conditions())

@@ -160,10 +160,12 @@ extern "C" __global__ void mctl_jitter(void* data, u64 n, int dtype, int size, l
 }
 
 // The most that each output has differed from the reference. Infinite where it cannot be judged.
+// With `keeps_nans`, NaN in both is a steady result.
 extern "C" __global__ void mctl_spread(const void* output, const void* reference, u64 n, int dtype, int size,
-                                       int excuse_overflow, float* noise) {
+                                       int excuse_overflow, int keeps_nans, float* noise) {
   EACH(i, n) {
     const double got = decode(load(output, i, size), dtype), expected = decode(load(reference, i, size), dtype);
+    if (keeps_nans && got != got && expected != expected) continue;
     const double error = got == expected && !excuse_overflow ? 0 : fabs(got - expected);
     noise[i] = error < infinity() ? fmax((double)noise[i], error) : infinity();
   }

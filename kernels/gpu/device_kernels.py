@@ -185,8 +185,11 @@ class DeviceKernels:
     def jitter(self, address: int, count: int, dtype: DType, least: int, most: int, seed: int) -> None:
         self._run("jitter", count, "QQiiqqQ", address, count, dtype.code, dtype.size, least, most, seed)
 
-    def spread(self, output: int, reference: int, count: int, dtype: DType, excuse_overflow: bool, noise: int) -> None:
-        self._run("spread", count, "QQQiiiQ", output, reference, count, dtype.code, dtype.size, excuse_overflow, noise)
+    def spread(
+        self, output: int, reference: int, count: int, dtype: DType, excuse_overflow: bool, keeps_nans: bool, noise: int
+    ) -> None:
+        values = output, reference, count, dtype.code, dtype.size, excuse_overflow, keeps_nans, noise
+        self._run("spread", count, "QQQiiiiQ", *values)
 
     def digest(self, areas: Sequence[tuple[int, int]]) -> int:
         """Of the bytes at these addresses, with these sizes."""

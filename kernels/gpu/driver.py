@@ -3,24 +3,23 @@
 import ctypes
 import uuid
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
 import cuda.bindings.driver as cu  # pyright: ignore[reportMissingImports] - a compiled module without stubs
 
 from ...records.build import TensorMap
-from ...records.device import DeviceInfo, Dim3, Limits, Measurement
+from ...records.device import DeviceInfo, Dim3, Limits, Texture
 from ...records.errors import InfrastructureError
+from ..dtypes import DTYPES
 
 MIN_DRIVER = 13000  # Cubins from a CUDA 13 compiler need a CUDA 13 driver, of any minor version.
 STATIC_SHARED_LIMIT = 48 * 1024
 PORTABLE_CLUSTER = 8
 _TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 64
 _ARGUMENT_ALIGNMENT = 16
-_REFUSED = ("INVALID_VALUE", "LAUNCH_OUT_OF_RESOURCES", "NOT_FOUND", "INVALID_CLUSTER_SIZE", "OUT_OF_MEMORY")
-_MACHINE = ("ECC_UNCORRECTABLE", "NO_BINARY_FOR_GPU", "DEVICE_UNAVAILABLE", "NVLINK_UNCORRECTABLE", "NO_DEVICE")
-_STRAY = ("ILLEGAL_ADDRESS", "MISALIGNED_ADDRESS")
+_PITCH_BYTES = 512  # What cudaMallocPitch rounds a row up to.
 
 Handle = Any
 
@@ -50,6 +49,8 @@ class Arguments:
 
 
 def _ok(result: tuple) -> Handle:
+    if result[0] == cu.CUresult.CUDA_ERROR_ASSERT:
+        cu.cuCtxSynchronize()  # It fails too, but it is where the driver promises to print the assertion.
     if result[0] != cu.CUresult.CUDA_SUCCESS:
         raise DriverError(getattr(result[0], "name", str(result[0])))
     return result[1] if len(result) == 2 else result[1:]
@@ -169,6 +170,65 @@ class Driver:
         _ok((cu.CUresult(status),))
         return ctypes.string_at(start, _TENSOR_MAP_BYTES)
 
+    def allocate_array(self, texture: Texture, for_surfaces: bool) -> Handle:
+        described = cu.CUDA_ARRAY3D_DESCRIPTOR()
+        described.Width, described.Height, described.Depth = _extent(texture)
+        described.Format, described.NumChannels = _format(texture), texture.channels
+        layered = cu.CUDA_ARRAY3D_LAYERED if texture.layered else 0
+        described.Flags = layered | (cu.CUDA_ARRAY3D_SURFACE_LDST if for_surfaces else 0)
+        return _ok(cu.cuArray3DCreate(described))
+
+    def free_array(self, texels: Handle) -> None:
+        _ok(cu.cuArrayDestroy(texels))
+
+    def copy_texels(self, texture: Texture, texels: Handle, address: int, back: bool = False) -> None:
+        """From the packed rows at `address` into an array or into pitched memory, or with `back` the other way."""
+        copy, (packed, other) = cu.CUDA_MEMCPY3D(), ("dst", "src") if back else ("src", "dst")
+        _, height, depth = (max(1, size) for size in _extent(texture))
+        copy.WidthInBytes, copy.Height, copy.Depth = row_bytes(texture), height, depth
+        places = {packed: (address, row_bytes(texture))}
+        if texture.memory == "array":
+            setattr(copy, f"{other}MemoryType", cu.CUmemorytype.CU_MEMORYTYPE_ARRAY)
+            setattr(copy, f"{other}Array", texels)
+        else:
+            places[other] = texels, pitch_bytes(texture)
+        for side, (start, pitch) in places.items():
+            keys = {
+                "MemoryType": cu.CUmemorytype.CU_MEMORYTYPE_DEVICE,
+                "Device": start,
+                "Pitch": pitch,
+                "Height": height,
+            }
+            for key, value in keys.items():
+                setattr(copy, side + key, value)
+        _ok(cu.cuMemcpy3DAsync(copy, self._stream))
+
+    def create_texture(self, texture: Texture, texels: Handle) -> int:
+        """The handle of a texture object or of a surface object. `texels` is an array, or else an address."""
+        resource, kinds = cu.CUDA_RESOURCE_DESC(), cu.CUresourcetype
+        if texture.memory == "array":
+            resource.resType, resource.res.array.hArray = kinds.CU_RESOURCE_TYPE_ARRAY, texels
+        elif texture.memory == "linear":
+            resource.resType, flat = kinds.CU_RESOURCE_TYPE_LINEAR, resource.res.linear
+            flat.devPtr, flat.format, flat.numChannels = texels, _format(texture), texture.channels
+            flat.sizeInBytes = row_bytes(texture)
+        else:
+            resource.resType, rows = kinds.CU_RESOURCE_TYPE_PITCH2D, resource.res.pitch2D
+            rows.devPtr, rows.format, rows.numChannels = texels, _format(texture), texture.channels
+            rows.width, rows.height, rows.pitchInBytes = *texture.sizes, pitch_bytes(texture)
+        if texture.is_surface:
+            return int(_ok(cu.cuSurfObjectCreate(resource)))
+        sampling = cu.CUDA_TEXTURE_DESC()
+        sampling.addressMode = [getattr(cu.CUaddress_mode, f"CU_TR_ADDRESS_MODE_{texture.address.upper()}")] * 3
+        sampling.filterMode = getattr(cu.CUfilter_mode, f"CU_TR_FILTER_MODE_{texture.filter.upper()}")
+        is_integer = DTYPES[texture.dtype].kind != "float" and not texture.normalized_values
+        coordinates = cu.CU_TRSF_NORMALIZED_COORDINATES if texture.normalized_coordinates else 0
+        sampling.flags = coordinates | (cu.CU_TRSF_READ_AS_INTEGER if is_integer else 0)
+        return int(_ok(cu.cuTexObjectCreate(resource, sampling, None)))
+
+    def destroy_texture(self, texture: Texture, handle: int) -> None:
+        _ok(cu.cuSurfObjectDestroy(handle) if texture.is_surface else cu.cuTexObjectDestroy(handle))
+
     def launch(
         self,
         function: Handle,
@@ -177,17 +237,20 @@ class Driver:
         shared_bytes: int,
         arguments: Arguments,
         cluster: Dim3 | None = None,
+        cooperative: bool = False,
     ) -> None:
         if cluster is None:
-            _ok(cu.cuLaunchKernel(function, *grid, *block, shared_bytes, self._stream, arguments.address, 0))
+            given = function, *grid, *block, shared_bytes, self._stream, arguments.address
+            _ok(cu.cuLaunchCooperativeKernel(*given) if cooperative else cu.cuLaunchKernel(*given, 0))
             return
-        attribute, config = cu.CUlaunchAttribute(), cu.CUlaunchConfig()
+        attribute, together, config = cu.CUlaunchAttribute(), cu.CUlaunchAttribute(), cu.CUlaunchConfig()
+        together.id, together.value.cooperative = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1
         attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
         attribute.value.clusterDim.x, attribute.value.clusterDim.y, attribute.value.clusterDim.z = cluster
         config.gridDimX, config.gridDimY, config.gridDimZ = grid
         config.blockDimX, config.blockDimY, config.blockDimZ = block
         config.sharedMemBytes, config.hStream = shared_bytes, self._stream
-        config.attrs, config.numAttrs = [attribute], 1
+        config.attrs, config.numAttrs = ([attribute, together], 2) if cooperative else ([attribute], 1)
         _ok(cu.cuLaunchKernelEx(config, function, arguments.address, 0))
 
     def event(self) -> Handle:
@@ -208,17 +271,21 @@ class Driver:
         return True
 
 
-def attempt(work: Callable[[], Measurement], launch_seconds: float) -> Measurement:
-    """After any result other than `ok` or `wrong`, the process is not to be used again."""
-    try:
-        return work()
-    except TimeoutError:
-        return Measurement(status="timeout", detail=f"a launch ran past its limit of {launch_seconds:g} s")
-    except DriverError as error:
-        name = error.name.removeprefix("CUDA_ERROR_")
-        if name in _MACHINE:
-            raise InfrastructureError(f"the GPU failed ({error.name})", "check it with nvidia-smi") from None
-        if name in _REFUSED:
-            cause = None if name == "LAUNCH_OUT_OF_RESOURCES" else "driver_refusal"
-            return Measurement(status="launch_failed", detail=error.name, cause=cause)
-        return Measurement(status="crashed", detail=error.name, cause="stray_access" if name in _STRAY else None)
+def row_bytes(texture: Texture) -> int:
+    return texture.sizes[0] * texture.channels * DTYPES[texture.dtype].size
+
+
+def pitch_bytes(texture: Texture) -> int:
+    return -(-row_bytes(texture) // _PITCH_BYTES) * _PITCH_BYTES
+
+
+def _extent(texture: Texture) -> Dim3:
+    """An axis that it lacks is 0. Layers are always the depth, also of an array with no height."""
+    width, height, depth = (*texture.sizes, 0, 0)[:3]
+    return (width, 0, height) if texture.layered and not depth else (width, height, depth)
+
+
+def _format(texture: Texture) -> Handle:
+    dtype = DTYPES[texture.dtype]
+    whole = f"{'SIGNED' if dtype.kind == 'int' else 'UNSIGNED'}_INT{8 * dtype.size}"
+    return getattr(cu.CUarray_format, "CU_AD_FORMAT_" + {"float32": "FLOAT", "float16": "HALF"}.get(dtype.name, whole))

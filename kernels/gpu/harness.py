@@ -4,7 +4,6 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from ...records.device import Buffer, Candidate, DeviceInfo, Init, Measurement, Mismatch, Preparation, Problem, Replay
@@ -15,7 +14,8 @@ from ..dtypes import DTYPES
 from ..scoring import score_ms
 from .check import Check, wrong
 from .device_kernels import DeviceKernels
-from .driver import Driver, attempt
+from .driver import Driver
+from .failures import attempt
 from .kernel import Runnable, loaded
 from .probing import Prober
 from .stale import Launcher, displace_stale
@@ -82,12 +82,15 @@ class Harness:
                 raise InputError.at(problem.file, "check.kernel", problem_text, "correct its launch or its arguments")
         elif not problem.reference and (first := self._attempt(baseline, self._keep_outputs)).status != "ok":
             return Preparation(baseline=first)
-        self._checks = {each: Check(self._kernels, problem, each) for each in self._workspaces}
+        is_own = not (problem.reference or baseline.reference)
+        self._checks = {each: Check(self._kernels, problem, each, is_own=is_own) for each in self._workspaces}
         # Without a reference of its own this compares the baseline with itself, which still finds a race, an
         # element that is never written, a changed input and a stray write.
         measurement = self._attempt(baseline, lambda runnable: self._screen(runnable, None))
         if measurement.status != "ok":
             return Preparation(baseline=measurement)
+        if (strayed := self._without_nan_bands(baseline)).status != "ok":
+            return Preparation(baseline=strayed)
         for check in self._checks.values():
             check.prove_it_can_fail()
         tolerances = (each for check in self._checks.values() for each in check.tolerances.values())
@@ -184,9 +187,13 @@ class Harness:
             samples: Samples = {}
             for workspace in self._timed():
                 launch = runnable.on(workspace)
-                self._timer.once(self._problem, workspace, partial(_after, workspace.scramble, launch))
+                self._timer.once(self._problem, workspace, launch, workspace.scramble)
                 workspace.repair()
                 first = self._sample(runnable, workspace, 1)  # The only one for which this data is new.
+                if workspace.lists:  # The host sorts those, so each launch is checked before the next is queued.
+                    rest = (self._sample(runnable, workspace, 1, lambda: None) for _ in range(BLOCK_SAMPLES[0] - 1))
+                    samples[workspace.case.label] = sum(rest, first)
+                    continue
                 count = _count(first[0], BLOCK_SAMPLES)
                 # These are the times that are reported, so each launch behind them is checked.
                 self._kernels.tally()
@@ -239,15 +246,31 @@ class Harness:
 
         return self._attempt(baseline, work) if self._problem.is_captured else Measurement(status="ok")
 
+    def _without_nan_bands(self, baseline: Candidate) -> Measurement:
+        """Where NaN may be meant, a read of a guard band would pass for it."""
+        if not any(slot.buffer.equal_nan for slot in self._workspaces[0].outputs):
+            return Measurement(status="ok")
+
+        def work(runnable: Runnable) -> None:
+            self._check_all(runnable)
+
+        for workspace in self._workspaces:
+            workspace.change_bands()
+        if (found := self._attempt(baseline, work)).status == "ok":
+            for workspace in self._workspaces:
+                workspace.change_bands()
+        return found.replace(fix="some NaN comes from a read outside a buffer: correct the inputs' `shape`")
+
     def _launcher(self, runnable: Runnable, workspace: Workspace) -> Launcher:
         launch = runnable.on(workspace)
-        return lambda first: self._timer.once(self._problem, workspace, partial(_after, first, launch))
+        return lambda first: self._timer.once(self._problem, workspace, launch, first)
 
     def _upload_reference(self, workspace: Workspace, kept: Path) -> None:
         files = {slot.buffer.name: kept.with_suffix(f".{index}") for index, slot in enumerate(workspace.outputs)}
         if kept.exists():
             for slot in workspace.outputs:
                 self._kernels.write(slot.reference, files[slot.buffer.name].read_bytes())
+            workspace.await_baseline()
             return
         started = time.monotonic()
         arrays = workspace.upload_references()
@@ -311,11 +334,6 @@ class Harness:
                 times = samples[each.case.label]
                 times += self._sample(runnable, each, _count(statistics.median(times), SEARCH_SAMPLES))
         return samples
-
-
-def _after(first: Callable[[], None], launch: Callable[[], None]) -> None:
-    first()
-    launch()
 
 
 def _count(launch_ms: float, limits: tuple[int, int]) -> int:

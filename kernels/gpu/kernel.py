@@ -38,6 +38,7 @@ class Kernel:
         self._candidate = candidate
         self._module = module
         self.lenders: set[Workspace] = set()
+        self._pointers: list[Pointer] = []
         self._pointed: dict[str, bytes] = {}
         self._functions: dict[int, Handle] = {}
         steps = [step for launch in candidate.launches for step in launch.steps]
@@ -55,6 +56,7 @@ class Kernel:
         if scratch := [buffer for step in launch.steps for buffer in step.scratch]:
             workspace.borrow(scratch)
             self.lenders.add(workspace)
+        self._pointers = [each for step in launch.steps for each in step.pointers]
         self._pointed = {each.name: self._address(each, workspace) for each in launch.pointers if each.is_symbol}
         self._fill_symbols(workspace)
         steps = [(step, self._arguments(step, workspace)) for step in launch.steps]
@@ -62,8 +64,8 @@ class Kernel:
 
         def queue() -> None:
             for step, arguments in steps:
-                function = self._functions[step.kernel]
-                driver.launch(function, step.grid, step.block, step.shared_bytes, arguments, step.cluster)
+                function, sizes = self._functions[step.kernel], (step.grid, step.block, step.shared_bytes)
+                driver.launch(function, *sizes, arguments, step.cluster, step.cooperative)
 
         return queue
 
@@ -84,6 +86,8 @@ class Kernel:
         return Arguments.of(packed)
 
     def _address(self, pointer: Pointer, workspace: Workspace) -> bytes:
+        if pointer.texture:
+            return struct.pack("<Q", workspace.textures.handle(pointer, self._pointers))
         address = workspace.slots[pointer.buffer].live + pointer.offset_bytes if pointer.buffer else 0
         if pointer.layout:
             return self._kernels.driver.tensor_map(pointer.layout, address)
@@ -101,7 +105,7 @@ class Kernel:
         for name, data in self._small_symbols(workspace).items():
             if self._kernels.read(self._symbol(name)[0], len(data)) != data:
                 changed = Mismatch(what=f"it changed its input `{name}`", shape=workspace.case.label)
-                return wrong(changed, "stray_access")
+                return wrong(changed, "stray_access", f'if it is meant to, give `{name}` a `shape` and role = "inout"')
         return None
 
     def _fill_symbols(self, workspace: Workspace) -> None:

@@ -9,7 +9,8 @@ from ...records.errors import InputError
 from ...records.probe import NANS, TIES, TINY, Probe, ProbeResult
 from .check import Check
 from .device_kernels import DeviceKernels
-from .driver import Handle, attempt
+from .driver import Handle
+from .failures import attempt
 from .kernel import Kernel, Runnable
 from .probe_data import ProbeWorkspace
 from .stale import displace_stale
@@ -88,7 +89,7 @@ class ProbeCheck:
 
     def _new_check(self) -> Check:
         has_nans = bool(self._workspace.varied(*NANS))
-        return Check(self._kernels, self._problem, self._workspace, self._least, nan_matches=has_nans)
+        return Check(self._kernels, self._problem, self._workspace, self._least, has_nans, is_probe=True)
 
     def _fill(self, slot: Slot) -> bool:
         """Gives other contents to integers that all start equal. A lock ends as it starts, and so is left alone."""
@@ -183,12 +184,7 @@ class ProbeCheck:
         launch = kernel.on(self._workspace)
         # Outside what it was written for, the baseline may hang, and that is not worth the whole limit.
         limit = self._probe.launch_seconds if candidate is self.baseline else self._problem.launch_seconds
-
-        def queue() -> None:
-            prepare()
-            launch()
-
-        self._prober.timer.once(self._problem.replace(launch_seconds=limit), self._workspace, queue)
+        self._prober.timer.once(self._problem.replace(launch_seconds=limit), self._workspace, launch, prepare)
         return kernel.changed_symbol(self._workspace)
 
     def _measure_noise(self) -> None:

@@ -41,7 +41,7 @@ def displace_stale(
 
 
 def _may_alter(problem: Problem, slot: Slot) -> bool:
-    if slot.buffer.init.kind not in CAPTURED_INITS or slot.buffer.reduce:
+    if slot.buffer.init.kind not in CAPTURED_INITS or slot.buffer.reduce or slot.buffer.any_order:
         return False
     is_number = slot.dtype.kind == "float" and not slot.buffer.exact
     return problem.may_alter == "anything" or (problem.may_alter == "floats" and is_number)

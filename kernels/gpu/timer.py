@@ -70,16 +70,26 @@ class Timer:
         self._kernels.wait(_CALIBRATION_SECONDS)
         return statistics.median(self._batch(self._kernels.flush, work, 5, _CALIBRATION_SECONDS)) - self.overhead_ms
 
-    def once(self, problem: Problem, workspace: Workspace, launch: Callable[[], None]) -> float:
-        """An unheld launch, which also warms up. Its time includes the host's, so it only sizes the sampling."""
+    def once(
+        self,
+        problem: Problem,
+        workspace: Workspace,
+        launch: Callable[[], None],
+        change: Callable[[], None] = lambda: None,
+    ) -> float:
+        """An unheld launch, which also warms up. Its time includes the host's, so it only sizes the sampling.
+
+        `change` gives buffers other data, once they are restored.
+        """
         driver, (start, end) = self._kernels.driver, self._events[0]
         workspace.change_poison()
-        workspace.restore_for_launch()
+        workspace.restore_for_launch(change)
         driver.record(start)
         launch()
         driver.record(end)
-        workspace.collect_symbols()
+        workspace.collect()
         self._kernels.wait(problem.launch_seconds + _SLACK_SECONDS)
+        workspace.put_in_order()
         return driver.elapsed_ms(start, end)
 
     def sample(
@@ -101,7 +111,7 @@ class Timer:
                 self._kernels.flush()
 
         def behind() -> None:
-            workspace.collect_symbols()
+            workspace.collect()
             if after:
                 after()
 
@@ -109,6 +119,7 @@ class Timer:
         samples = self._readings(before, launch, count, problem.launch_seconds + _SLACK_SECONDS, behind)
         if max(samples) > 1000 * problem.launch_seconds:
             raise TimeoutError
+        workspace.put_in_order()
         return [max(FINEST_TICK_MS, round(sample - self.overhead_ms, 7)) for sample in samples]
 
     def _delay(self) -> None:

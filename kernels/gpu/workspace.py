@@ -5,18 +5,20 @@ import math
 import struct
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
 
 from ...records.device import CAPTURED_INITS, HOST_INITS, Buffer, Case, Problem, Scalar
 from ..dtypes import DTYPES, DType
 from .device_kernels import DeviceKernels, Magnitude
 from .driver import Driver
+from .textures import Textures
 
 if TYPE_CHECKING:
     import numpy as np
 
     from .hostdata import HostData, Lookup
+    from .lists import UnorderedList
 
 BAND_BYTES = 64 * 1024  # Wider than a row of most matrices, so that a stray row still lands in it.
 _OTHER_BAND = 0x84808480  # Turns a band's NaN into a large finite number, in every float format of 16 bits or more.
@@ -151,6 +153,7 @@ class Workspace:
         self._poison_turn = 0
         self._band = band
         self._borrowed: list[str] = []
+        self.textures = Textures(self._driver, self.slots)
 
     def make(self) -> None:
         case = self.case
@@ -166,6 +169,15 @@ class Workspace:
     @property
     def outputs(self) -> list[Slot]:
         return [slot for slot in self.slots.values() if slot.buffer.role in ("out", "inout")]
+
+    @cached_property
+    def lists(self) -> "list[UnorderedList]":
+        if not (names := dict.fromkeys(slot.buffer.any_order for slot in self.outputs if slot.buffer.any_order)):
+            return []
+        from .lists import UnorderedList
+
+        parts = ([slot for slot in self.outputs if slot.buffer.any_order == name] for name in names)
+        return [UnorderedList(self._driver, each) for each in parts]
 
     def _slot(self, buffer: Buffer, number: int) -> Slot:
         return Slot(buffer, self._band, 0xFFF0FFF0 | (number % 15) * 0x10001)
@@ -230,10 +242,18 @@ class Workspace:
         arrays = self._host().reference(self.case, self.on_host(), [slot.expected for slot in self.outputs])
         for slot in self.outputs:
             self._driver.upload(slot.reference, arrays[slot.buffer.name].ctypes.data, slot.expected_size)
+        self.await_baseline()
         return arrays
+
+    def await_baseline(self) -> None:
+        """After references have come from the host, in an order of their own."""
+        for each in self.lists:
+            each.await_baseline()
 
     def keep_outputs(self) -> None:
         """What the last launch wrote becomes the reference."""
+        for each in self.lists:
+            each.keep()
         for slot in self.outputs:
             if slot.buffer.reduce:
                 self._kernels.add_up(slot.live, slot.count, slot.dtype, slot.reference)
@@ -248,6 +268,7 @@ class Workspace:
             self._kernels.write(slot.reference, struct.pack("<d", array.sum(dtype="float64")))
         else:
             self._driver.upload(slot.reference, array.ctypes.data, slot.size)
+        self.await_baseline()
 
     def has_changed(self, slot: Slot) -> bool:
         """In the last launch."""
@@ -266,6 +287,7 @@ class Workspace:
 
     def reallocate(self) -> None:
         """Move every buffer. Where a buffer lies changes a kernel's time, by the same amount on every launch."""
+        self.textures.release()
         for slot in self._every_slot():  # A symbol's allocation takes a copy of it, to be checked.
             previous = slot.allocation
             self._allocate(slot)
@@ -285,22 +307,33 @@ class Workspace:
         for slot in self.slots.values():
             if slot.buffer.role == "in":
                 continue
-            if slot.original:
+            if slot.original and not slot.buffer.any_order:
                 self._driver.copy(slot.live, slot.original, slot.size)
             else:
                 slot.poison = slot.poisons[self._poison_turn % len(slot.poisons)]
                 self._driver.set_bytes(slot.live, slot.poison, slot.size)
 
-    def restore_for_launch(self) -> None:
-        """The module's own copy of each written symbol is restored too, so the module must still be loaded."""
+    def restore_for_launch(self, change: Callable[[], None] = lambda: None) -> None:
+        """The module's own copy of each written symbol is restored too, so the module must still be loaded.
+
+        `change` gives buffers other data for this launch.
+        """
         self.restore()
         for name, address in self.written_symbols.items():
             self._driver.copy(address, self.slots[name].live, self.slots[name].size)
+        change()
+        self.textures.fill()
 
-    def collect_symbols(self) -> None:
-        """After a launch: what it wrote to symbols goes where the check compares it."""
+    def collect(self) -> None:
+        """Behind a launch: what it wrote to symbols and surfaces goes where the check compares it."""
+        self.textures.collect()
         for name, address in self.written_symbols.items():
             self._driver.copy(self.slots[name].live, address, self.slots[name].size)
+
+    def put_in_order(self) -> None:
+        """Once that launch has ended."""
+        for each in self.lists:
+            each.put_in_order()
 
     def scramble(self) -> None:
         """Other data in the same buffers, until `repair`. A kernel that remembers its result learns a wrong one."""
@@ -316,7 +349,7 @@ class Workspace:
     @property
     def float_inputs(self) -> list[Slot]:
         floats = (slot for slot in self.slots.values() if slot.dtype.kind == "float" and not slot.buffer.exact)
-        return [slot for slot in floats if slot.original]
+        return [slot for slot in floats if slot.original and not slot.buffer.any_order]
 
     def change_bands(self) -> None:
         for slot in self.slots.values():
@@ -327,6 +360,7 @@ class Workspace:
         self._poison_turn += 1
 
     def release(self) -> None:
+        self.textures.release()
         for slot in self._every_slot():
             for address in filter(None, (slot.allocation, slot.original, slot.reference, slot.total, slot.noise)):
                 self._memory.free(address)

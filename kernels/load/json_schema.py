@@ -15,6 +15,7 @@ _ABOUT = {
     "python": "The interpreter whose Triton or TileLang compiles the kernel, as a path from this file",
     "compile_commands": "Take flags and header folders from your build: true to find it, or a compile_commands.json",
     "include": "Header folders",
+    "link": "Further sources whose device code the kernel calls, as with separable compilation",
     "flags": "Compiler options",
     "restrictions": "Expressions that a configuration must satisfy, on every shape",
     "domain": "Conditions on the sizes that hold whenever your program runs. No other size is probed",

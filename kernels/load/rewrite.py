@@ -23,7 +23,7 @@ Tables = dict[str, Any]
 _SPACE = ("params", "derived", "baseline", "restrictions", "bind", "options")
 OWN_KEYS = ("kernel", *_SPACE, "launch", "flags", "extra_args")
 _PROBLEM_KEYS = ("capture", "symbols", "shapes", "flops", "bytes", "python")
-_FIXED_KEYS = (*_PROBLEM_KEYS, "args", "workspace", "domain", "check", "include", "compiler", "end_to_end")
+_FIXED_KEYS = (*_PROBLEM_KEYS, "args", "workspace", "domain", "check", "include", "link", "compiler", "end_to_end")
 _HEADER = re.compile(r'(?:/\*|""")[ \t]*mctl[ \t]*\n(.*?)^[ \t]*(?:\*/|""")\s*', re.DOTALL | re.MULTILINE)
 
 

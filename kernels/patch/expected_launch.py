@@ -30,6 +30,7 @@ class Call:
     """By position among the kernel's arguments."""
     packed: tuple[tuple[str, Expression], ...]
     """The values inside its vectors, structs and tensor maps."""
+    cooperative: bool = False
 
     @property
     def values(self) -> list[tuple[str, Expression]]:
@@ -50,7 +51,7 @@ def calls(target: Target) -> Iterator[Call]:
         table = step.table
         sizes = table.grid, table.block, table.shared_bytes, table.cluster or ()
         names = tuple(each.name for each in step.arguments)
-        yield Call(name, qualifier, types, names, template, *sizes, scalars, tuple(packed))
+        yield Call(name, qualifier, types, names, template, *sizes, scalars, tuple(packed), step.cooperative)
 
 
 def kernel_names(target: Target) -> list[str]:
@@ -105,6 +106,7 @@ def launch_text(target: Target, call: Call, params: Configuration) -> str:
     else:
         parts.append(f"block ({sizes(*call.block)})")
     parts += [f"cluster ({sizes(*call.cluster)})"] if call.cluster else []
+    parts += ["as a cooperative launch"] if call.cooperative else []
     parts += [f"{shared} bytes of dynamic shared memory"] if (shared := sizes(call.shared_bytes)) != "0" else []
     parts += (f"{name} = {sizes(each)}" for name, each in call.values if space.tuned_in([each]))
     return f"`{call.name}{template}` with {', '.join(parts)}".removesuffix(" with ")

@@ -54,7 +54,20 @@ def on_shape(
         init=_captured(file, folder) if argument.init == "captured" else _init(argument, names, folder),
         reduce=argument.reduce,
         exact=any(view.dtype != argument.dtype for view in views),
+        equal_nan=argument.equal_nan,
+        any_order=str(argument.any_order or ""),
+        axis=argument.axis - len(sizes) if argument.any_order else 0,
     )
+
+
+def check_lists(made: Iterable[Buffer | Scalar]) -> None:
+    """The outputs with one value of `any_order` hold the parts of the same items. Raises ExpressionError."""
+    firsts: dict[str, Buffer] = {}
+    for buffer in (each for each in made if isinstance(each, Buffer) and each.any_order):
+        first = firsts.setdefault(buffer.any_order, buffer)
+        if len({each.shape[: len(each.shape) + each.axis + 1] for each in (first, buffer)}) > 1:
+            problem = f"`{buffer.name}` and `{first.name}` are parts of one list, and differ in their sizes"
+            raise ExpressionError(problem, f'if they are two lists, give one any_order = "{buffer.name}"')
 
 
 def _captured(file: TargetFile, folder: Path) -> Init:

@@ -86,6 +86,10 @@ class Target(ABC):
         """From an `-arch` among the flags."""
         return self.recipe.arch
 
+    def arch_on(self, card: str) -> str:
+        """What it is built for on a card of that architecture."""
+        return self.arch or (f"{card}a" if card in self.recipe.specific_to else card)
+
     @property
     def compiler(self) -> str:
         return self.recipe.compiler
@@ -156,12 +160,16 @@ class Target(ABC):
         """A sentence to add to the error of a baseline that does not compile."""
         return ""
 
+    def compile_fix(self, log: str, arch: str) -> str | None:
+        """The key that is likely to mend a baseline that does not compile."""
+        return None
+
     def launch_words(self, step: Step) -> tuple[str, ...]:
         """A launch's sizes, as an approval shows them."""
         table = step.table
         named = {"grid": table.grid, "block": table.block, "cluster": table.cluster}
         sizes = (f"{name}=({', '.join(size.text for size in each)})" for name, each in named.items() if each)
-        return *sizes, f"shared_bytes={table.shared_bytes.text}"
+        return *sizes, *(["cooperative"] if step.cooperative else []), f"shared_bytes={table.shared_bytes.text}"
 
     def keywords(self, kernel: str) -> list[str] | None:
         """The names that a launch of that kernel is given. None in a language whose launches are given a block."""
@@ -225,6 +233,7 @@ class Target(ABC):
             scratch=tuple(_scratch(each, names) for each in arguments if each.name in self.borrowed),
             arguments=step.passed,
             kernel=step.kernel,
+            cooperative=step.cooperative,
             pointers=(
                 *(self.pointer(each, names) for each in pointers(step.arguments)),
                 *(self.pointer(each, names).replace(is_symbol=True) for each in pointers(self.file.symbols)),

@@ -1,4 +1,4 @@
-"""The arguments that hold an address and no data of their own: null pointers, views and tensor maps."""
+"""The arguments that hold an address and no data of their own: null pointers, views, tensor maps and textures."""
 
 from collections.abc import Mapping
 
@@ -7,6 +7,7 @@ from ...records.device import Pointer
 from ..dtypes import DTYPES
 from ..expr import ExpressionError, Names
 from .schema import Argument, TensorMapTable
+from .textures import texture_of
 
 _MAP_STEP_BYTES = 16  # A map's address, its strides and the rows of its box are multiples of this.
 _MAX_BOX = 256
@@ -19,6 +20,8 @@ def pointer(argument: Argument, buffers: Mapping[str, Argument], names: Names) -
     made = Pointer(name=argument.name)
     if not (name := argument.pointee):
         return made
+    if argument.texels:
+        return made.replace(buffer=name, texture=texture_of(argument, buffers[name], names))
     buffer, table = buffers[name], argument.tensor_map
     start, dtype = (table.start, buffer.dtype) if table else (argument.start, argument.dtype)
     offset, room = start.whole(names) * DTYPES[dtype].size, DTYPES[buffer.dtype].size

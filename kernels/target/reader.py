@@ -12,12 +12,13 @@ from ...records.task import Binding
 from ...system.tomlfile import validate
 from ..expr import Expression
 from .checks import Checks
-from .data import on_shape, read_scripts, script, size_bytes
+from .data import check_lists, on_shape, read_scripts, script, size_bytes
 from .model import PLACE, Target
 from .recipe import Recipe
 from .schema import Argument, TargetFile, parameter_value
 from .space import Shape, Space
 from .steps import leaves, members, read_program
+from .textures import memory_of
 
 T = TypeVar("T", bound=Target)
 MAX_BUFFER_BYTES = 16 * 2**40  # Far above any card, so a mistaken shape is refused with no GPU to ask.
@@ -67,6 +68,7 @@ class Reader(Checks, ABC, Generic[T]):
         """Raises InputError, and runs none of the user's code."""
         self.check_names()
         self.check_pointers()
+        self.check_textures()
         self.check_domain()
         recipe, bindings, baseline = self.read_source()
         cases = tuple(self.case(shape, baseline) for shape in self.space.shapes)
@@ -191,11 +193,26 @@ class Reader(Checks, ABC, Generic[T]):
         for key, argument in self.arguments():
             if argument.pointee and argument.pointee not in buffers:
                 problem = f"`{argument.pointee}` is no buffer in `args`"
-                self.fail(
-                    f"{key}.{'view' if argument.view else 'tensor_map'}", problem, suggest(argument.pointee, buffers)
-                )
+                self.fail(f"{key}.{argument.pointer_key}", problem, suggest(argument.pointee, buffers))
             if not argument.passed and (key.startswith("symbols") or ".fields" in key):
                 self.fail(f"{key}.passed", "only an entry of `args` itself can be left out", "move the buffer there")
+
+    def check_textures(self) -> None:
+        """A texture's or a surface's texels are a copy of its buffer, so only one of the two may change."""
+        every = dict(self.arguments())
+        buffers = {each.name: each for each in every.values()}
+        for key, argument in every.items():
+            if not (table := argument.texels):
+                continue
+            buffer, users = buffers[table.buffer], [each for each in every.values() if each.pointee == table.buffer]
+            if any(each.surface for each in users):
+                kinds = {e.texels and (e.texels.channels, e.texels.layered, memory_of(e, buffer)) for e in users}
+                if buffer.passed or len(kinds) > 1:
+                    fix = "give it passed = false, and describe one and the same array in all that name it"
+                    self.fail(key, f"`{buffer.name}` lies in a surface's array, which no pointer can reach", fix)
+            elif buffer.role != "in" and memory_of(argument, buffer) != "linear":
+                fix = 'give it role = "in", or write it through a `surface`'
+                self.fail(key, f"`{argument.name}` would not see what the kernel writes to `{buffer.name}`", fix)
 
     def check_domain(self) -> None:
         for index, condition in enumerate(self.file.domain):
@@ -233,6 +250,8 @@ class Reader(Checks, ABC, Generic[T]):
                     problem = f"`{made.name}` takes over {MAX_BUFFER_BYTES // 2**40} TiB for {shape.label}"
                     raise ValueError(problem, "correct its shape")
                 data[key.partition("[")[0]].append(made)
+        with self.at("args"):
+            check_lists([*data["args"], *data["symbols"]])
         return Case(
             label=shape.label,
             sizes=shape.sizes,

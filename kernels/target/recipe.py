@@ -25,6 +25,8 @@ class Recipe:
     """What was decided for the user."""
     built: InheritedFlags = field(default_factory=InheritedFlags)
     """What the user's own build passes."""
+    specific_to: tuple[str, ...] = ()
+    """The architectures on which the source needs the suffix `a`."""
 
 
 def source_of(path: Path, file: TargetFile, pattern: str) -> Path:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...records.device import Buffer, Case, Scalar
 from ..dtypes import DTYPES
 from ..expr import Expression
-from .data import on_shape
+from .data import check_lists, on_shape
 from .model import Target
 from .schema import Argument
 from .space import Shape
@@ -27,6 +27,7 @@ def case_on(target: Target, shape: Shape) -> Case:
         return tuple(old if isinstance(old, Buffer) else new for old, new in zip(known, found, strict=True))
 
     arguments, symbols = made(target.file.args or [], listed.arguments), made(target.file.symbols, listed.symbols)
+    check_lists([*arguments, *symbols])
     return Case(label=shape.label, sizes=shape.sizes, timed=True, weight=1.0, arguments=arguments, symbols=symbols)
 
 
@@ -43,6 +44,8 @@ def run_time_sizes(target: Target) -> list[str]:
     every = [*(target.file.args or ()), *target.file.symbols]
     # A view that moved by itself could overlap another, and make a right kernel race.
     addressed = [size for each in pointers(every) if each.tensor_map for size in each.tensor_map.sizes]
+    sampled = {each.pointee for each in pointers(every) if each.texels}
+    addressed += (size for each in arguments if each.name in sampled for size in each.shape or ())
     launched = [size for step in target.program.steps for _, size in step.sizes] + addressed
     launched += (value for each in arguments if DTYPES[each.dtype].kind != "float" for value in each.values)
     extents = space.inputs_of(*(size for each in arguments for size in each.shape or ()))

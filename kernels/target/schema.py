@@ -128,6 +128,12 @@ def _database(raw: object) -> bool | str:
     return raw
 
 
+def _list_name(raw: object) -> bool | str:
+    if not isinstance(raw, bool | str):
+        raise ValueError(f"cannot be {raw!r}", "write true, or a name for the list in quotes")
+    return raw
+
+
 Dimensions = Annotated[tuple[Expression, ...], PlainValidator(_dimensions), json_shapes.DIMENSIONS]
 
 
@@ -160,13 +166,38 @@ class TensorMapTable(Table):
         return [(key, each) for key, values in listed for each in values]
 
 
-_POINTER_KEYS = {"null": {"dtype"}, "view": {"dtype", "start"}, "tensor_map": set[str]()}
+class SurfaceTable(Table):
+    """A surface shows a buffer as texels of `channels` numbers each. The buffer's shape gives its sizes."""
+
+    buffer: str
+    channels: Literal[1, 2, 4] = 1
+    layered: bool = False
+
+
+class TextureTable(SurfaceTable):
+    """A texture also has the memory in which it lies, and a way in which it is sampled."""
+
+    memory: Literal["linear", "pitch", "array"] | None = None
+    filter: Literal["point", "linear"] = "point"
+    address: Literal["wrap", "clamp", "mirror", "border"] = "clamp"
+    normalized_coordinates: bool = False
+    normalized_values: bool = False
+
+
+_POINTER_KEYS: dict[str, set[str]] = {
+    "null": {"dtype"},
+    "view": {"dtype", "start"},
+    "tensor_map": set(),
+    "texture": set(),
+    "surface": set(),
+}
+_LATER_KEYS = {*_POINTER_KEYS, "start", "passed", "equal_nan", "any_order", "axis"}
 
 
 class Argument(Table):
     """A buffer has a `shape`, a scalar or a vector a `value`, and a struct `fields`.
 
-    A pointer with no data of its own has `null`, `view` or `tensor_map`.
+    A pointer with no data of its own has `null`, `view`, `tensor_map`, `texture` or `surface`.
     """
 
     name: Annotated[str, Field(min_length=1)]
@@ -183,6 +214,11 @@ class Argument(Table):
     start: Expr = Expression(0)
     tensor_map: TensorMapTable | None = None
     passed: bool = True
+    texture: TextureTable | None = None
+    surface: SurfaceTable | None = None
+    equal_nan: bool = False
+    any_order: Annotated[bool | str, PlainValidator(_list_name), json_shapes.PATH_OR_BOOLEAN] = False
+    axis: Annotated[int, Field(ge=0)] = 0
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> "Argument":
@@ -194,12 +230,29 @@ class Argument(Table):
             raise ValueError(f"`{self.name}` has `start`, and no `view`", "name the buffer that it points into")
         if not self.passed and self.shape is None:
             raise ValueError(f"`{self.name}` is not passed, and is no buffer", "remove `passed`, or give it a `shape`")
-        if self.fields is None and not (self.dtype or self.null or self.tensor_map):
+        if self.fields is None and not (self.dtype or self.null or self.tensor_map or self.texels):
             raise ValueError(f"`{self.name}` has no `dtype`", "add `dtype`, or for a struct `fields`")
         if self.fields and (extra := sorted(self.model_fields_set - {"name", "fields", "offset"})):
             raise ValueError(f"`{self.name}` is a struct, and has `{extra[0]}`", "move that to its fields")
-        if self.reduce and self.role not in ("out", "inout"):
-            raise ValueError(f"`{self.name}` has `reduce`, and is no output", 'add role = "out"')
+        return self
+
+    @model_validator(mode="after")
+    def _is_compared_in_one_way(self) -> "Argument":
+        for key in (key for key in ("reduce", "any_order", "equal_nan") if getattr(self, key)):
+            if self.role not in ("out", "inout"):
+                raise ValueError(f"`{self.name}` has `{key}`, and is no output", 'add role = "out"')
+            if self.reduce and key != "reduce":
+                raise ValueError(f"`{self.name}` has both `reduce` and `{key}`", "keep one of them")
+        if self.equal_nan and DTYPES[self.dtype].kind != "float":
+            raise ValueError(f"`{self.name}` has `equal_nan`, and holds no floats", "remove it")
+        if self.any_order and self.role != "out":
+            raise ValueError(
+                f"`{self.name}` has `any_order`, which is for a list that is only written", 'use role = "out"'
+            )
+        if "axis" in self.model_fields_set and not self.any_order:
+            raise ValueError(f"`{self.name}` has `axis`, and no `any_order`", "remove it, or add any_order = true")
+        if self.any_order and self.axis >= len(self.shape or ()):
+            raise ValueError(f"`{self.name}` has no axis {self.axis}", "count the sizes of its `shape` from 0")
         return self
 
     @property
@@ -209,7 +262,7 @@ class Argument(Table):
 
     def __repr_args__(self) -> Iterator[tuple[str | None, object]]:
         """Ledgers hold a digest of the repr, which must stay as it is for an entry without these keys."""
-        unset = {*_POINTER_KEYS, "start", "passed"} - self.model_fields_set
+        unset = _LATER_KEYS - self.model_fields_set
         return ((key, value) for key, value in super().__repr_args__() if key not in unset)
 
     @property
@@ -222,9 +275,18 @@ class Argument(Table):
         return self.shape is not None or bool(self.view)
 
     @property
+    def texels(self) -> SurfaceTable | None:
+        return self.texture or self.surface
+
+    @property
     def pointee(self) -> str | None:
-        """The buffer that a view or a tensor map points into."""
-        return self.tensor_map.buffer if self.tensor_map else self.view
+        """The buffer that a view, a tensor map, a texture or a surface points into."""
+        return table.buffer if (table := self.tensor_map or self.texels) else self.view
+
+    @property
+    def pointer_key(self) -> str:
+        """The key that makes it a pointer."""
+        return next(key for key in _POINTER_KEYS if getattr(self, key))
 
     @property
     def address_terms(self) -> list[tuple[str, Expression]]:
@@ -243,6 +305,7 @@ class LaunchTable(Table):
     block: Dimensions
     cluster: Dimensions | None = None
     shared_bytes: Expr = Expression(0)
+    cooperative: bool | None = Field(default=None, repr=False)  # Stored tasks hold a digest of the repr.
 
 
 class CheckTable(Table):
@@ -256,6 +319,7 @@ class CheckTable(Table):
     grid: Dimensions | None = None
     block: Dimensions | None = None
     shared_bytes: Expr = Expression(0)
+    cooperative: bool | None = Field(default=None, repr=False)
 
     @model_validator(mode="after")
     def _has_one_reference(self) -> "CheckTable":
@@ -385,6 +449,7 @@ class TargetFile(LimitedFile):
     python: Annotated[str, Field(min_length=1)] | None = None
     compile_commands: Annotated[bool | str, PlainValidator(_database), json_shapes.PATH_OR_BOOLEAN] = True
     include: list[str] = []
+    link: list[str] = []
     flags: list[Flags] = []
     restrictions: list[Expr] = []
     domain: Annotated[list[Expr], BeforeValidator(_listed_text, json_schema_input_type=Expr | list[Expr])] = []

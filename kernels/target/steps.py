@@ -27,6 +27,7 @@ class Step:
     """Its place among the target's kernels."""
     arguments: tuple[Argument, ...]
     passed: tuple[Passed, ...]
+    cooperative: bool = False
 
     @property
     def sizes(self) -> list[tuple[str, Expression]]:
@@ -79,7 +80,8 @@ def read_program(path: Path, file: TargetFile, kernel_name: Callable[[str], str]
         arguments = tuple(known.values()) if table.args is None else tuple(known[name] for name in table.args)
         with at(path, "args"):
             layout = tuple(map(passed, arguments))
-        steps[key] = Step(key, table, place(f"{key}.kernel", table.kernel or file.kernel), arguments, layout)
+        kernel = place(f"{key}.kernel", table.kernel or file.kernel)
+        steps[key] = Step(key, table, kernel, arguments, layout, bool(table.cooperative))
     reference = steps.pop("check", None)
     if steps and all(step.kernel for step in steps.values()):
         raise InputError.at(path, "kernel", f"no launch runs `{file.kernel}`", "remove it, or name one that does")
@@ -101,7 +103,7 @@ def leaves(key: str, arguments: Sequence[Argument]) -> Iterator[tuple[str, Argum
 
 
 def pointers(arguments: Sequence[Argument]) -> list[Argument]:
-    """The other members: null pointers, views and tensor maps."""
+    """The other members: null pointers, views, tensor maps, textures and surfaces."""
     return [each for _, each in members("", arguments) if each.is_pointer]
 
 

@@ -15,6 +15,12 @@ from mctl.records.device import Launch
         ("sm_90", {"grid": (1, 70_000, 1)}, {}, "grid.y"),
         ("sm_90", {"grid": (0, 1, 1)}, {}, "grid.x is 0"),
         ("sm_90", {"block": (1024, 1, 1)}, {"registers": 65}, "register file"),
+        ("sm_90", {"cooperative": True, "grid": (132 * 32, 1, 1)}, {}, None),
+        ("sm_90", {"cooperative": True, "grid": (132, 33, 1)}, {}, "hold 4224"),
+        ("sm_86", {"cooperative": True, "grid": (133, 1, 1), "block": (1024, 1, 1)}, {}, "hold 132 "),
+        ("sm_90", {"cooperative": True, "grid": (999, 1, 1), "block": (256, 1, 1)}, {"registers": 33}, "hold 792"),
+        ("sm_90", {"cooperative": True, "grid": (264, 1, 1), "shared_bytes": 113 * 1024}, {}, None),
+        ("sm_90", {"cooperative": True, "grid": (264, 1, 1), "shared_bytes": 113 * 1024}, {"shared_bytes": 4}, "hold"),
     ],
 )
 def test_what_fits(arch, launch, kernel, why):

@@ -4,6 +4,7 @@ Memory is the host's, a "cubin" is a shared library (see backends.py), and a thr
 """
 
 import ctypes
+import math
 import os
 import queue
 import struct
@@ -13,7 +14,7 @@ import time
 from pathlib import Path
 
 from mctl.kernels.gpu import device_kernels, harness
-from mctl.kernels.gpu.driver import DriverError
+from mctl.kernels.gpu.driver import DriverError, row_bytes
 from mctl.kernels.gpu.worker import main
 from mctl.records.device import DeviceInfo, Limits
 
@@ -86,7 +87,26 @@ class EmulatedDriver:
     def tensor_map(self, layout, address):
         return struct.pack(f"<{1 + len(layout.sizes)}Q", address, *layout.sizes).ljust(128, b"\0")
 
-    def launch(self, function, grid, block, shared_bytes, arguments, cluster=None):
+    def allocate_array(self, texture, for_surfaces):
+        return self.allocate(row_bytes(texture) * math.prod(texture.sizes[1:]))
+
+    free_array = free
+
+    def copy_texels(self, texture, texels, address, back=False):
+        self.copy(
+            *((address, texels) if back else (texels, address)), row_bytes(texture) * math.prod(texture.sizes[1:])
+        )
+
+    def create_texture(self, texture, texels):
+        """The address of two words: where its packed texels are, and its width."""
+        handle = self.allocate(16)
+        (ctypes.c_uint64 * 2).from_address(handle)[:] = texels, texture.sizes[0]
+        return handle
+
+    def destroy_texture(self, texture, handle):
+        self.free(handle)
+
+    def launch(self, function, grid, block, shared_bytes, arguments, cluster=None, cooperative=False):
         if (broken := os.environ.get("EMULATED_GPU_BROKEN_IF")) and Path(broken).exists():
             raise DriverError("CUDA_ERROR_UNKNOWN")
         sizes = (ctypes.c_uint * 6)(*grid, *block)

@@ -108,6 +108,8 @@ def _pointer_terms(base: Target) -> Iterator[str]:
             yield f"`{each.name}` points `start` elements into `{each.view}`: it may overlap others, and be misaligned."
         elif each.tensor_map:
             yield f"`{each.name}` is a `CUtensorMap` of `{each.pointee}`, with its strides in bytes."
+        elif each.texels:
+            yield f"`{each.name}` is a {each.pointer_key} object of `{each.pointee}`."
         else:
             yield f"`{each.name}` is a null pointer."
     for each in (each for each in base.file.args or () if not each.passed):

@@ -68,11 +68,13 @@ class CodeComparison:
         return f"the baseline is not the machine code that the program ran: {'; '.join(self.differences)}"
 
 
-def arch_flag(cubin: bytes) -> str | None:
+def flags_behind(cubin: bytes) -> list[str]:
+    """Those that the cubin itself shows: its architecture, and separable compilation."""
     try:
-        return _origin(ELFFile(io.BytesIO(cubin))).flag
+        origin = _origin(ELFFile(io.BytesIO(cubin)))
     except (ELFError, struct.error):
-        return None
+        return []
+    return [*filter(None, [origin.flag]), *(["-rdc=true"] if origin.is_linked else [])]
 
 
 def compare_code(cubin: bytes, entry: str, launch: SeenLaunch) -> CodeComparison:
@@ -122,7 +124,7 @@ def _causes(ours: _Origin, theirs: _Origin) -> Iterator[str]:
         yield f"the program's was made from PTX for compute_{theirs.virtual}, and ours for compute_{ours.virtual}"
     elif theirs.flag != ours.flag:
         yield f"the program's was built for {theirs.arch}, and ours for {ours.arch}"
-    if theirs.is_linked:
+    if theirs.is_linked and not ours.is_linked:
         yield "the program's was built with separable compilation (-rdc), and ours without"
     if theirs.release and ours.release and theirs.release != ours.release:
         yield f"the program's was compiled by release {theirs.release}, and ours by {ours.release}"

@@ -16,6 +16,7 @@ from ..access import Access, access_to
 from ..buffers import elements_of
 from ..document import BLANK, Data, as_data
 from ..extents import Extents
+from ..ordering import counter_behind
 from .facts import Facts
 from .influence import influences
 from .lengths import Room, Shape, counts, fits, fitted
@@ -275,6 +276,8 @@ class MemoryReader:
         is_plain = len(part) == 1 and access.writes and not (access.reads or access.unknown)
         if is_plain and self.partials and {each and key_of(each[0]) for each in access.indices} == {"blockIdx.x"}:
             return self._partial_sums(part[0], regions)
+        if is_plain and (counter := counter_behind(access, self.reach.kernel)):
+            return {"role": "out", "init": "captured", "any_order": counter}
         is_whole = is_changed and all(each is None or not each.any() or each.view(f"u{size}").all() for each in changes)
         # A launch that wrote what was already there would make a kernel that writes nothing look right.
         is_rewritten = is_idle and part[0].shape == shape and any(map(names_in, shape))

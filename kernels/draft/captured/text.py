@@ -24,7 +24,7 @@ from ..restrictions import asserted_at
 from ..space import DraftSpace
 from ..written import written_variables
 from .instance import Instance
-from .machine_code import arch_flag
+from .machine_code import flags_behind
 from .memory import BY_HAND, MemoryReader
 from .reading import SHARED, Reading
 from .regions import variable_named
@@ -126,7 +126,7 @@ class DraftText:
             name += f"({', '.join(self.instance.types)})"
         flags = [each for each in (*built.flags, *further) if each.partition("=")[0][2:] not in reading.knobs]
         code = self.facts.launches[0].code
-        flags += filter(None, [arch_flag(code.read_bytes())] if code and code.is_file() else [])
+        flags += flags_behind(code.read_bytes()) if code and code.is_file() else []
         origin = f"from {os.path.relpath(built.file, folder)}" if built.file and built.flags else ""
         rows = [d.Line("source", os.path.relpath(subject.unit.tree.main, folder)), d.Line("kernel", name)]
         rows.append(d.Line("compiler", "nvcc"))
@@ -151,6 +151,7 @@ class DraftText:
             d.Line(key, [*map(d.as_data, reading.axes(key))]) for key in ("block", "cluster") if reading.axes(key)
         )
         launch += [d.Line(SHARED, d.as_data(reading.numbers[SHARED]))] if reading.numbers[SHARED] != "0" else []
+        launch += [d.Line("cooperative", True)] if self.facts.launches[0].cooperative else []
         sections = (
             d.entries("args", arguments) + (d.entries("symbols", self.symbols) if self.symbols else "") + listed,
             *space.sections(),

@@ -102,7 +102,11 @@ class _Chooser:
             same_nulls = [each is None for each in sharing(slots, seen)] == [
                 e is None for e in sharing(slots, captured[0])
             ]
-            return same_nulls and [*map(len, seen.parameters)] == [*map(len, captured[0].parameters)]
+            return (
+                same_nulls
+                and seen.cooperative == captured[0].cooperative
+                and [*map(len, seen.parameters)] == [*map(len, captured[0].parameters)]
+            )
 
         captured, witnesses = list(filter(is_alike, captured)), list(filter(is_alike, witnesses))
         whole = self._read(place, captured, witnesses)

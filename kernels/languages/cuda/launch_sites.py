@@ -10,6 +10,7 @@ from tree_sitter import Node
 from ....records.base import Value
 from ...cpp.declarations import Function, declared_in
 from ...cpp.syntax import (
+    COOPERATIVE_LAUNCH,
     arguments_of,
     bare,
     callee_name,
@@ -61,6 +62,10 @@ class LaunchSite:
     @property
     def template_arguments(self) -> list[Node]:
         return template_arguments(self.named)
+
+    @property
+    def is_cooperative(self) -> bool:
+        return callee_name(self.call) == COOPERATIVE_LAUNCH
 
     @property
     def place(self) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ....records.base import Configuration, Value, spell
 from ....records.build import Binary, CompileJob, CompilerInfo, Sources
+from ...compile.fixes import likely_fix
 from ...compile.flags import for_arch, macros_of, split_flags
 from ...cpp.binding import EXPANDING_PRAGMA, Usage, expand_in_pragmas, stand_in
 from ...cpp.literals import with_suffix
@@ -41,7 +42,8 @@ class CudaTarget(Target):
             lines += [*(f"#define {name} {stand_in(name)}" for name in late), EXPANDING_PRAGMA]
             edited = {path: expand_in_pragmas(text, late) for path, text in {**tree.texts, **edited}.items()}
         if lines := [*lines, *(f'#include "{header}"' for header in tree.first)]:
-            edited[tree.main] = "\n".join([*lines, "#line 1", edited.get(tree.main, tree.texts[tree.main])])
+            for path in (tree.main, *tree.linked):
+                edited[path] = "\n".join([*lines, "#line 1", edited.get(path, tree.texts[path])])
         return tree.write(root, edited)
 
     def job(self, params: Configuration, sources: Sources, arch: str) -> CompileJob:
@@ -70,7 +72,7 @@ class CudaTarget(Target):
     def command(self, arch: str) -> tuple[str, ...]:
         start = ("nvcc", "-cubin") if self.compiler == "nvcc" else ("nvrtc",)
         kernels = (word for kernel in self._fill(self._places())[0] for word in ("--kernel", kernel))
-        return *start, *for_arch(self.options(), arch), str(self.tree.main), *kernels
+        return *start, *for_arch(self.options(), arch), *map(str, (self.tree.main, *self.tree.linked)), *kernels
 
     def disagreements(self, binaries: Sequence[Binary]) -> list[tuple[str, str, str]]:
         steps = self.program.every_step if self.file.args is not None else ()
@@ -82,18 +84,24 @@ class CudaTarget(Target):
             return '. If the source needs a host compiler, set compiler = "nvcc"'
         return ". Add its folder to `include`, or to `compiler.include` in your own settings" if missing else ""
 
+    def compile_fix(self, log: str, arch: str) -> str | None:
+        return likely_fix(log, arch)
+
     def literals(self, values: Configuration) -> Configuration:
         return values | {name: with_suffix(spell(values[name]), suffix) for name, suffix in self.suffixes.items()}
 
     def source_defines(self, name: str) -> bool:
         return bool(Usage(self.tree).settings(name))
 
+    def unit(self) -> TranslationUnit:
+        """The source, with the baseline's macros."""
+        macros = {name: spell(value) for name, value in self.baseline.items() if self.bindings[name] == "macro"}
+        return TranslationUnit(self.tree, {**macros_of(self.flags), **macros})
+
     def branches(self) -> list[Threshold]:
         if self.tree.main.suffix == ".ptx":
             return []
-        macros = {name: spell(value) for name, value in self.baseline.items() if self.bindings[name] == "macro"}
-        unit = TranslationUnit(self.tree, {**macros_of(self.flags), **macros})
-        names = {kernel_parts(kernel)[1] for kernel in self.program.kernels}
+        unit, names = self.unit(), {kernel_parts(kernel)[1] for kernel in self.program.kernels}
         return [found for each in unit.kernels if each.short_name in names for found in branches(Reach(each, unit))]
 
     def rewrite_terms(self, compiler: CompilerInfo) -> list[str]:
@@ -112,8 +120,8 @@ class CudaTarget(Target):
         own, tree, bindings = {flag.partition("=")[0] for flag in rewrite.flags}, rewrite.tree, dict(rewrite.bindings)
         own = own - {"-Xptxas", "--ptxas-options"} | ({"-arch"} if rewrite.arch else set())
         flags = dict.fromkeys((*(flag for flag in self.flags if flag.partition("=")[0] not in own), *rewrite.flags))
-        if self.tree.first:
-            tree = SourceTree.read(tree.main, tree.include, tree.system, self.tree.first)
+        if self.tree.first or self.tree.linked:
+            tree = SourceTree.read(tree.main, tree.include, tree.system, self.tree.first, self.tree.linked)
         if self.path.suffix == ".json":  # Such a source keeps its own values under `#ifndef kernel_tuner`.
             given = ("macro", "override") if Usage(tree).uses("kernel_tuner") else ("macro",)
             kept = {name: how for name, how in self.bindings.items() if how in ("macro", "constant")}

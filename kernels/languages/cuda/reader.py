@@ -18,6 +18,7 @@ from ...target.model import PLACE, Target
 from ...target.reader import Reader
 from ...target.recipe import Recipe
 from ...target.schema import parameter_value
+from .cooperative import with_cooperative_launches
 from .hints import Hint, definitions, hints_of
 from .model import CudaTarget
 from .recipe import read_recipe
@@ -43,6 +44,7 @@ class CudaReader(Reader[CudaTarget]):
     def read(self) -> CudaTarget:
         target = replace(super().read(), suffixes=self.suffixes)
         self.check_compiled_once(target)
+        target = with_cooperative_launches(target, self.is_rewrite)
         return self.with_shipped(replace(target, notes=(*target.notes, *self.idle_hints(target))))
 
     def read_source(self) -> tuple[Recipe, dict[str, Binding], Configuration]:

@@ -6,12 +6,13 @@ from ....records.errors import InputError
 from ...buildfiles import compile_commands, generated, inherited_flags, pytorch
 from ...buildfiles.compile_commands import InheritedFlags
 from ...buildfiles.inherited_flags import BuildFileCache
-from ...compile.flags import NVCC_ONLY, VIRTUAL_ARCH, split_flags
+from ...compile.flags import NVCC_ONLY, VIRTUAL_ARCH, is_relocatable, split_flags
 from ...cpp.host_code import host_code
 from ...cpp.source import SourceTree, absolute
 from ...target.recipe import Recipe, include_folders, source_of
 from ...target.schema import TargetFile
 from ...user_config import machine_include
+from .features import launching_function, specific_to
 
 
 def read_recipe(path: Path, file: TargetFile, builds: BuildFileCache | None = None) -> Recipe:
@@ -54,9 +55,16 @@ def _recipe(path: Path, file: TargetFile, source: Path, built: InheritedFlags) -
     for key, given in {"flags": [each for each in flags if not VIRTUAL_ARCH.fullmatch(each)], **optional}.items():
         _check_flags(path, key, given)
     include = [*include_folders(path, folders), *built.include]
-    tree = SourceTree.read(source, include, [*built.system, *machine_include()], built.first)
+    tree = SourceTree.read(source, include, [*built.system, *machine_include()], built.first, _linked(path, file))
+    separable = None if is_relocatable(flags) else _why_separable(tree)
+    flags += ["-rdc=true"] if separable else []
     compiler, why = _compiler(file, tree, [*flags, *(flag for given in optional.values() for flag in given)])
     notes = [f"built by nvcc, since {why}"] if why else []
+    notes += [f"built with -rdc=true, since {separable}"] if separable else []
+    # A build that names only plain architectures compiles without those instructions, and so must every candidate.
+    specific = () if arch or (built.architectures and not special) else specific_to(tree)
+    if specific:
+        notes.append(f"on {' or '.join(specific)} it is built with the suffix `a`, which its instructions need")
     if built.file and (built.flags or built.include or built.left_out or built.file.suffix == ".json"):
         left_out = f"; left out: {' '.join(built.left_out)}" if built.left_out else ""
         notes.append(f"flags and header folders were taken from {built.file}{left_out}")
@@ -65,7 +73,27 @@ def _recipe(path: Path, file: TargetFile, source: Path, built: InheritedFlags) -
         notes.append(f"`flags` has {' '.join(added)}, which {built.file} does not pass")
     if replaced:
         notes.append(f"`flags` overrules {' '.join(replaced)} of {built.file}")
-    return Recipe(tree, compiler, tuple(flags), arch, defined, tuple(notes), built)
+    return Recipe(tree, compiler, tuple(flags), arch, defined, tuple(notes), built, specific)
+
+
+def _linked(path: Path, file: TargetFile) -> list[Path]:
+    for index, name in enumerate(file.link):
+        if not (path.parent / name).is_file():
+            problem = f"{path.parent / name} does not exist"
+            raise InputError.at(path, f"link[{index}]", problem, "give its path relative to the target file")
+    if file.link and (file.compiler == "nvrtc" or file.source.endswith(".ptx")):
+        raise InputError.at(path, "link", "only a C++ source that nvcc builds can be linked", "remove `compiler`")
+    return [
+        each
+        for each in (absolute(path.parent / name) for name in file.link)
+        if each != absolute(path.parent / file.source)
+    ]
+
+
+def _why_separable(tree: SourceTree) -> str | None:
+    if tree.linked:
+        return f"it is linked with {tree.linked[0].name}"
+    return f"`{name}` launches a kernel" if (name := launching_function(tree)) else None
 
 
 def _inherited(path: Path, file: TargetFile, source: Path, builds: BuildFileCache) -> InheritedFlags:
@@ -99,4 +127,5 @@ def _compiler(file: TargetFile, tree: SourceTree, flags: list[str]) -> tuple[str
     if file.compiler != "auto":
         return file.compiler, None
     why = host_code(tree) or next((f"only nvcc takes {flag}" for flag in flags if NVCC_ONLY.fullmatch(flag)), None)
+    why = why or ("its device code has to be linked" if is_relocatable(flags) else None)
     return "nvcc" if why else "nvrtc", why

@@ -17,7 +17,7 @@ from ...target.steps import Program
 
 MAX_SHIPPED = 16
 _MAX_BUILDS = 4
-_MAX_ENTRIES = 3000  # Of each folder that is searched for launches, whenever a target is read.
+MAX_ENTRIES = 3000  # Of each folder that is searched for launches, whenever a target is read.
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def shipped(query: ShippedQuery, usage: Usage) -> list[Held]:
     tree = query.recipe.tree
     if tree.main.suffix == ".ptx":
         return [Held()]
-    neighbours = Neighbours([tree.main.parent, query.space.file.parent], _MAX_ENTRIES)
+    neighbours = Neighbours([tree.main.parent, query.space.file.parent], MAX_ENTRIES)
     names = [kernel_parts(kernel)[1] for kernel in query.program.kernels]
     has_launch = any(mark in text for text in tree.texts.values() for mark in LAUNCH_MARKS)
     has_launch = has_launch or any(neighbours.launching(name) for name in names)

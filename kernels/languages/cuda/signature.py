@@ -33,9 +33,8 @@ def _kind(argument: Argument) -> str:
     if argument.fields:
         return "a struct"
     if argument.is_pointer:
-        return (
-            "a tensor map" if argument.tensor_map else "a null pointer" if argument.null else f"a {argument.dtype} view"
-        )
+        names = {"null": "null pointer", "view": f"{argument.dtype} view", "tensor_map": "tensor map"}
+        return f"a {names.get(argument.pointer_key, argument.pointer_key)}"
     if isinstance(argument.value, tuple):
         return f"a vector of {len(argument.value)} {argument.dtype}"
     return f"a {argument.dtype} {'buffer' if argument.value is None else 'scalar'}"
@@ -60,12 +59,14 @@ def _fix(argument: Argument, layout: Passed, parameter: Parameter) -> str | None
     if argument.fields or argument.tensor_map:
         is_bits = wanted and wanted.kind == "float" and len(argument.fields or ()) == 1 and size == wanted.size
         return "check the order of `args`" if pointer or (wanted and not is_bits) else misfit
+    if argument.texels:
+        return "check the order of `args`" if pointer or (wanted and wanted.name != "uint64") else misfit
     if argument.null:
         return misfit if pointer else "give it a `value` in place of `null`, or check the order of `args`"
     given = DTYPES[argument.dtype]
     if pointer and argument.values:
         is_null = argument.values[0].text == "0" and size == parameter.size_bytes
-        return None if is_null else "give it a `shape` in place of `value`, or check the order of `args`"
+        return None if is_null else "give it a `shape` or null = true in place of `value`, or check the order of `args`"
     if not pointer and not argument.values:
         return "give it a `value` in place of `shape`, or check the order of `args`"
     # A pointer to vectors is the usual way to move data of any type, so only a value must agree with them.

@@ -141,11 +141,14 @@ class TileReader(Reader[TileTarget], ABC):
             "options": f"remove it: {self.where_options_go}",
             "symbols": "pass the data in `args`",
             "workspace": "remove it",
+            "link": "remove it",
             "controls": f"remove it: {language} runs its own ptxas",
         }
         for key, fix in fixes.items():
             if getattr(file, key):
                 self.fail(key, f"does not apply to {language}", fix)
+        for step in (step for step in self.program.every_step if step.cooperative):
+            self.fail(f"{step.key}.cooperative", f"does not apply to {language}", "remove it")
         if file.compiler != "auto":
             self.fail("compiler", f"does not apply to {language}", "remove it")
         for name in (name for name, binding in file.bind.items() if binding != "launch"):
@@ -164,8 +167,9 @@ class TileReader(Reader[TileTarget], ABC):
         for key, kernel, arguments in wanted if program.steps else [("args", 0, file.passed_args), *wanted]:
             for name in (each.name for each in arguments if each.fields or isinstance(each.value, tuple)):
                 self.fail(key, f"`{name}` is a struct or a vector", f"{self.label} takes buffers and single numbers")
-            for name in (each.name for each in arguments if each.tensor_map):
-                self.fail(key, f"`{name}` is a tensor map", f"{self.label} takes buffers and single numbers")
+            for each in (each for each in arguments if each.tensor_map or each.texels):
+                kind = each.pointer_key.replace("_", " ")
+                self.fail(key, f"`{each.name}` is a {kind}", f"{self.label} takes buffers and single numbers")
             with self.at(key):
                 wirings.append(self.wiring(self._functions[kernel], arguments, known))
         return tuple(wirings)

@@ -14,7 +14,7 @@ from ...cpp.formulas import Leaf
 from ...cpp.literals import literal_of
 from ...cpp.names import IDENTIFIER
 from ...cpp.spans import Span
-from ...cpp.syntax import ancestors, child, template_arguments, text
+from ...cpp.syntax import COOPERATIVE_LAUNCH, ancestors, child, template_arguments, text
 from ...dtypes import DTYPES
 from ...expr import Expression
 from ...limits import OPT_IN_BYTES
@@ -213,6 +213,8 @@ class LaunchEdit:
         site, champion = self.site, self._champion
         if site.is_api and (len(self._steps) > 1 or self._steps[0].arguments != self.match.call.arguments):
             raise StaysError("cudaLaunchKernel gets its arguments from an array, and the champion takes others")
+        if not site.is_api and any(call.cooperative for call in self._steps):
+            raise StaysError("the champion needs a cooperative launch, which <<< >>> cannot ask for")
         arguments = (part for part in self._parts(self._steps[0]) if part.kind == "argument")
         if site.is_api and not all(self._holds(part, {}) for part in arguments):
             raise StaysError("cudaLaunchKernel gets its arguments from an array, and one of them has to change")
@@ -366,6 +368,10 @@ class LaunchEdit:
         site, source = self.site, self.site.span.source
         function = self._function(call, naming, changes, edits)
         own = {site.function: function}
+        if call.cooperative != site.is_cooperative:  # The two functions take the same arguments.
+            own[source.span(child(site.node, "function") or site.node)] = (
+                COOPERATIVE_LAUNCH if call.cooperative else "cudaLaunchKernel"
+            )
         parts, named = self._parts(call), list[str]()
         for kind, span, sizes in (("grid", site.sizes[0], call.grid), ("block", site.sizes[1], call.block)):
             if not all(self._holds(each, changes) for each in parts if each.kind == kind):

@@ -197,6 +197,9 @@ def match_site(
 
     Raises StaysError.
     """
+    if site.is_cooperative != call.cooperative:
+        own, other = ("is", "is not") if site.is_cooperative else ("is not", "is")
+        raise StaysError(f"it {own} a cooperative launch, and the target's {other}")
     tries: list[Match] = []
     for symbolic in (True, False):
         tries.append(match := _Matcher(shipped, call, site, symbolic).read())

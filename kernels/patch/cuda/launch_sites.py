@@ -30,7 +30,7 @@ _ATTRIBUTES = ("cudaFuncSetAttribute", "cudaFuncSetCacheConfig")
 
 @dataclass(eq=False)
 class WrittenLaunch:
-    """One launch in the user's text, with <<< >>> or by cudaLaunchKernel."""
+    """One launch in the user's text, with <<< >>>, by cudaLaunchKernel or by cudaLaunchCooperativeKernel."""
 
     kernel: Declaration
     node: Node
@@ -51,6 +51,10 @@ class WrittenLaunch:
     """The kernel's explicit ones."""
     held: Span | None = None
     """What the pointer must equal, where it may also be given another kernel."""
+
+    @property
+    def is_cooperative(self) -> bool:
+        return callee_name(self.node) == syntax.COOPERATIVE_LAUNCH
 
 
 @dataclass
@@ -259,7 +263,7 @@ class _Follower:
         """For cudaLaunchKernel, the variables of `void* arguments[] = {&x, &n}`. None where they are not sure."""
         if launch.array is None:
             return list(map(source.span, arguments_of(launch.node)))
-        names = list(walk(launch.array, "identifier")) if callee_name(launch.node) == "cudaLaunchKernel" else []
+        names = list(walk(launch.array, "identifier"))
         found = self.code.meanings(source.span(names[0])) if len(names) == 1 else []
         if len(found) != 1 or not found[0].value or not found[0].extent or not (items := found[0].value.items):
             return None

@@ -29,10 +29,10 @@ class _Expansion:
 def _expanded(code: Codebase, kernels: Collection[str]) -> tuple[dict[Path, str], dict[Path, list[_Expansion]]]:
     """The files in which a macro that names or launches a kernel is written out, and the places in each."""
     naming = code.with_their_macros(kernels)
-    launching = (source for source in code.files.values() if "<<<" in source.text or "cudaLaunchKernel" in source.text)
+    launching = (source for source in code.files.values() if "<<<" in source.text or "cudaLaunch" in source.text)
     macros = (each for source in launching for named in source.macros.values() for each in named)
     followed = naming | code.with_their_macros(
-        each.names[0] for each in macros if re.search("<<<|cudaLaunchKernel", each.span.text)
+        each.names[0] for each in macros if re.search("<<<|cudaLaunch(Cooperative)?Kernel", each.span.text)
     )
 
     def expander(path: Path) -> Expander:

@@ -414,3 +414,12 @@ def test_a_launch_in_an_inline_file_follows(patched, tmp_path):
     files = {"run.inl": '#include "k.cu"\nvoid run(float* y, int n) { k<128><<<8, 32>>>(y, n); }'}
     patched(TEMPLATE, {"B": 256}, kernel="k<B>", files=files)
     assert "k<256>" in (tmp_path / "run.inl").read_text()
+
+
+@pytest.mark.parametrize("stated", ["", "\ncooperative = false"])
+def test_a_cooperative_launch_follows_only_a_champion_that_was_checked_as_one(patched, stated):
+    launch = "void* all[] = {&y, &n}; cudaLaunchCooperativeKernel((void*)k, (n + %d) / %d, %d, all, 0, 0);"
+    source = f"{PLAIN}void go(float* y, int n) {{ {launch} }}\n"
+    after = patched(source % (127, 128, 128), {"B": 256}, launch=BY_B + stated)
+    assert after == source % ((127, 128, 128) if stated else (255, 256, 256))
+    assert ("it is a cooperative launch" in patched.to_do) == bool(stated)

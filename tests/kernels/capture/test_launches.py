@@ -205,7 +205,6 @@ def test_what_cannot_be_replayed_has_an_obstacle_and_leaves_no_data(app):
     assert {launch.symbol: launch.obstacle for launch in app.captured.launches if launch.obstacle} == {
         "only_in_graph": obstacle("graph"),
         "beside_graph": obstacle("graph"),
-        "cooperative": obstacle("cooperative"),
         "_Z8texturedyPf": obstacle("texture"),
         "with_table": obstacle("pointers"),
         "with_stored_map": obstacle("stored_map"),

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import shutil
@@ -5,6 +6,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 from mctl.cli.wiring import LocalBackend
 from mctl.kernels.compile.cache import CubinCache
@@ -207,3 +209,14 @@ def test_the_database_that_cmake_writes(build, repository):
     configure = ["cmake", "-B", "build", "-DCMAKE_EXPORT_COMPILE_COMMANDS=1", "-DCMAKE_BUILD_TYPE=Release"]
     subprocess.run(configure, cwd=repository, check=True, capture_output=True, env={**os.environ, "CUDAFLAGS": ""})
     assert build(repository / "k.toml").binary.resources.shared_bytes == 4 * 2 * 2 * 7
+
+
+def test_a_child_and_another_file_are_linked_and_count_in_the_code_and_its_resources(tmp_path, build):
+    (tmp_path / "other.cu").write_text(
+        "__device__ float far(float v) { __shared__ float s[64]; s[threadIdx.x] = v; __syncthreads(); return s[1]; }"
+    )
+    preamble = "__device__ float far(float);\n__global__ void child(float* y) { *y = V; }"
+    path = write_target(tmp_path, "y[i] = far(x[i]); child<<<1, 1>>>(y);", preamble=preamble, top='link = ["other.cu"]')
+    one, other = (build(path, V=value) for value in (0, 1))
+    assert ELFFile(io.BytesIO(one.cubin))["e_type"] == "ET_EXEC", one.log
+    assert one.binary.resources.shared_bytes == 256 and one.binary.digest != other.binary.digest

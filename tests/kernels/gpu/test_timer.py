@@ -79,7 +79,7 @@ class TickingCard:
     def __init__(self, tick, seed):
         self.tick, self.random, self.driver = tick, random.Random(seed), self
         self.now = 0.0
-        self.wait = self.restore_for_launch = self.collect_symbols = self.change_poison = lambda *_: None
+        self.wait = self.restore_for_launch = self.collect = self.put_in_order = self.change_poison = lambda *_: None
 
     def run(self, microseconds):
         self.now += microseconds * math.exp(self.random.gauss(0, 0.005))

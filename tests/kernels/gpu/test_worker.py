@@ -8,6 +8,7 @@ import pytest
 
 from mctl.cli.wiring import LocalBackend
 from mctl.kernels.builder import Builder
+from mctl.kernels.gpu.assertions import assertion_in
 from mctl.kernels.gpu.client import WorkerDevice, gpu_lock
 from mctl.kernels.gpu.sanitizer import find_sanitizer, read_report
 from mctl.kernels.gpu.workspace import ReusedMemory
@@ -183,3 +184,9 @@ def test_memory_that_a_probe_frees_serves_the_next_and_is_all_given_back():
     memory.free(other)
     memory.release()
     assert driver.free.call_args_list == [call(large), call(other)]
+
+
+def test_an_assertion_is_found_among_all_that_the_worker_printed():
+    printed = "x" * 100_000 + "\n/tmp/copy/src/k.cu:6: void k<4>(float *): block: [0,0,0], thread: [3,0,0] "
+    printed += 'Assertion `n < 4 && "a/b"` failed.\nmore\n'
+    assert assertion_in(printed) == 'k.cu:6: n < 4 && "a/b"' and assertion_in("Assertion `") is None

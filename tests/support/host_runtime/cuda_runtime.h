@@ -56,6 +56,11 @@ cudaError_t cudaLaunchKernel(Kernel kernel, dim3 g, dim3 b, void** arguments, si
   return host::noted(cuLaunchKernel(host::handle_of(kernel), g.x, g.y, g.z, b.x, b.y, b.z, shared, on, arguments, 0));
 }
 
+template <class Kernel>
+cudaError_t cudaLaunchCooperativeKernel(Kernel kernel, dim3 g, dim3 b, void** arguments, size_t shared = 0, cudaStream_t on = 0) {
+  return host::noted(cuLaunchCooperativeKernel(host::handle_of(kernel), g.x, g.y, g.z, b.x, b.y, b.z, shared, on, arguments));
+}
+
 namespace host {
 // What `kernel<<<...>>>` becomes.
 template <class... A>

@@ -9,7 +9,7 @@ import pytest
 
 from mctl.kernels.compile.flags import beyond_compiling, for_arch
 from mctl.kernels.compile.nvcc import identify
-from mctl.kernels.draft.captured.machine_code import arch_flag, closest_draft, compare_code
+from mctl.kernels.draft.captured.machine_code import closest_draft, compare_code, flags_behind
 from mctl.kernels.patch.patcher import patcher_for
 from support.backends import LocalBackend
 from support.seen_launches import seen
@@ -53,7 +53,7 @@ def test_the_machine_code_tells_a_flag_that_the_build_hides(write, launch, cubin
 def test_code_from_older_ptx_is_named(launch, cubin):
     theirs, ours = cubin("-gencode=arch=compute_75,code=sm_90", "--use_fast_math"), cubin("-arch=sm_90").read_bytes()
     comparison = compare_code(ours, "_Z1fPf", launch.replace(code=theirs))
-    assert (comparison.is_same, comparison.has_same_origin, arch_flag(ours)) == (False, False, None)
+    assert (comparison.is_same, comparison.has_same_origin, flags_behind(ours)) == (False, False, [])
     assert all(word in comparison.sentence for word in ("compute_75", "registers", "instructions"))
     theirs.write_bytes(b"not a cubin")
     assert compare_code(ours, "_Z1fPf", launch.replace(code=theirs)).is_same is None
