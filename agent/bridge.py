@@ -1,7 +1,9 @@
 """One chat: its conversation, what it has spent, and whether a model or the rules answer."""
 
-from collections.abc import AsyncGenerator, Collection
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import aclosing
+from functools import partial
 
 from pydantic import ValidationError
 
@@ -10,18 +12,23 @@ from ..control.project.project import Project
 from ..control.task.markdown import printable
 from ..records.approval import ApprovalClass
 from ..records.base import Record
+from ..records.campaign import is_campaign_id
 from ..records.errors import MctlError
-from ..records.task import TaskRequest
+from ..records.rewrite import Author
+from ..records.task import LIVE_STATES, TaskRequest
 from ..system.environment import without_keys
 from ..system.error_log import explained
 from ..system.quotes import without_output
 from .events import Event, Notice, Text, Usage
+from .llm.author import RewriteAuthor
 from .llm.conversation import Conversation, Message
 from .llm.endpoint import NO_MODEL, configured_model, endpoint_for
 from .llm.loop import ModelLoop, Spent
 from .rules.dispatch import LABEL, Rules
 from .tools.apply import conclude_applies
 from .tools.context import OpenQuestion, ToolContext
+
+_FOLLOW_SECONDS = 0.2
 
 
 class _Saved(Record):
@@ -45,6 +52,7 @@ class Bridge:
         self._conversation = Conversation()
         self._spent = Spent()
         self._unsaid: list[Notice] = []
+        self._authors: dict[str, RewriteAuthor] = {}
         try:
             self.use_model(configured_model(self._settings.model))
         except MctlError as error:
@@ -60,8 +68,17 @@ class Bridge:
         limits = self._settings.chat
         return self._model and Usage(self._spent.calls, limits.model_calls, self._spent.tokens, limits.tokens)
 
+    @property
+    def author(self) -> Author | None:
+        return self._model.endpoint.author if self._model else None
+
     async def reply(self, message: str) -> AsyncGenerator[Event, None]:
-        """Never blocks the event loop, and reports failures as notices. Cancelling it leaves any task running."""
+        """Never blocks the event loop, and reports failures as notices. Cancelling it leaves any task running.
+
+        A model that is writing rewrites hears the message too. An empty message wakes the chat's model.
+        """
+        for author in self._authors.values() if message else ():
+            author.steer(message)
         while self._unsaid:
             yield self._unsaid.pop(0)
         model = self._model
@@ -84,6 +101,37 @@ class Bridge:
             yield event
         conversation.entries.append(Message(role="assistant", text=without_output(without_keys(words))))
         conversation.fit(self._settings.model.context_tokens)
+
+    def open_loops(self) -> list[str]:
+        """This chat's live tasks whose cards name its model as their author. Blocks."""
+        project = self._context.project
+        ours = {each.task_id for each in self._context.allowance.charges}.intersection(project.task_ids())
+        return [task_id for task_id in sorted(ours) if self._is_author_of(task_id)]
+
+    def _is_author_of(self, task_id: str) -> bool:
+        task = self._context.project.task(task_id)
+        return task.state in LIVE_STATES and task.request.is_loop and task.request.author == self.author
+
+    async def follow(self, work_id: str, on_event: Callable[[Event], object]) -> bool:
+        """Until a task or a campaign has ended, writing its rewrites if it takes them. Replies may be given meanwhile.
+
+        Returns whether the model should be woken, by an empty message. What the user denied or stopped wakes nobody.
+        """
+        project, is_campaign = self._context.project, is_campaign_id(work_id)
+        if (model := self._model) and not is_campaign and await asyncio.to_thread(self._is_author_of, work_id):
+            author = RewriteAuthor(model.endpoint, self._context, self._by, work_id, self._spent)
+            self._authors[work_id] = author
+            try:
+                await author.write(on_event)
+            finally:
+                del self._authors[work_id]
+        read = partial(project.campaign, work_id) if is_campaign else partial(project.status, work_id)
+        while (work := await asyncio.to_thread(read)).live:
+            await asyncio.sleep(_FOLLOW_SECONDS)
+        if self._model is None or work.state in ("denied", "stopped"):
+            return False
+        self.observe(f"{'Campaign' if is_campaign else 'Task'} {work_id} has ended ({work.state}), and has a handoff.")
+        return True
 
     def observe(self, fact: str) -> None:
         """Tells the next reply of something that happened outside the chat, such as a denial and its note."""

@@ -37,6 +37,7 @@ _COMMANDS = {
     "brief": "rewrites",
     "submit": "rewrites",
     "rewrites": "rewrites",
+    "note": "rewrites",
     "apply": "apply",
     "undo": "apply",
     "export": "export",

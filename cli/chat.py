@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..agent.events import CommandMeant, Event, Notice, TaskChosen, Text, ToolFinished, ToolStarted
+from ..control.project.project import Project
+from ..control.task import markdown as md
 from ..control.task.markdown import printable
 from ..records.campaign import is_campaign_id
 from ..records.errors import InfrastructureError, InputError, MctlError
@@ -104,6 +106,8 @@ def chat(
     wait_for_threads()
     try:
         asyncio.run(turn.listen(bridge, text))
+        for task_id in (each for each in bridge.open_loops() if not project.wait_until_started(each).approval):
+            _follow(bridge, project, task_id, turn)
     finally:
         transcript.keep_bridge(bridge.save())
         for notice in bridge.finish():
@@ -118,6 +122,8 @@ def chat(
     questions = bridge.questions(turn.task_ids)
     for question in questions:
         turn.take(Notice(f"Waiting for approval: {question.title}. To see it and answer: {question.command}", "info"))
+    for task_id in bridge.open_loops():
+        turn.take(Notice(f"The model writes rewrites only while mctl runs: `mctl resume {task_id}` goes on.", "info"))
     reply = printable("\n\n".join(turn.paragraphs))
     if as_json:
         notices = [{"level": each.level, "text": each.text} for each in turn.notices]
@@ -128,6 +134,17 @@ def chat(
         print_markdown(reply + "\n")
     if not reply and any(each.level == "error" for each in turn.notices):
         raise_reported(InfrastructureError("the model gave no reply"))
+
+
+def _follow(bridge: "Bridge", project: Project, task_id: str, turn: _Turn) -> None:
+    """An approved loop needs this process to call its model. Its result joins the reply."""
+    from .author import patch_offer
+
+    asyncio.run(bridge.follow(task_id, turn.take))
+    turn.end_paragraph()
+    if handoff := project.handoff(task_id):
+        turn.take(Text(md.document(md.text(f"Task {task_id}: {handoff.headline}"), patch_offer(project, handoff))))
+        turn.end_paragraph()
 
 
 def command_words(line: str) -> list[str]:

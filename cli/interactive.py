@@ -51,10 +51,11 @@ def app(
         raise typer.Exit(window.return_code)
 
 
-def mcp(gpus: o.Gpus = None, ray: o.Ray = None, folder: o.Folder = None) -> None:
+def mcp(gpus: o.Gpus = None, ray: o.Ray = None, approve: o.Approve = None, folder: o.Folder = None) -> None:
     """Serve the agent's tools and resources over MCP, on standard input and output."""
-    project = open_project(folder, o.placement(gpus, ray), keeps_spare=True)
+    approved = o.approved_classes(approve)
+    project = open_project(folder, o.placement(gpus, ray), approved, keeps_spare=True)
     from ..agent.mcp.server import serve  # The SDK takes most of a second to import, and no other command needs it.
 
     wait_for_threads()
-    serve(project, o.person("over MCP"))
+    serve(project, o.person("over MCP"), approved)

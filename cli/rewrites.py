@@ -44,6 +44,20 @@ def submit(
     raise_reported(error_of(handoff) or own)
 
 
+def note(
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="A lesson, a plan or an instruction.")],
+    task: o.TaskId = None,
+    as_json: o.Json = False,
+    folder: o.Folder = None,
+) -> None:
+    """Leave a note for whoever rewrites a task's target. A model that is doing so reads it before its next call."""
+    noted = open_project(folder).add_note(task, text, o.person())
+    if as_json:
+        print_json({"task_id": noted.id, "target": noted.plan.target})
+    else:
+        print(md.printable(f"Every later brief on {noted.plan.target} holds this note."))
+
+
 def brief(task: o.TaskId = None, as_json: o.Json = False, folder: o.Folder = None) -> None:
     """Print what the author of a rewrite needs: the problem, the champion, its diagnosis and what was tried."""
     project = open_project(folder)

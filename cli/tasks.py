@@ -1,5 +1,6 @@
 """The commands that run or steer a task."""
 
+import math
 import sys
 from typing import Annotated
 
@@ -13,11 +14,12 @@ from ..records.approval import Answer
 from ..records.campaign import is_campaign_id
 from ..records.errors import InfrastructureError, InputError, KernelError, MctlError, NotApprovedError
 from ..records.handoff import Handoff
-from ..records.protocols import Rewriter
+from ..records.rewrite import Author
 from ..records.task import LIVE_STATES, TaskRequest
+from ..system.locks import release
 from ..system.threads import in_background
 from . import options as o
-from .output import print_json, raise_reported, show
+from .output import print_json, print_markdown, raise_reported, show
 from .runners import await_assignment
 from .spare import get_ready
 from .watch import Watcher, decline_when_abandoned, question_text
@@ -26,7 +28,7 @@ from .wiring import open_project
 _ERRORS = {"failed": KernelError, "refused": InputError, "denied": NotApprovedError, "blocked": InfrastructureError}
 _ONLY_FOR_TARGETS = (
     "target", "objective", "arch", "strategy", "l2", "front", "controls", "rewrites", "lower_precision", "gpus", "ray",
-    "table",
+    "table", "language", "tokens",
 )  # fmt: skip
 
 
@@ -47,7 +49,12 @@ def tune(
     l2: o.L2 = "cold",
     front: o.Front = None,
     controls: o.Controls = None,
-    rewrites: Annotated[int, typer.Option(help="Then ask your model for up to this many rewrites.")] = 0,
+    rewrites: Annotated[int, typer.Option(help="Then let your model try up to this many rewrites, unattended.")] = 0,
+    language: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A language that the rewrites may be in. Repeatable. Default: the target's."),
+    ] = None,
+    tokens: Annotated[int | None, typer.Option(help="The most tokens for writing the rewrites.")] = None,
     lower_precision: o.LowerPrecision = False,
     table: Annotated[
         bool, typer.Option("--table/--no-table", help="With several timed shapes, also seek each shape's own best.")
@@ -89,11 +96,14 @@ def tune(
         front=front,
         controls=controls,
         rewrites=rewrites,
+        languages=tuple(dict.fromkeys(language or ())),
+        tokens=tokens,
         table=table,
         lower_precision=lower_precision,
     )
     project = open_project(folder, o.placement(gpus, ray))
-    if rewrites and not _rewriter(project):  # A fault in the model's settings belongs before the task.
+    request = request.replace(author=_author(project) if rewrites else None)  # Its faults belong before the task.
+    if rewrites and not request.author:
         left = "their share of the budget stays unspent, and `mctl brief` gives what a model would be told"
         print(f"No model is configured, so no rewrites will be asked for: {left}.", file=sys.stderr)
     _run(project, *project.create(request, o.person()), approve, as_json)
@@ -147,8 +157,9 @@ def resume(
             raise InputError(problem, f"resume it without {placement.flags[0]}, or start a new task")
         if found.state in LIVE_STATES:
             raise InputError(f"task {found.id} still has its runner, which cannot move", "`mctl stop` it first")
-    task_id, lock = project.reopen(task, o.person())
-    if lock is None:
+    author = _author(project) if project.task(task).request.rewrites else None
+    task_id, lock = project.reopen(task, o.person(), author)
+    if lock is None and not (author and project.task(task_id).request.author == author):
         _acknowledge(project, task_id, "goes on in its own runner", as_json)
     else:
         _run(project, task_id, lock, approve, as_json)
@@ -200,6 +211,10 @@ def approve(
         print_json(approval.replace(answer=answer))
     else:
         print("Approved." if answer.approved else "Not approved.")
+    if answer.approved and approval.question.loop and (lock := project.lock_for_author(approval.task_id or "")):
+        release(lock)
+        if (author := project.task(approval.task_id).request.author) and author.is_metered:
+            print(f"No mctl is calling its model. `mctl resume {approval.task_id}` does that.", file=sys.stderr)
 
 
 def runner(approve: o.Approve = None, folder: o.Folder = None) -> None:
@@ -227,21 +242,22 @@ def _acknowledge(project: Project, task_id: str, what: str, as_json: bool) -> No
         print(printable(f"Task {task_id} {what}."))
 
 
-def run_here(project: Project, task_id: str, lock: int, approve: list[str] | None) -> Handoff:
-    """Be the task's runner, with progress and questions on this terminal."""
-    rewriter = _rewriter(project) if project.task(task_id).request.rewrites else None
-    running = in_background(lambda: project.run(task_id, lock, o.approved_classes(approve), rewriter))
+def run_here(project: Project, task_id: str, lock: int | None, approve: list[str] | None) -> Handoff:
+    """Be the task's runner, or with no `lock` wait for the one that it has. Progress and questions come here."""
+    if lock is None:
+        running = in_background(project.wait_while, task_id, lambda status: status.live, math.inf)
+    else:
+        running = in_background(project.run, task_id, lock, o.approved_classes(approve))
     Watcher(project).follow(task_id, running)
     handoff = project.handoff(task_id)
     assert handoff is not None
     return handoff
 
 
-def _rewriter(project: Project) -> Rewriter | None:
-    """Only a runner in the user's own process has one: the key goes to no child."""
-    from ..agent.llm.rewriter import configured_rewriter
+def _author(project: Project) -> Author | None:
+    from ..agent.llm.endpoint import configured_endpoint
 
-    return configured_rewriter(project.settings.model)
+    return endpoint.author if (endpoint := configured_endpoint(project.settings.model)) else None
 
 
 def error_of(handoff: Handoff | None) -> MctlError | None:
@@ -250,7 +266,18 @@ def error_of(handoff: Handoff | None) -> MctlError | None:
     return _ERRORS.get(handoff.state, MctlError)(handoff.error.problem, handoff.error.fix)
 
 
-def _run(project: Project, task_id: str, lock: int, approve: list[str] | None, as_json: bool) -> None:
+def _run(project: Project, task_id: str, lock: int | None, approve: list[str] | None, as_json: bool) -> None:
+    writing = None
+    if project.task(task_id).request.is_loop:
+        from .author import write_rewrites
+
+        writing = in_background(write_rewrites, project, task_id)
     handoff = run_here(project, task_id, lock, approve)
+    if writing:
+        writing.result()
     show(handoff, as_json, handoff_markdown)
+    if writing and not as_json:
+        from .author import patch_offer
+
+        print_markdown(f"\n{patch_offer(project, handoff)}\n")
     raise_reported(error_of(handoff))

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
+from typing import Any
 
 from ..control.project.file_writes import PendingAction
 from ..control.project.project import Project
@@ -52,7 +53,7 @@ class Watcher:
         self._signals: list[int] = []
         self._hung_up = False
 
-    def follow(self, task_id: str, runner: Future[None]) -> None:
+    def follow(self, task_id: str, runner: Future[Any]) -> None:
         """Returns when the runner does."""
         answered: set[str] = set()
         with self._catching(), closing(Progress(self._project, task_id)) as progress:

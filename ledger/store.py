@@ -20,6 +20,7 @@ from .damage import DamageError
 R = TypeVar("R", bound=Record)
 
 PAGE = 500  # Trials read at a time: a few milliseconds, during which other threads wait for the connection.
+_ON_TARGET = "select id from tasks where json_extract(record, '$.plan.target') = ?"
 
 
 class Ledger:
@@ -87,8 +88,10 @@ class Ledger:
     def save_pass(self, task_id: str, record: Pass) -> None:
         self._put("passes", ["task_id", "id"], record, task_id=task_id, id=record.id)
 
-    def passes(self, task_id: str) -> list[Pass]:
-        return self._select(Pass, "select record from passes where task_id = ? order by id", task_id)
+    def passes(self, task_id: str, with_blocks: bool = True) -> list[Pass]:
+        """The samples of the paired blocks are most of a pass, so whoever polls leaves them out."""
+        record = "record" if with_blocks else "json_remove(record, '$.blocks', '$.overall_blocks')"
+        return self._select(Pass, f"select {record} from passes where task_id = ? order by id", task_id)
 
     def save_trial(self, task_id: str, trial: Trial) -> Trial:
         with self._connection.writing() as db:
@@ -118,7 +121,8 @@ class Ledger:
 
     def champion(self, task_id: str) -> Trial:
         """The finalist of the last promoted pass, or else the baseline."""
-        promoted = [done.finalist.trial for done in self.passes(task_id) if done.promoted and done.finalist]
+        passes = self.passes(task_id, with_blocks=False)
+        promoted = [done.finalist.trial for done in passes if done.promoted and done.finalist]
         champion = self.trial(task_id, promoted[-1] if promoted else 1)
         assert champion is not None
         return champion
@@ -161,6 +165,11 @@ class Ledger:
         sql = "select record from messages where task_id is ? order by id limit -1 offset ?"
         return self._select(Message, sql, task_id, skip)
 
+    def notes(self, target: str) -> list[Message]:
+        """The messages that hold a note, of all the tasks on this target."""
+        sql = f"select record from messages where task_id in ({_ON_TARGET}) and json_extract(record, '$.note') != ''"
+        return self._select(Message, f"{sql} order by id", target)
+
     def save_diagnosis(self, task_id: str, pass_id: int, diagnosis: Diagnosis) -> None:
         self._put("diagnoses", ["task_id", "id"], diagnosis, task_id=task_id, id=pass_id)
 
@@ -180,6 +189,16 @@ class Ledger:
 
     def rewrites(self, task_id: str) -> list[Rewrite]:
         return self._select(Rewrite, "select record from rewrites where task_id = ? order by id", task_id)
+
+    def rewrite_count(self, task_id: str) -> int:
+        with self._connection.reading() as db:
+            return db.execute("select count(*) from rewrites where task_id = ?", [task_id]).fetchone()[0]
+
+    def rewritten_task_ids(self, target: str) -> list[str]:
+        """Of the tasks on this target that have a rewrite, newest first."""
+        with self._connection.reading() as db:
+            rows = db.execute(f"{_ON_TARGET} and id in (select task_id from rewrites) order by rowid desc", [target])
+            return [task_id for (task_id,) in rows]
 
     def save_artifact(self, task_id: str, name: str, data: bytes) -> None:
         with self._connection.writing() as db:

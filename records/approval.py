@@ -29,8 +29,8 @@ class Action(Record):
     """The most that it may spend."""
     diff: str = ""
     """For a write."""
-    part_of: Unprinted[Literal["compile", "end_to_end"] | None] = None
-    """What an `execute` action runs with: every compile, or the user's own benchmark."""
+    part_of: Unprinted[Literal["compile", "end_to_end", "rewrites"] | None] = None
+    """What an `execute` action runs with: every compile, the user's own benchmark, or a loop of rewrites."""
 
 
 class ProgramTerms(Record):
@@ -61,6 +61,11 @@ class Question(Record):
     @property
     def may_stand(self) -> bool:
         return STANDING_CLASSES.issuperset(self.classes)
+
+    @property
+    def loop(self) -> Action | None:
+        """The action that makes this the card of a loop, after which nothing more is asked."""
+        return next((action for action in self.actions if action.part_of == "rewrites"), None)
 
     @property
     def is_optional(self) -> bool:
@@ -99,9 +104,22 @@ class SignedAnswer(Record):
     signature: str
 
 
+class Done(Record):
+    """This says why a loop's author submits no more."""
+
+    reason: str
+    fix: str = ""
+    """Given only where the model or its server failed."""
+
+
 class Message(Record):
     """A message asks something of a task's runner from another process, through the ledger."""
 
     by: str
     signal: Signal | None = None
     reply: SignedAnswer | None = None
+    note: str = ""
+    """For whoever next writes a rewrite of the task's target."""
+    spent: tuple[int, int] | None = None
+    """The calls and the tokens of a loop's model, in all."""
+    done: Done | None = None

@@ -25,10 +25,6 @@ class KernelError(MctlError):
     """The baseline, or every candidate, failed."""
 
 
-class UnbilledError(MctlError):
-    """A model's server generated nothing for a call, so no token was spent."""
-
-
 class InputError(MctlError):
     """Something that the user gave is wrong: a file, a key in it, or an argument."""
 

@@ -20,7 +20,6 @@ from .device import (
 from .diagnosis import Ceilings, Counters, FailureReport
 from .placement import Absence, Placement
 from .probe import Probe, ProbeResult
-from .rewrite import ModelReply
 
 
 class Compiler(Protocol):
@@ -116,24 +115,6 @@ class Device(Protocol):
         ...
 
     def close(self) -> None: ...
-
-
-class Rewriter(Protocol):
-    """A rewriter is a model that answers a brief with new device code. Each call stands alone."""
-
-    @property
-    def name(self) -> str:
-        """The model and its server, for the approval and the ledger."""
-        ...
-
-    @property
-    def reply_tokens(self) -> int:
-        """The most that one reply may take."""
-        ...
-
-    def write(self, brief: str, reply_tokens: int) -> ModelReply:
-        """One call. Raises MctlError when it gets no answer, and UnbilledError if that cost nothing."""
-        ...
 
 
 class Backend(Protocol):

@@ -26,8 +26,10 @@ class Submission(Record):
     """Of the approach."""
     language: str = "cuda"
     text: str
+    start_from: str | None = None
+    """The name of its parent, by default the champion. With no text, it is that rewrite's code again."""
     tables: dict[str, JsonValue] = {}
-    """Its own keys of a target file. Those that it leaves out are the champion's."""
+    """Its own keys of a target file. Those that it leaves out are the parent's."""
     by: str
     model_written: bool = False
     lower_precision: bool = False
@@ -42,17 +44,19 @@ class Rewrite(Submission):
     id: int
     pass_id: int
     parent: int | None
-    """The rewrite that was the champion, if one was."""
+    """The rewrite of this task that it starts from, if it starts from one."""
     parent_trial: int
+    """The champion when it was taken."""
     diff: str
     """Against the parent's source."""
     repairs: int | None = None
     """The rewrite whose failure it answers."""
     failed_before: int = 0
-    """Answers for the same idea, those that never reached a pass too."""
+    """Earlier tries of the same idea."""
     from_rewriter: bool = False
+    """It was taken into a loop, whose card covers it."""
     last_trial: int
-    """The task's trials, in all, at which its pass ends."""
+    """The task's trials, in all, at which its pass ends. A loop counts from where the pass begins instead."""
     budget_before: tuple[int, float] | None = None
     """The task's trials and minutes, where its submission changed them."""
 
@@ -61,12 +65,10 @@ class Rewrite(Submission):
         return {REWRITE_PARAMETER: f"#{self.id}"}
 
 
-class ModelReply(Record):
-    """This is a Rewriter's answer to one brief."""
+class Author(Record):
+    """An author is the model that writes the rewrites of a loop."""
 
-    text: str
-    tokens: int | None
-    """For the brief and the reply together. None where the server does not say."""
-    problem: str = ""
-    """Why the text is no answer to the brief, such as that it was cut off."""
-    fix: str = ""
+    name: str
+    """The model and its server, or the MCP client."""
+    is_metered: bool
+    """Whether mctl makes its calls, and so can hold it to a number of tokens."""

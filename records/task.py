@@ -3,7 +3,7 @@
 import math
 import re
 from datetime import datetime
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field
 
@@ -13,7 +13,7 @@ from .build import CompilerInfo, Resources
 from .device import CacheState, Conditions, DeviceInfo, Fallible, Measurement, Tolerance
 from .objectives import Goal, Metric, Objective, cost_of
 from .placement import Placement
-from .rewrite import rewrite_of
+from .rewrite import Author, rewrite_of
 
 Kind = Literal["kernel", "command", "recording"]
 Evidence = Literal["measured", "replayed", "compile_only"]
@@ -52,6 +52,8 @@ CONTROLS = "compiler controls"
 COMPARISON = "comparison"
 PROFILE = "profile"
 
+_MOST_REWRITE_SHARES = 5  # With the default ten minutes a share, a loop then lasts an hour.
+
 
 class Stop(NamedTuple):
     """A stop says why a search or a task ended: in words, and as a cause wherever something depends on it."""
@@ -76,7 +78,7 @@ class Budget(Record):
     """Of one rewrite that does not compile or is wrong."""
     model_calls: int = 0
     tokens: int = 500_000
-    """Like `model_calls`, of the built-in rewriter."""
+    """Like `model_calls`, of the model that writes a loop's rewrites."""
 
 
 class TaskRequest(Record):
@@ -102,11 +104,25 @@ class TaskRequest(Record):
     """No search: compare the baseline with itself under these changes, each written as on a command line."""
     placement: Placement | None = None
     rewrites: int = 0
-    """After the search, ask a model for up to this many rewrites."""
+    """After the search, take up to this many rewrites from `author`."""
+    author: Unprinted[Author | None] = None
+    languages: Unprinted[tuple[str, ...]] = ()
+    """Those in which the rewrites may be written. By default, the target's own."""
+    tokens: Unprinted[int | None] = None
     lower_precision: bool = False
     """The user's consent, for the search and for those rewrites."""
     table: bool = True
     """With several timed shapes, also seek a table by shape."""
+
+    @property
+    def is_loop(self) -> bool:
+        """Whether rewrites follow the search, all under the task's one approval."""
+        return bool(self.rewrites and self.author)
+
+    @property
+    def shares(self) -> int:
+        """The search gets one of this many parts of the budget, and the rewrites get the rest."""
+        return 1 + min(self.rewrites, _MOST_REWRITE_SHARES)
 
 
 class EvidenceItem(Record):
@@ -202,6 +218,8 @@ class Plan(Record):
     """What was decided for the user, such as the choice of nvcc."""
     seeks_table: Unprinted[bool] = False
     """Whether the task looks for each timed shape's own best, beside the one champion."""
+    languages: Unprinted[tuple[str, ...]] = ()
+    """Those in which a loop's rewrites may be written."""
 
     @property
     def timed_shapes(self) -> list[PlannedShape]:
@@ -469,6 +487,10 @@ class Task(Record):
     activity: str = "starting"
     just_denied: Unprinted[bool] = False
     """From a no until the next activity: the task then ends, or goes on without what it asked for."""
+    takes_rewrites: Unprinted[bool] = False
+    """Its runner has had the card of a loop approved, and has ended the search."""
+    awaits_rewrite: Unprinted[bool] = False
+    """The runner has none in flight, until the next activity."""
     seconds_used: float = 0.0
     model_calls: int = 0
     tokens_used: int = 0
@@ -507,6 +529,7 @@ class Spending(Record):
     passes: TrialMeter
     model_calls: TrialMeter | None = None
     tokens: TrialMeter | None = None
+    rewrites: Annotated[TrialMeter | None, Field(exclude_if=lambda meter: meter is None)] = None
 
 
 class Status(Record):
@@ -520,6 +543,8 @@ class Status(Record):
     activity: str
     just_denied: Unprinted[bool] = False
     """The answer is in the ledger, and the runner has yet to close the task or to go on with it."""
+    awaits_rewrite: Unprinted[bool] = False
+    """It is a loop with nothing in flight, so nothing happens until its author submits or finishes."""
     objective: Objective
     evidence: Evidence
     bound: Bound

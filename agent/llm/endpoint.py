@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from ...control.task.settings import ModelSettings
 from ...records.errors import InputError
+from ...records.rewrite import Author
 from ...system.environment import without_keys
 
 NO_MODEL = "none"
@@ -40,10 +41,18 @@ class Endpoint:
         """Fit to show: a URL may hold a password."""
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
+    @property
+    def author(self) -> Author:
+        return Author(name=f"{self.model} at {self.host}", is_metered=True)
+
 
 def configured_model(settings: ModelSettings) -> str:
     """An address alone chooses nothing: it does not say which of the server's models to use."""
     return settings.name or (DEFAULT_MODEL if _key() else NO_MODEL)
+
+
+def configured_endpoint(settings: ModelSettings) -> Endpoint | None:
+    return None if (model := configured_model(settings)) == NO_MODEL else endpoint_for(model, settings)
 
 
 def endpoint_for(model: str, settings: ModelSettings) -> Endpoint:

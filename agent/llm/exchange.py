@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...control.task.run import POLL_SECONDS
-from ...records.errors import MctlError, UnbilledError
+from ...records.errors import MctlError
 from ...system.threads import in_background
 from ..tools.base import Tool
 from .conversation import Message, Phase, ToolUse
@@ -78,7 +78,7 @@ class ModelError(MctlError):
     """The call failed. Its text is one line, and holds no key."""
 
 
-class RefusedError(ModelError, UnbilledError):
+class RefusedError(ModelError):
     """The server generated nothing, so no token was spent."""
 
 

@@ -14,12 +14,14 @@ from pydantic import BaseModel, NonNegativeInt
 from ... import prompts
 from ...control.project.project import Project
 from ...control.task.markdown import printable
-from ...records.task import Obstacle
+from ...records.task import LIVE_STATES, Obstacle
 from ...system.environment import without_keys
 from ..events import Event, Notice, Text, ToolStarted
 from ..tools import table
-from ..tools.base import Failure
+from ..tools.base import Failure, Tool
 from ..tools.context import MAX_RESULT_CHARACTERS, Call, ToolContext
+from ..tools.rewrites import submit_rewrite
+from ..tools.status import StatusBrief
 from .conversation import BYTES_PER_TOKEN, Conversation, Message, ToolUse, call_id, tokens_in
 from .endpoint import Endpoint
 from .exchange import (
@@ -41,6 +43,7 @@ MIN_REPLY_TOKENS = 256
 MIN_ROOM_TOKENS = 500  # With less, no tool's result would fit.
 _OUTGROWN = "The chat has outgrown the model's context window, so its oldest messages are left out."
 _RAISE_LIMIT = "open a new chat, raise it under [chat] in the settings, or use the rules with `/model none`"
+_HANDED_OVER = "Task {} needs one approval. It then searches and tries rewrites by itself, and writes no file."
 _RECENT_TASKS = 50
 _AMOUNT = r"(?<![\w.])(\d+(?:\.\d+)?) ?(x|\u00d7|times|%)(?!\w)"
 _CLAIMS = (
@@ -57,13 +60,15 @@ class Spent(BaseModel):
 
 
 @dataclass
-class _Turn:
+class Turn:
     """What has happened since the user's message."""
 
     said: str = ""
     finished: bool = False
     outcomes: Counter[tuple[str, str, str]] = field(default_factory=Counter)
     acted: set[tuple[str, str]] = field(default_factory=set)
+    loop_id: str | None = None
+    """The task, if the reply has started or resumed a loop of rewrites."""
     prompt: PromptSize | None = None
     """The last call's, while nothing of it has been forgotten."""
 
@@ -92,7 +97,7 @@ class ModelLoop:
         return self._window - self._reply_tokens - self._fixed_tokens
 
     async def reply(self, message: str, conversation: Conversation, spent: Spent) -> AsyncGenerator[Event, None]:
-        turn = _Turn()
+        turn = Turn()
         try:
             if not self._instructions:
                 await asyncio.to_thread(self._prepare)
@@ -102,7 +107,11 @@ class ModelLoop:
                 async with aclosing(self._step(conversation, spent, turn)) as events:
                     async for event in events:
                         yield event
-                if turn.finished:
+                if turn.loop_id:  # From here on, the model's calls are the card's to bound.
+                    words = _HANDED_OVER.format(turn.loop_id)
+                    conversation.entries.append(Message(role="assistant", text=words))
+                    yield Text(words)
+                if turn.finished or turn.loop_id:
                     break
             else:
                 raise ModelError(f"the model was stopped after {MAX_CALLS_A_REPLY} calls for one reply", "ask for less")
@@ -114,17 +123,29 @@ class ModelLoop:
             )
 
     def _prepare(self) -> None:
-        place = prompts.load("chat" if self._context.attended else "chat_turn")
-        instructions = f"{prompts.load('bridge')}\n\n{place}"
-        described = json.dumps([list(each.definition.values()) for each in table.TOOLS.values()])
+        instructions = self._prompt()
+        described = json.dumps([list(each.definition.values()) for each in self._tools])
         self._fixed_tokens, self._instructions = tokens_in(instructions + described), instructions
+
+    @property
+    def _tools(self) -> Sequence[Tool]:
+        return tuple(table.TOOLS.values())
+
+    def _prompt(self) -> str:
+        return f"{prompts.load('bridge')}\n\n{prompts.load('chat' if self._context.attended else 'chat_turn')}"
+
+    def _call(self, room: int) -> Call:
+        return Call(self._by, room=room, author=self.endpoint.author)
+
+    def _uses_in(self, entry: Message, asked: Sequence[ToolUse]) -> Sequence[ToolUse]:
+        return asked
 
     def _require_room(self, entry: Message) -> None:
         if entry.tokens > self._room:
             fix = "shorten it, name a file with @ instead of pasting it, or raise `context_tokens` under [model]"
             raise ModelError(f"that message does not fit a context window of {self._window} tokens", fix)
 
-    async def _step(self, conversation: Conversation, spent: Spent, turn: _Turn) -> AsyncGenerator[Event, None]:
+    async def _step(self, conversation: Conversation, spent: Spent, turn: Turn) -> AsyncGenerator[Event, None]:
         """One call to the model, and the tools that it asks for."""
         if conversation.tokens > self._room:
             turn.prompt = None
@@ -164,15 +185,17 @@ class ModelLoop:
             raise end.cut_off(self.endpoint, ", and no tool in it was run")
         if end.uses and not entry.text:
             conversation.entries.append(entry)
-        entry.phase, entry.extras, entry.output, turn.finished = end.phase, end.extras, end.output, not end.uses
+        asked = self._uses_in(entry, end.uses)
+        entry.phase, entry.extras, turn.finished = end.phase, end.extras, not asked
+        entry.output = end.output if asked is end.uses else []
         thought = end.unseen_characters - sum(len(use.arguments) for use in end.uses)
         entry.reasoning_tokens = end.counts.reasoning or max(0, thought) // BYTES_PER_TOKEN
         if turn.finished and not (turn.said.strip() or turn.acted):
             raise ModelError("the model ended its reply without a word", "ask again")
-        uses = end.uses[:MAX_TOOLS_A_CALL]
+        uses = asked[:MAX_TOOLS_A_CALL]
         for use in uses:
             share = self._room * BYTES_PER_TOKEN * 2 // 3 // len(uses)  # A third of the room stays for what was said.
-            call = Call(self._by, room=min(MAX_RESULT_CHARACTERS, share))
+            call = self._call(min(MAX_RESULT_CHARACTERS, share))
             taken = {each.id for message in conversation.entries for each in message.uses}
             if not (use.id and use.id.isprintable()) or use.id in taken or without_keys(use.id) != use.id:
                 use.id = call_id(secrets.token_hex())
@@ -186,8 +209,8 @@ class ModelLoop:
     ) -> AsyncGenerator[str | Waiting | ReplyEnd, None]:
         """Charged by estimate as it goes, so that a call that is dropped or interrupted is not free."""
         sent = self._fixed_tokens + conversation.tokens
-        request, before, received = self._request(conversation, sent, spent), spent.tokens, 0
-        spent.calls, spent.tokens = spent.calls + 1, before + sent
+        request, charged, received = self._request(conversation, sent, spent), sent, 0
+        self._charge(spent, 1, sent, is_settled=False)
         try:
             async with aclosing(stream_reply(request)) as pieces:
                 async for piece in pieces:
@@ -197,21 +220,30 @@ class ModelLoop:
                     if isinstance(piece, ReplyEnd):
                         received += max(piece.unseen_characters, sum(len(use.arguments) for use in piece.uses))
                         reported = piece.counts.charged
-                    spent.tokens = before + (reported or sent + received // BYTES_PER_TOKEN)
+                    total = reported or sent + received // BYTES_PER_TOKEN
+                    self._charge(spent, 0, total - charged, isinstance(piece, ReplyEnd))
+                    charged = total
                     yield piece
         except RefusedError:
-            spent.tokens = before
+            self._charge(spent, 0, -charged, is_settled=True)
             raise
 
-    def _request(self, conversation: Conversation, sent: int, spent: Spent) -> ModelRequest:
+    def _charge(self, spent: Spent, calls: int, tokens: int, is_settled: bool) -> None:
+        spent.calls, spent.tokens = spent.calls + calls, spent.tokens + tokens
+
+    def _tokens_left(self, spent: Spent, sent: int) -> int:
+        """For the reply. Raises ModelError if the call may not be made."""
         limits = self._limits
         if spent.calls >= limits.model_calls:
             raise ModelError(f"this chat has made its {limits.model_calls} model calls (`model_calls`)", _RAISE_LIMIT)
         if (left := limits.tokens - spent.tokens - sent) < MIN_REPLY_TOKENS:
             raise ModelError(f"another call would pass this chat's {limits.tokens:,} tokens (`tokens`)", _RAISE_LIMIT)
+        return left
+
+    def _request(self, conversation: Conversation, sent: int, spent: Spent) -> ModelRequest:
+        most = min(self._reply_tokens, self._tokens_left(spent, sent))
         entries = tuple(each.for_model(self.endpoint.model) for each in conversation.entries)
-        tools = tuple(table.TOOLS.values())
-        return ModelRequest(self.endpoint, self._instructions, entries, tools, min(self._reply_tokens, left))
+        return ModelRequest(self.endpoint, self._instructions, entries, tuple(self._tools), most)
 
     def _shrink(self, conversation: Conversation, counted: int | None = None) -> bool:
         """The server's window is smaller than the settings say. Returns whether there is anything left to forget."""
@@ -224,7 +256,7 @@ class ModelLoop:
         self._window = min(self._window * 7 // 8, self._fixed_tokens + kept * 3 // 2)
         return self._room >= latest.tokens
 
-    async def _use_tool(self, asked: ToolUse, entry: Message, turn: _Turn, call: Call) -> AsyncIterator[Event]:
+    async def _use_tool(self, asked: ToolUse, entry: Message, turn: Turn, call: Call) -> AsyncIterator[Event]:
         name, arguments = without_keys(asked.name), without_keys(asked.arguments)
         given = table.json_object(arguments)
         # Servers refuse a history with broken JSON, an odd name or an id twice, so it keeps none of them.
@@ -237,12 +269,17 @@ class ModelLoop:
         meant = json.dumps(given or {}, sort_keys=True)
         entry.uses.append(use)
         yield ToolStarted(use.id, use.name, arguments)
-        if (name, meant) in turn.acted:
+        offered = {each.name for each in self._tools}
+        if name in table.TOOLS and name not in offered:
+            result = Failure(error=Obstacle(problem=f"`{name}` is not among your tools", fix="use one that is"))
+        elif (name, meant) in turn.acted:
             result = Failure(error=Obstacle(problem="this very call was already made", fix="tell the user its result"))
         else:
             result = await table.call_tool_in_thread(self._context, name, arguments, call)
         if not isinstance(result, Failure) and table.TOOLS[name].effect in ("starts", "writes"):
             turn.acted.add((name, meant))
+            if isinstance(result, StatusBrief) and result.budget.rewrites and name != submit_rewrite.name:
+                turn.loop_id = result.task_id if result.state in LIVE_STATES else None
         use.result = without_keys(result.as_json(call.room))
         for event in table.events_after(use.id, name, result, use.result):
             yield event

@@ -67,7 +67,7 @@ def _essentials(question: Question, project: Path) -> tuple[str, str, str]:
     return (
         asks,
         f"Risk: {risks}" if risks else _ONLY_KERNELS,
-        f"Spends: {next(bounds, question.actions[-1].bound)}",
+        f"Spends: {question.loop.bound if question.loop else next(bounds, question.actions[-1].bound)}",
     )
 
 

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import secrets
+import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,10 +19,12 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from ... import __version__, prompts
 from ...control.project.project import Project
 from ...control.task.markdown import printable
-from ...records.approval import Approval
+from ...records.approval import Approval, ApprovalClass
 from ...records.errors import MctlError
+from ...records.rewrite import Author
 from ...system.environment import without_keys
 from ...system.error_log import explained
+from ...system.quotes import without_output
 from ..tools import table
 from ..tools.apply import ApplyResult
 from ..tools.base import Failure, Result, Tool
@@ -30,6 +34,7 @@ from ..tools.status import StatusBrief, get_status
 from . import elicitation
 from .resources import CURRENT, RESOURCES, read_resource, uri_of
 
+PROGRESS_SECONDS = 1.0
 _MARKDOWN = "text/markdown"
 _FORM = "approval"
 _Reply = types.CallToolResult | types.InputRequiredResult
@@ -48,10 +53,10 @@ class Connection:
     """A connection serves one MCP client, and puts the questions of its tasks to the person behind it."""
 
     # The SDK's low-level server, because the schemas come from the table and a question exists only once a task does.
-    def __init__(self, project: Project, by: str) -> None:
+    def __init__(self, project: Project, by: str, approved: frozenset[ApprovalClass] = frozenset()) -> None:
         self._project = project
         self._by = by
-        self._tools = ToolContext(project, attended=False)
+        self._tools = ToolContext(project, attended=False, approved=approved)
         self._asked: dict[str, _Asked] = {}
         self._shown: set[str] = set()
 
@@ -115,8 +120,13 @@ class Connection:
         return await self._settle(context, asked, response)
 
     async def _run(self, context: ServerRequestContext, params: types.CallToolRequestParams) -> Result:
-        call = Call(f"{_client_name(context)}, for {self._by}")
-        return await table.call_tool_in_thread(self._tools, params.name, json.dumps(params.arguments or {}), call)
+        client, latest = _client_name(context), deque(["working"], maxlen=1)
+        call = Call(f"{client}, for {self._by}", author=Author(name=client, is_metered=False), report=latest.append)
+        reporting = asyncio.create_task(_send_progress(context, latest))
+        try:
+            return await table.call_tool_in_thread(self._tools, params.name, json.dumps(params.arguments or {}), call)
+        finally:
+            reporting.cancel()
 
     async def _settle(self, context: ServerRequestContext, asked: _Asked, response: object) -> _Reply:
         """Pass on the person's answer, and report how things stand after it."""
@@ -153,10 +163,18 @@ class Connection:
         return types.ReadResourceResult(contents=[contents])
 
 
-def serve(project: Project, by: str) -> None:
-    """Until the client closes standard input."""
+async def _send_progress(context: ServerRequestContext, latest: deque[str]) -> None:
+    """The progress is the call's seconds, since it must grow each time. The SDK sends none unless the client asked."""
+    started = time.monotonic()
+    while True:
+        await asyncio.sleep(PROGRESS_SECONDS)
+        await context.session.report_progress(time.monotonic() - started, None, printable(without_output(latest[0])))
+
+
+def serve(project: Project, by: str, approved: frozenset[ApprovalClass] = frozenset()) -> None:
+    """Until the client closes standard input. `approved` holds the classes that the user gave with --approve."""
     with suppress(KeyboardInterrupt):
-        asyncio.run(Connection(project, by).serve())
+        asyncio.run(Connection(project, by, approved).serve())
 
 
 @contextmanager

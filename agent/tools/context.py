@@ -3,6 +3,7 @@
 import os
 import shlex
 import threading
+from collections.abc import Callable
 from concurrent.futures import wait
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,12 +18,14 @@ from ...control.task.run import POLL_SECONDS
 from ...records.approval import Answer, Approval, ApprovalClass
 from ...records.base import Record
 from ...records.errors import InputError, suggest
+from ...records.rewrite import Author
 from .workspace import Workspace
 
 if TYPE_CHECKING:
     from ...control.apply.flow import ApplyFlow
 
 MAX_RESULT_CHARACTERS = 16_000
+MAX_WAIT_SECONDS = 50  # Under the minute after which common MCP clients give up on a call.
 ASK_AGAIN = "Repeat this call afterwards to learn the outcome."
 AWAITING_ANSWER = f"The user must answer. {ASK_AGAIN}"
 
@@ -37,6 +40,14 @@ class Call:
     """Ends any waiting. It never ends a task."""
     room: int = MAX_RESULT_CHARACTERS
     """The most characters that the result may have."""
+    author: Author | None = None
+    """The model that calls, if one does."""
+    task_id: str | None = None
+    """The task to which the caller is confined: the only one that it changes, and the one that it reads by default."""
+    patience: float = MAX_WAIT_SECONDS
+    """How long a tool may wait, unless its arguments say otherwise."""
+    report: Callable[[str], None] = lambda _: None
+    """Takes a line of progress while the tool waits."""
 
 
 class OpenQuestion(Record):

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 from pydantic import Field
@@ -35,9 +35,8 @@ from ...records.task import (
 )
 from .base import Arguments, Data, OneTask, Result, cut, tool
 from .campaigns import CampaignBrief, campaign_brief
-from .context import Call, OpenQuestion, ToolContext
+from .context import MAX_WAIT_SECONDS, Call, OpenQuestion, ToolContext
 
-MAX_WAIT_SECONDS = 50  # Under the minute after which common MCP clients give up on a call.
 _LISTED_REWRITES = 10
 _REASON_CHARACTERS = 400
 
@@ -123,7 +122,11 @@ def _rewrite_lines(lineage: Sequence[Descendant]) -> list[str]:
 class _StatusQuery(OneTask):
     wait_seconds: Annotated[
         float,
-        Field(ge=0, le=MAX_WAIT_SECONDS, description="Wait up to this long for its end or a new question."),
+        Field(
+            ge=0,
+            le=MAX_WAIT_SECONDS,
+            description="Wait up to this long for its end, a new question, or its turn for a rewrite.",
+        ),
     ] = 0
 
 
@@ -165,15 +168,30 @@ def get_status(context: ToolContext, arguments: _StatusQuery, call: Call) -> Sta
         deadline = time.monotonic() + arguments.wait_seconds
         while is_quiet(campaign) and time.monotonic() < deadline and not call.cancel.wait(4 * POLL_SECONDS):
             campaign = context.project.campaign(campaign.id)
+            call.report(campaign.activity)
         return campaign_brief(context, campaign)
-    status, deadline = context.project.status(arguments.task_id), time.monotonic() + arguments.wait_seconds
-    while _no_news(context, status) and time.monotonic() < deadline and not call.cancel.wait(4 * POLL_SECONDS):
-        status = context.project.status(status.task_id)
+    task_id = context.project.task(arguments.task_id).id
+    status = wait_for_status(context, task_id, lambda now: not has_news(context, now), arguments.wait_seconds, call)
     return status_brief(context, status)
 
 
-def _no_news(context: ToolContext, status: Status) -> bool:
-    return status.live and not _is_new(context, _for_the_user(context, status).approval)
+def wait_for_status(
+    context: ToolContext, task_id: str, is_pending: Callable[[Status], bool], seconds: float, call: Call
+) -> Status:
+    """The status once the task has ended or is no longer pending, or once the time is up or the call is cancelled."""
+    deadline, pause = time.monotonic() + seconds, POLL_SECONDS / 4
+    while (status := context.project.status(task_id)).live and is_pending(status) and time.monotonic() < deadline:
+        call.report(f"{status.activity}; {status.budget.trials.used} of {status.budget.trials.limit} trials")
+        if call.cancel.wait(pause := min(2 * pause, 4 * POLL_SECONDS)):
+            break
+    return status
+
+
+def has_news(context: ToolContext, status: Status) -> bool:
+    """Whether a live task needs something of the caller."""
+    if status.awaits_rewrite:  # Its runner may have yet to see the last one.
+        return not context.project.loop_state(status.task_id).in_flight
+    return _is_new(context, _for_the_user(context, status).approval)
 
 
 def _is_new(context: ToolContext, approval: Approval | None) -> bool:
@@ -191,6 +209,18 @@ def once_started(context: ToolContext, task_id: str) -> StatusBrief:
     return status_brief(context, context.project.wait_until_started(task_id))
 
 
+def _loop_step(context: ToolContext, task_id: str) -> str | None:
+    if not context.project.task(task_id).takes_rewrites:
+        return None
+    state = context.project.loop_state(task_id)
+    flying = "".join(f" #{each.id}" for each in state.in_flight)
+    flying = flying and f" In flight:{flying}."
+    if state.stop:
+        return f"It takes no more rewrites: {state.stop.reason}.{flying} Wait for its end."
+    more = f"up to {state.rewrites_left} more, in {' or '.join(state.languages)}"
+    return f"Submit the next rewrite ({more}), or finish the rewrites. Its minutes run meanwhile.{flying}"
+
+
 def status_brief(context: ToolContext, status: Status) -> StatusBrief:
     if status.just_denied:
         status = context.project.wait_while(status.task_id, lambda now: now.just_denied)
@@ -201,11 +231,13 @@ def status_brief(context: ToolContext, status: Status) -> StatusBrief:
         if status.approval.question.is_optional:
             step += " After a no it goes on, with a coarser diagnosis."
     elif status.live:
-        step = "The task goes on by itself. Only its handoff may claim a gain."
+        step = _loop_step(context, status.task_id) or "The task goes on by itself. Only its handoff may claim a gain."
     elif status.state == "denied" and (earlier := context.project.result_meant(None)) not in (None, status.task_id):
         step = f"The task was not approved. With no id, the tools for results now mean {earlier}."
     elif checked := context.project.task(status.task_id).rechecks:
         step = f"This task only checked the files that hold the champion of task {checked}, whose handoff has the gain."
+    elif status.budget.rewrites and status.state != "denied":
+        step = "The task has ended, and takes no more rewrites: read its handoff, and offer to apply any gain."
     else:
         step = "The task has ended: read its handoff."
     own = {

@@ -10,8 +10,8 @@ from ...records.errors import InputError, suggest
 from ...records.task import Obstacle
 from ...system.error_log import explained
 from ..events import Event, TaskChosen, ToolFinished
-from . import apply, campaigns, diagnosis, drafts, files, guidance, rewrites, status, tasks
-from .base import Arguments, Failure, Result, Tool
+from . import apply, campaigns, diagnosis, drafts, files, guidance, rewrites, status, tasks, verdicts
+from .base import Arguments, Failure, OneTask, Result, Tool
 from .context import Call, ToolContext
 
 _ROWS = (
@@ -32,6 +32,10 @@ _ROWS = (
     tasks.stop_task,
     rewrites.get_rewrite_brief,
     rewrites.submit_rewrite,
+    verdicts.get_rewrite,
+    verdicts.list_rewrites,
+    rewrites.add_note,
+    rewrites.finish_rewrites,
     apply.apply_champion,
     files.list_files,
     files.search_files,
@@ -48,7 +52,7 @@ def call_tool(context: ToolContext, name: str, arguments: str, call: Call) -> Re
     try:
         if (tool := TOOLS.get(name)) is None:
             raise InputError(f"there is no tool called `{name[:80]}`", suggest(name, TOOLS))
-        return tool.run(context, _parse(tool, arguments), call)
+        return tool.run(context, _confined(tool, _parse(tool, arguments), call), call)
     except OSError as error:
         return Failure(error=Obstacle(problem=str(error), fix="check the path, its permissions and the free space"))
     except Exception as error:
@@ -79,6 +83,12 @@ def json_object(text: str) -> dict[str, JsonValue] | None:
     except (ValueError, RecursionError):
         return None
     return given if isinstance(given, dict) else None
+
+
+def _confined(tool: Tool, arguments: Arguments, call: Call) -> Arguments:
+    if call.task_id and isinstance(arguments, OneTask) and not (arguments.task_id and tool.effect == "reads"):
+        return arguments.model_copy(update={"task_id": call.task_id})
+    return arguments
 
 
 def _parse(tool: Tool, arguments: str) -> Arguments:

@@ -1,14 +1,16 @@
 """The tools that plan, start and steer tasks."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from ...control.task.budget import MAX_REWRITES
 from ...control.task.formatting import parse_changes, values_text
+from ...kernels.languages import LANGUAGES
 from ...records.base import Configuration
 from ...records.device import CacheState
 from ...records.objectives import Metric, Objective
+from ...records.rewrite import Author
 from ...records.task import Budget, Evidence, Plan, TaskRequest
 from .base import Arguments, OneTask, Result, tool
 from .campaigns import CampaignBrief, campaign_brief
@@ -35,6 +37,11 @@ class Tuning(_Work):
     rewrites: Annotated[
         int, Field(ge=0, le=MAX_REWRITES, description="Then try up to this many rewrites, all under the one approval.")
     ] = 0
+    languages: Annotated[
+        tuple[Literal[*LANGUAGES], ...],  # pyright: ignore[reportInvalidTypeForm] - the table is not static
+        Field(description="Those that the rewrites may be in. Default: the target's own."),
+    ] = ()
+    tokens: Annotated[int | None, Field(gt=0, lt=2**63, description="The most for writing the rewrites.")] = None
 
 
 class Profiling(Arguments):
@@ -48,8 +55,13 @@ class _Comparison(_Work):
     changes: Annotated[list[str], Field(description="Changes to the baseline, each NAME=VALUE.")] = []
 
 
-def request_of(context: ToolContext, arguments: Tuning | _Comparison | Profiling) -> TaskRequest:
-    given = arguments.model_dump(exclude={"changes", "rewrites"}) | {"target": context.target(arguments.target)}
+def request_of(
+    context: ToolContext, arguments: Tuning | _Comparison | Profiling, author: Author | None = None
+) -> TaskRequest:
+    given = arguments.model_dump(exclude={"changes"}) | {"target": context.target(arguments.target)}
+    if isinstance(arguments, Tuning) and arguments.rewrites:
+        # With no model to write them, the search keeps the whole budget.
+        given |= {"author": author} if author else {"rewrites": 0, "languages": (), "tokens": None}
     if isinstance(arguments, _Comparison):
         given["compare"] = parse_changes(arguments.changes, "cannot read the change")
     return TaskRequest.model_validate(given | {"profile": isinstance(arguments, Profiling)})
@@ -87,13 +99,14 @@ class PlanBrief(Result):
 
 
 @tool("reads")
-def plan_task(context: ToolContext, arguments: Tuning, _call: Call) -> PlanBrief:
+def plan_task(context: ToolContext, arguments: Tuning, call: Call) -> PlanBrief:
     """What a task would do: its space, budget and expected evidence. Runs nothing."""
-    return PlanBrief.of(context.project.plan(request_of(context, arguments)))
+    return PlanBrief.of(context.project.plan(request_of(context, arguments, call.author)))
 
 
 def _start(context: ToolContext, arguments: Tuning | _Comparison | Profiling, call: Call) -> StatusBrief:
-    return once_started(context, context.allowance.start(request_of(context, arguments), call.by, context.attended))
+    request = request_of(context, arguments, call.author)
+    return once_started(context, context.allowance.start(request, call.by, context.attended))
 
 
 @tool("starts")
@@ -127,7 +140,7 @@ def pause_task(context: ToolContext, arguments: OneTask, call: Call) -> StatusBr
 @tool("starts")
 def resume_task(context: ToolContext, arguments: OneTask, call: Call) -> StatusBrief:
     """Carry on with a paused, stopped or interrupted task, within what is left of its budget."""
-    task_id = context.allowance.resume(arguments.task_id, call.by, context.attended)
+    task_id = context.allowance.resume(arguments.task_id, call.by, context.attended, call.author)
     context.project.wait_while(task_id, lambda status: status.state == "paused")
     return once_started(context, task_id)
 

@@ -105,10 +105,10 @@ class PlannedApproach(Approach):
         return self._sweep
 
     def _kept_seconds(self) -> float:
-        """Each rewrite gets as much time as the search. The controls come last in that, and get at least half."""
+        """The search gets one share of the time. The controls come last in that, and get at least half of it."""
         task = self._run.task
         seconds = task.plan.budget.minutes * 60
-        share = (seconds - task.request.spare_minutes * 60) / (task.request.rewrites + 1)
+        share = (seconds - task.request.spare_minutes * 60) / task.request.shares
         before_controls = self._name != CONTROLS and task.plan.passes[-1].approach == CONTROLS
         return seconds - share + (share / 2 if before_controls else 0)
 

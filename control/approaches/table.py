@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from ...records.protocols import Rewriter
 from ...records.task import CONTROLS
 from ..benches.base import Bench
 from ..task.approvals import Gate
@@ -11,7 +10,7 @@ from .base import Approach
 from .parameters import Parameters
 
 
-def approaches_for(run: Run, gate: Gate, bench: Bench, rewriter: Rewriter | None) -> Iterator[Approach]:
+def approaches_for(run: Run, gate: Gate, bench: Bench) -> Iterator[Approach]:
     """The less usual ones are imported only by a task that needs them."""
     passes = run.task.plan.passes
     searching = not run.ledger.rewrites(run.task.id)  # The first rewrite ends the search for good.
@@ -24,4 +23,4 @@ def approaches_for(run: Run, gate: Gate, bench: Bench, rewriter: Rewriter | None
     if (run.task.request.rewrites or not searching) and bench.kernel:
         from .rewrites.approach import Rewrites
 
-        yield Rewrites(run, gate, bench, bench.kernel, rewriter, approved=searching)
+        yield Rewrites(run, gate, bench, bench.kernel, approved=searching)

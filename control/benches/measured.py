@@ -258,7 +258,7 @@ class MeasuredBench(CompiledBench):
             return 2 * needed
         if self._plan.seeks_table:  # Its entries share their paired blocks and the sanitizer, but not their probes.
             needed *= 2 + min(len(self._plan.timed_shapes), MAX_CONFIGURATIONS) / MAX_CONFIGURATIONS
-        shares = len({each.approach for each in self._plan.passes}) * (self._request.rewrites + 1)
+        shares = len({each.approach for each in self._plan.passes}) * self._request.shares
         most = (self._plan.budget.minutes - self._request.spare_minutes) * 60 / 2 / shares
         # Nothing says how long the user's benchmark takes, so it gets all that may be kept back.
         return self._quick.with_rebuild(params, most if self._end_to_end else min(needed, most))

@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing
 
 from ...records.base import Configuration, describe
 from ...records.errors import InfrastructureError, InputError, KernelError
-from ...records.protocols import Rewriter
 from ...records.task import PROFILE, Plan, Stop, Trial
 from ...system.threads import in_background
 from ..approaches.base import WITHOUT_SEARCH, PassSpec
@@ -30,17 +29,16 @@ MAX_RANKED = 1000  # A pass has a few finalists, but each may come behind many t
 class Manager:
     """The Manager takes one task from its baseline to its handoff. `_tune` and `_run_pass` are the whole method."""
 
-    def __init__(self, run: Run, gate: Gate, bench: Bench, rewriter: Rewriter | None = None) -> None:
+    def __init__(self, run: Run, gate: Gate, bench: Bench) -> None:
         self._run = run
         self._gate = gate
         self._bench = bench
-        self._rewriter = rewriter
         self._baseline: Baseline | None = None
 
     def _tune(self) -> Stop:
         """Returns why the task ended."""
         stop = Stop("the rewrites are done")  # Only a task that is resumed after its last rewrite has nothing to run.
-        approaches = list(approaches_for(self._run, self._gate, self._bench, self._rewriter))
+        approaches = list(approaches_for(self._run, self._gate, self._bench))
         with ExitStack() as started:
             for approach in approaches:
                 started.enter_context(closing(approach)).prepare()

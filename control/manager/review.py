@@ -1,16 +1,21 @@
 """The end of a pass: its diagnosis, and the constraints that are learned from it."""
 
+from collections.abc import Sequence
+
 from ...records.diagnosis import Attempt, category_text
 from ...records.errors import InfrastructureError
 from ...records.objectives import Metric
+from ...records.rewrite import Rewrite
 from ...records.task import COMPARISON, PROFILE, SWEEP, Pass
 from ..approaches.constraints import TaskConstraints
+from ..approaches.rewrites.stops import may_be_repaired
 from ..benches.profiling import Profiler
 from ..benches.tuned_kernel import TunedKernel
 from ..diagnosis.constraints import compile_inputs
 from ..diagnosis.diagnose import candidate_of, diagnose, diagnose_command
 from ..diagnosis.learn_constraints import unstated_rules
 from ..diagnosis.rules import Outcomes, Variables
+from ..reports.lineage import lineage
 from ..task.approvals import Gate
 from ..task.rewrite_evidence import ADVICE, objection
 from ..task.run import OutOfTimeError, Run
@@ -21,8 +26,8 @@ from ..task.verdict import verdict_of
 def review(run: Run, gate: Gate | None, kernel: TunedKernel | None, constraints: TaskConstraints, done: Pass) -> None:
     """With no `gate`, or no time, it rests on the ledger alone."""
     task = run.task
-    rewrites = {each.id: each for each in run.ledger.rewrites(task.id)}
-    is_rewrite = any(each.pass_id == done.id for each in rewrites.values())
+    rewrites = run.ledger.rewrites(task.id)
+    is_rewrite = any(each.pass_id == done.id for each in rewrites)
     champion = run.ledger.trial(task.id, done.baseline.trial if done.baseline else 1)
     assert champion is not None
     statistics = TrialStatistics(run.trials_of({done.id}))
@@ -51,16 +56,16 @@ def review(run: Run, gate: Gate | None, kernel: TunedKernel | None, constraints:
         run.decide("Diagnose from the trials alone", "the time budget was spent")
     except InfrastructureError as error:
         run.decide("Diagnose from the trials alone", f"infrastructure, not your code: {error.problem}")
-    # An idea counts once, as its last repair left it. And the search's gains say nothing of what new code can gain.
-    counted = {each.pass_id for each in rewrites.values()} - {
-        rewrites[each.repairs].pass_id for each in rewrites.values() if each.repairs
-    }
-    summaries = (each.summary for each in run.ledger.diagnoses(task.id) if each.summary)
-    earlier = [each for each in summaries if not is_rewrite or each.pass_id in counted]
+    earlier = [each.summary for each in run.ledger.diagnoses(task.id) if each.summary]
+    counted = _ideas(run, rewrites) if is_rewrite else None
+    if counted is not None:  # The search's gains say nothing of what new code can gain.
+        earlier = [each for each in earlier if each.pass_id in counted and done.id in counted]
     if task.plan.kind == "command":
         diagnosis = diagnose_command(attempt, task.plan.metric or Metric())
     else:
         diagnosis = diagnose(attempt, earlier, statistics)
+    if counted is not None and done.id not in counted:
+        diagnosis = diagnosis.replace(freeze_recommendation=False, why="")
     if kernel and done.approach == SWEEP and task.plan.evidence == "measured":
         searches = {each.id for each in run.ledger.passes(task.id) if each.approach == SWEEP}
         outcomes = Outcomes(Variables(kernel.builder.target), run.trials_of(searches))
@@ -74,6 +79,13 @@ def review(run: Run, gate: Gate | None, kernel: TunedKernel | None, constraints:
         constraints.add(diagnosis.new_constraints)
         if candidate:
             run.decide(f"Diagnosis of pass {done.id}: {category_text(diagnosis.diagnosis)}", diagnosis.root_cause)
+
+
+def _ideas(run: Run, rewrites: Sequence[Rewrite]) -> set[int]:
+    """The passes that the trend rules count. An idea counts once: when it works, or when its repairs have run out."""
+    failed = {each.id for each in lineage(run.ledger, run.task.id) if each.standing == "failed"}
+    repairs = run.task.plan.budget.repairs
+    return {each.pass_id for each in rewrites if not (each.id in failed and may_be_repaired(each, repairs))}
 
 
 def _examined(run: Run, gate: Gate, profiler: Profiler, attempt: Attempt) -> Attempt:

@@ -16,6 +16,14 @@ from ...records.task import CONTROLS, Budget, PlannedPass, TaskRequest
 from ..task.formatting import values_text, verb
 from ..task.verdict import END_TO_END_PAIRS
 
+_PROFILE = Action(
+    kind="profile",
+    command=("ncu",),
+    why="read the hardware counters of the champion and of each rewrite, to say what limits it",
+    risk="replays one launch many times; the clocks are left alone",
+    bound="a few runs a rewrite, within the task's minutes",
+)
+
 
 def question_for(
     request: TaskRequest,
@@ -80,6 +88,8 @@ def question_for(
             for what, words in (("build", table.build), ("run", table.run))
             if words
         )
+    if request.is_loop:
+        actions = [_loop_action(request, target, budget), *actions, *([_PROFILE] if timed else [])]
     values = target.space.values
     if request.profile:
         space = "the baseline alone"
@@ -90,13 +100,37 @@ def question_for(
         space = "; ".join(f"{each} = {values_text(values[each])}" for each in values)
     tolerance = {key: getattr(target.file.check, key) for key in ("rtol", "atol")}
     limits = ", ".join(f"{key} {'by dtype and magnitude' if x is None else f'{x:g}'}" for key, x in tolerance.items())
+    doing = f"{verb(request)} and rewrite" if request.is_loop else verb(request)
     return Question(
-        title=f"{verb(request)} {name} ({OBJECTIVES[request.objective].label})",
+        title=f"{doing} {name} ({OBJECTIVES[request.objective].label})",
         actions=tuple(actions),
         space=space,
         check=f"{reference_text(target)}; {limits}; on {', '.join(c.label for c in target.cases)}" if timed else "",
         sources={str(path): digest for path, digest in target.tree.hashes.items()}
         | {str(path): hashlib.sha256(text).hexdigest() for path, text in scripts.items()},
+    )
+
+
+def _loop_action(request: TaskRequest, target: Target, budget: Budget) -> Action:
+    assert request.author is not None
+    languages = [language_named(each) for each in request.languages or (target.language,)]
+    labels = " or ".join(each.label for each in languages)
+    rewrites = f"{request.rewrites} rewrite{'' if request.rewrites == 1 else 's'}"
+    tokens = f"{budget.tokens:,} tokens" if request.author.is_metered else "the client's own tokens, uncounted"
+    why = f"let {request.author.name} read this project's files and try its own code, with no further question"
+    if others := [each.label for each in languages if each.name != target.language]:
+        why += f". A winner in {' or '.join(others)} may give no patch"
+    if request.lower_precision:
+        why += ". Lower precision is allowed"
+    is_python = any(each.runs_user_python for each in languages)
+    risk = f"runs a model's {labels} unseen" + (", as Python with your user's rights" if is_python else "")
+    return Action(
+        kind="execute",
+        command=("rewrite", target.tree.main.name),
+        why=why,
+        risk=f"{risk}; the model reads your source",
+        bound=f"{budget.minutes:g} min, {rewrites} in {labels}, {tokens}; no writes",
+        part_of="rewrites",
     )
 
 

@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...kernels.languages import LANGUAGES, language_named
 from ...kernels.limits import NOMINAL_SM_COUNT
 from ...kernels.load.target import read_target
 from ...kernels.target.captured import require_stored
 from ...kernels.target.checks import at
 from ...kernels.target.model import Target
 from ...records.device import DeviceInfo, Launch
-from ...records.errors import InputError
+from ...records.errors import InputError, suggest
 from ...records.objectives import KERNEL_OBJECTIVES, OBJECTIVES
 from ...records.task import CONTROLS, Budget, Plan, PlannedShape, TaskRequest
 from ..task.budget import budget_for
@@ -41,6 +42,10 @@ def plan_kernel(
         _require_runnable(target)
     elif request.front and OBJECTIVES[request.front].needs_gpu:
         raise InputError("a compile-only task has no times", "tune for time, with the other objective as the front")
+    for language in request.languages:
+        if language not in LANGUAGES:
+            raise InputError(f"there is no language `{language}`", suggest(language, LANGUAGES))
+        language_named(language).require_installed(target.path.parent, target.file.python)
     arch = arch or request.arch or target.arch or "{ARCH}"
     valid, estimated = target.space.count()
     known = target.launches(target.baseline) if target.knows_launches else ()
@@ -75,6 +80,7 @@ def plan_kernel(
         flops=target.work(target.file.flops),
         bytes=target.work(target.file.bytes),
         notes=target.notes,
+        languages=request.languages or (target.language,),
         unverified=target.unverified,
         compiler="ptxas" if target.tree.main.suffix == ".ptx" else target.compiler,
         # The user's benchmark must agree with a champion, and it has no way to run a table.

@@ -88,7 +88,7 @@ def schedule(
         return (PlannedPass(approach=PROFILE, trials=1, expected_evidence=_of_baseline(owed)),)
     if request.compare is not None:
         return (PlannedPass(approach=COMPARISON, trials=budget.trials, expected_evidence=owed),)
-    budget = budget.replace(trials=max(1, budget.trials // (request.rewrites + 1)))
+    budget = budget.replace(trials=max(1, budget.trials // request.shares))
     if controls:
         last = PlannedPass(approach=CONTROLS, trials=budget.trials, expected_evidence=_with_controls(owed))
         if valid <= 1 or budget.passes == 1 or budget.trials < 4:

@@ -45,6 +45,8 @@ def make_plan(request: TaskRequest, path: Path, folder: Path, settings: Settings
     plan = planner(request, path, name, settings.budget)
     if request.rewrites and not plan.has_kernel:
         raise InputError(f"{name} has no kernel to rewrite", "name a kernel's target file, or leave out --rewrites")
+    if not request.rewrites and (request.languages or request.tokens):
+        raise InputError("languages and tokens are limits of the rewrites, and none is asked for", "give their number")
     changed_baseline(request.compare or {}, plan)
     local = request.placement and not plan.has_kernel and request.placement.flags[0]
     unused = [f"{local} is not used: this target runs on this machine alone"] if local else []

@@ -9,7 +9,7 @@ from ...kernels.user_config import config_folder
 from ...records.base import Record
 from ...records.campaign import CampaignRequest, is_campaign_id
 from ...records.errors import InputError
-from ...records.rewrite import Submission
+from ...records.rewrite import Author, Submission
 from ...records.task import LIVE_STATES, Budget, TaskRequest
 from .project import Project
 
@@ -99,7 +99,7 @@ class Allowance:
             self._project.spawn(task_id, lock, attended)
             return task_id
 
-    def resume(self, task_id: str | None, by: str, attended: bool) -> str:
+    def resume(self, task_id: str | None, by: str, attended: bool, author: Author | None = None) -> str:
         with self._lock:
             status = self._project.status(task_id)
             trials, seconds = status.budget.trials, status.budget.seconds
@@ -107,7 +107,7 @@ class Allowance:
             already_held = ours and status.state in LIVE_STATES
             if not already_held and status.state not in ("finished", "failed"):
                 self._require(int(not ours), trials.limit - trials.used, (seconds.limit - seconds.used) / 60)
-            self._project.resume(status.task_id, by, attended)
+            self._project.resume(status.task_id, by, attended, author)
             charge = Charge(task_id=status.task_id, trials_before=trials.used, seconds_before=seconds.used)
             self._charges.setdefault(status.task_id, charge)
             return status.task_id

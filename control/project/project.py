@@ -15,8 +15,8 @@ from ...records.campaign import CampaignRequest
 from ...records.diagnosis import Remembered
 from ...records.errors import InputError, MctlError
 from ...records.machine import Example, Machine
-from ...records.protocols import Backend, Rewriter
-from ...records.rewrite import Rewrite, Submission
+from ...records.protocols import Backend
+from ...records.rewrite import Author, Rewrite, Submission
 from ...records.task import LIVE_STATES, Budget, Kind, Plan, Task, TaskRequest
 from ...system.locks import release
 from ..manager.ending import close_task, ending_of, naming_shortages
@@ -25,8 +25,8 @@ from ..task.approvals import Gate
 from ..task.formatting import verb
 from ..task.run import POLL_SECONDS, Run
 from ..task.settings import Settings
-from .campaigns import Campaigns
 from .relocation import rehashed
+from .rewriting import Rewriting
 from .trust import caution_unless_sealed, leave_permit, seal, take_permit
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class TargetKind:
     bench: Callable[[Run, Backend], "Bench"]
 
 
-class Project(Campaigns):
+class Project(Rewriting):
     """A project plans, starts and steers the tasks of one folder.
 
     Every method may be called from any thread, blocks, and raises MctlError with a message fit to show.
@@ -113,14 +113,17 @@ class Project(Campaigns):
         """`by` has approved a question that showed what this new task runs. Never give a model a way to call this."""
         leave_permit(self.folder, self._ledger, task_id, by, classes)
 
-    def reopen(self, task_id: str | None, by: str) -> tuple[str, int | None]:
-        """Resume. A paused task's own runner goes on, and the lock is None; otherwise it is as after `create`."""
+    def reopen(self, task_id: str | None, by: str, author: Author | None = None) -> tuple[str, int | None]:
+        """Resume. A paused task's own runner goes on, and the lock is None; otherwise it is as after `create`.
+
+        A new runner asks again, so its card can name another `author` of the task's rewrites, or none.
+        """
         task_id, deadline = self._stored(task_id).id, time.monotonic() + ENDING_SECONDS
         while True:
             with self._in_turn(task_id):
                 lock = self._lock(task_id)
                 try:
-                    if self._reopen(task_id, by, has_runner=lock is None):
+                    if self._reopen(task_id, by, author, has_runner=lock is None):
                         return task_id, lock
                 except BaseException:
                     if lock is not None:
@@ -130,7 +133,7 @@ class Project(Campaigns):
                 raise InputError(f"task {task_id} is still stopping", "resume it once `mctl status` shows it stopped")
             time.sleep(POLL_SECONDS)
 
-    def _reopen(self, task_id: str, by: str, has_runner: bool) -> bool:
+    def _reopen(self, task_id: str, by: str, author: Author | None, has_runner: bool) -> bool:
         """False while the runner is on its way out: it would never read the request."""
         if not has_runner:
             self._close_if_abandoned(task_id)
@@ -145,7 +148,7 @@ class Project(Campaigns):
             else:
                 if task.request.placement and self.backend.placement:  # A cluster may come back at another address.
                     task = task.replace(request=task.request.replace(placement=self.backend.placement))
-                self._ledger.save_task(_restarted(task))
+                self._ledger.save_task(_restarted(task.replace(request=task.request.replace(author=author))))
                 self._ledger.save_handoff(task_id, None)
             self._send(task_id, "resume", by)
         return True
@@ -183,9 +186,7 @@ class Project(Campaigns):
 
         return prepare(self._ledger, rehashed(task), submission)
 
-    def run(
-        self, task_id: str, lock: int, approved: Iterable[ApprovalClass] = (), rewriter: Rewriter | None = None
-    ) -> None:
+    def run(self, task_id: str, lock: int, approved: Iterable[ApprovalClass] = ()) -> None:
         """Be the task's runner, in this thread, until it ends. `approved` holds the classes given by --approve."""
         try:
             run = Run(self._ledger, rehashed(self._stored(task_id)))
@@ -195,7 +196,7 @@ class Project(Campaigns):
             bench = kind.bench(run, self.backend)
             from ..manager.loop import Manager  # Readers never need it, and the bench's workers start meanwhile.
 
-            Manager(run, gate, bench, rewriter).manage()
+            Manager(run, gate, bench).manage()
         except MctlError:
             raise
         except Exception as error:  # Outside the task loop. Only the handoff can tell the user where the log is.
@@ -232,9 +233,9 @@ class Project(Campaigns):
         self.spawn(campaign.id, lock, attended)
         return campaign.id
 
-    def resume(self, task_id: str | None, by: str, attended: bool = True) -> str:
+    def resume(self, task_id: str | None, by: str, attended: bool = True, author: Author | None = None) -> str:
         """`reopen`, and `spawn` if the task has no runner."""
-        task_id, lock = self.reopen(task_id, by)
+        task_id, lock = self.reopen(task_id, by, author)
         if lock is not None:
             self.spawn(task_id, lock, attended)
         return task_id
@@ -271,5 +272,5 @@ class Project(Campaigns):
 
 
 def _restarted(task: Task) -> Task:
-    task = task.replace(state="starting", activity="starting", just_denied=False)
+    task = task.replace(state="starting", activity="starting", just_denied=False, takes_rewrites=False)
     return task.replace(stop_reason="", stop_cause=None, error=None, obstacles=())

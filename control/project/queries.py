@@ -112,13 +112,6 @@ class Queries:
             raise InfrastructureError(problem, "free some disk space; `mctl status` and `mctl trials` work meanwhile")
         return self._ledger.handoff(task.id)
 
-    def brief(self, task_id: str) -> str:
-        """What the author of a rewrite needs to know."""
-        if (handoff := self.handoff(task_id)) is None or handoff.brief is None:
-            fix = "a task that tunes or profiles a kernel leaves one as it ends"
-            raise InputError(f"task {task_id} has no brief", fix)
-        return handoff.brief
-
     def diagnosis(self, task_id: str | None = None) -> Diagnosis:
         """Of the task's last finished pass. With none, or no task at all, it points to a profile."""
         from ..diagnosis.diagnose import no_candidate

@@ -59,7 +59,7 @@ def write_handoff(ledger: Ledger, task: Task) -> Handoff:
         bound=bound_of(task, counts),
         evidence=plan.evidence,
         objective=plan.objective,
-        budget=spending(task, counts, len(passes)),
+        budget=spending(task, counts, len(passes), len(rewrites)),
         baseline=last.baseline,
         champion=champion,
         finalist=finalist,

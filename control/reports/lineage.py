@@ -12,7 +12,7 @@ from ..task.rewrite_evidence import caveats, objection
 def lineage(ledger: Ledger, task_id: str) -> list[Descendant]:
     if not (rewrites := ledger.rewrites(task_id)):
         return []
-    passes = {each.id: each for each in ledger.passes(task_id)}
+    passes = {each.id: each for each in ledger.passes(task_id, with_blocks=False)}
     diagnoses = {each.summary.pass_id: each for each in ledger.diagnoses(task_id) if each.summary}
     failures: dict[int, Trial] = {}
     for trial in ledger.each_trial(task_id, *FAILED, "pruned"):
@@ -25,9 +25,11 @@ def lineage(ledger: Ledger, task_id: str) -> list[Descendant]:
         number = rewrite.pass_id
         done, diagnosis, failure = passes.get(number), diagnoses.get(number), failures.get(number)
         best = next(iter(ledger.best_trials(task_id, 1, number)), None)
-        # Only the last can still be resumed.
-        given_up = rewrite is not rewrites[-1] or task.state in ("finished", "failed")
-        standing, reason = _standing(done, best, failure, given_up)
+        # A submission to an ended task gives up all that came before it.
+        given_up = task.state in ("finished", "failed") or not (rewrite is rewrites[-1] or rewrites[-1].from_rewriter)
+        rival = done and done.baseline and done.baseline.variant.rewrite
+        is_parent = rival == rewrite.parent and (rewrite.parent or not rewrite.start_from)
+        standing, reason = _standing(done, best, failure, given_up, "its parent" if is_parent else "the champion")
         return Descendant(
             **{name: value for name, value in rewrite if name in Descendant.model_fields},
             standing=standing,
@@ -43,7 +45,9 @@ def lineage(ledger: Ledger, task_id: str) -> list[Descendant]:
     return [descendant(rewrite) for rewrite in rewrites]
 
 
-def _standing(done: Pass | None, best: Trial | None, failure: Trial | None, given_up: bool) -> tuple[Standing, str]:
+def _standing(
+    done: Pass | None, best: Trial | None, failure: Trial | None, given_up: bool, rival: str
+) -> tuple[Standing, str]:
     if not given_up and not (done and done.concluded):
         return "running" if done and done.verdict is None else "waiting", "its pass has not ended"
     if done is None or not (done.concluded or done.promoted):
@@ -55,7 +59,7 @@ def _standing(done: Pass | None, best: Trial | None, failure: Trial | None, give
     rejected = failure and failure.stage == "confirmation" and done.finalist is None
     if failure and (best is None or rejected):
         return "failed", f"{failure.status.replace('_', ' ')}: {failure.detail}"
-    figures = f"{interval_text(done.speedup)} over its parent" if done.speedup else ""
+    figures = f"{interval_text(done.speedup)} over {rival}" if done.speedup else ""
     if done.promoted:
-        return "promoted", "; ".join([figures or "a better score than its parent", *caveats(done)])
-    return "lost", figures or ("no better than its parent" if best else done.stop_reason)
+        return "promoted", "; ".join([figures or f"a better score than {rival}", *caveats(done)])
+    return "lost", figures or (f"no better than {rival}" if best else done.stop_reason)

@@ -94,6 +94,8 @@ def _facts(handoff: Handoff) -> Iterator[str]:
     yield f"Evidence: {evidence}, {handoff.l2} L2" if handoff.l2 else f"Evidence: {evidence}"
     trials = f"{budget.trials.used} of {budget.trials.limit} trials ({counts_text(handoff.counts)})"
     yield f"Spent: {trials}, {budget.seconds.used:.1f} of {budget.seconds.limit:g} s"
+    if rewrites := budget.rewrites:
+        yield f"Rewrites: {rewrites.used} of {rewrites.limit}"
     if (calls := budget.model_calls) and (tokens := budget.tokens):
         yield f"Model: {calls.used} of {calls.limit} calls, {tokens.used:,} of {tokens.limit:,} tokens"
     yield f"Ended: {handoff.stop_reason}"

@@ -15,6 +15,7 @@ from .run import POLL_SECONDS, Run, StoppedError
 
 ANSWER_SECONDS = 3600.0  # No answer is a no. An hour outlasts a meeting, and frees the runner the same day.
 NO_ANSWER = Answer(approved=False, by="nobody", note=f"no answer in {ANSWER_SECONDS / 60:g} minutes")
+_NOT_ON_THE_CARD = Answer(approved=False, by="nobody", note="it was not on the card, and a loop asks only once")
 
 Permits = Mapping[str, frozenset[ApprovalClass]]
 
@@ -78,23 +79,36 @@ class Gate:
         self._project = project
         self._policy = policy
         self._permits = {**permits, "a standing grant": grants.standing(project)}
+        self._is_looping = False
 
     def require(self, question: Question) -> None:
         """Returns only once all of the question is approved. Otherwise raises NotApprovedError."""
         question = question.replace(actions=(*self._caution, *question.actions))
+        if question.loop:
+            question = self._as_card(question)
         approval = new_approval(self._run.task.id, question)
-        answer = decide(question.classes, self._policy, self._permits) or self._ask(approval)
+        answer = decide(question.classes, self._policy, self._permits)
+        answer = answer or (_NOT_ON_THE_CARD if self._is_looping else self._ask(approval))
         with self._run.ledger.together():
             record_answer(self._run.ledger, approval, answer)
             self._run.update(state="running", activity="approved" if answer.approved else "not approved")
             self._run.update(just_denied=not answer.approved)
         require_yes(question, answer)
         self._caution = ()
+        if question.loop:
+            self._is_looping = True
+            self._permits[f"{answer.by}, on the task's card"] = frozenset(question.classes)
         if answer.scope != "once":
             who = f"{answer.by}, earlier in this task"
             self._permits[who] = self._permits.get(who, frozenset()).union(question.classes)
         if answer.scope == "always":
             grants.grant(self._project, question.classes)
+
+    def _as_card(self, question: Question) -> Question:
+        """A loop can do without the profiler, which must be no reason to deny its card or to show it."""
+        needed = question.replace(actions=tuple(each for each in question.actions if each.kind != "profile"))
+        whole, rest = (decide(each.classes, self._policy, self._permits) for each in (question, needed))
+        return question if (whole.approved if whole else rest is None) else needed
 
     def _ask(self, approval: Approval) -> Answer:
         run = self._run

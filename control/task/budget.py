@@ -10,20 +10,21 @@ from ...records.errors import InputError
 from ...records.task import Budget, TaskRequest, TrialStatus
 
 MAX_REWRITES = 100
+CALLS_PER_REWRITE = 10  # A model reads profiles and machine code between one rewrite and the next.
 WIND_DOWN_SECONDS = 0.75  # Killing the workers counts too, so work ends this long before the limit.
 
 
 def budget_for(request: TaskRequest, target: BudgetTable, defaults: Budget) -> Budget:
-    for name, value in (("trials", request.trials), ("minutes", request.minutes)):
+    for name, value in (("trials", request.trials), ("minutes", request.minutes), ("tokens", request.tokens)):
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"{name} cannot be {value}", "give a number above 0")
     if not 0 <= (rewrites := request.rewrites) <= MAX_REWRITES:
         raise InputError(f"rewrites cannot be {rewrites}", f"give a number from 0 to {MAX_REWRITES}")
     budget = Budget(**defaults.model_dump() | target.model_dump(exclude_none=True))
-    if rewrites:  # Each gets as much as the search would have had, unless the user set the whole.
-        calls = rewrites * (budget.repairs + 1)
-        budget = budget.replace(trials=budget.trials * (rewrites + 1), minutes=budget.minutes * (rewrites + 1))
-        budget = budget.replace(passes=budget.passes + calls, model_calls=calls)
+    if rewrites:  # The search keeps what it would have had, unless the user set the whole.
+        budget = budget.replace(trials=budget.trials * request.shares, minutes=budget.minutes * request.shares)
+        budget = budget.replace(passes=budget.passes + rewrites, model_calls=rewrites * CALLS_PER_REWRITE)
+        budget = budget.replace(tokens=request.tokens or budget.tokens)
     trials = 1 if request.profile else request.trials if request.compare is None else 2
     return budget.replace(trials=trials or budget.trials, minutes=request.minutes or budget.minutes)
 

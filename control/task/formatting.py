@@ -114,6 +114,8 @@ def tune_command(task: Task, trials: int | None = None, minutes: float | None = 
     words += ["--strategy", request.strategy] if request.strategy != "auto" else []
     words += [] if request.controls is None else ["--controls" if request.controls else "--no-controls"]
     words += ["--rewrites", str(request.rewrites)] if request.rewrites else []
+    words += [word for each in request.languages for word in ("--language", each)]
+    words += ["--tokens", str(request.tokens)] if request.tokens else []
     words += ["--front", request.front] if request.front else []
     words += ["--no-table"] if not request.table and len(task.plan.timed_shapes) > 1 else []
     return shlex.join(words)

@@ -52,13 +52,13 @@ class Run:
         self.paused = False
         self.replies: list[SignedAnswer] = []
         self._stopped_by: str | None = None
-        self._read = 0
+        self.messages_read = 0
         self._polled_at = self._saved_at = 0.0
 
     def update(self: _TaskHolder[P], *args: P.args, **changes: P.kwargs) -> None:
         """Change these fields of the task. pyright checks their names and types."""
         task = self.task.__replace__(*args, **changes)
-        self.save(task.replace(just_denied=False) if "activity" in changes else task)
+        self.save(task.replace(just_denied=False, awaits_rewrite=False) if "activity" in changes else task)
 
     def save(self, task: Task) -> None:
         self.task = task.replace(seconds_used=self.meter.seconds_used)
@@ -98,10 +98,14 @@ class Run:
         """Raises StoppedError or OutOfTimeError when the task must end."""
         if (moment := time.monotonic()) - self._polled_at >= POLL_SECONDS / 2:
             self._polled_at = moment
-            for message in self.ledger.messages(self.task.id, skip=self._read):
-                self._read += 1
+            for message in self.ledger.messages(self.task.id, skip=self.messages_read):
+                self.messages_read += 1
                 if message.reply:
                     self.replies.append(message.reply)
+                if message.spent:
+                    self.update(model_calls=message.spent[0], tokens_used=message.spent[1])
+                if message.done and message.done.fix:
+                    self.meet(Obstacle(problem=message.done.reason, fix=message.done.fix))
                 if message.signal:
                     self.paused = message.signal == "pause"
                 if message.signal in ("stop", "resume"):

@@ -11,12 +11,10 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ... import prompts
-from ...records.errors import InfrastructureError
 
 if TYPE_CHECKING:
     from ...records.rewrite import Rewrite
     from ..compile.messages import Toolchain
-    from ..target.model import Target
     from ..target.reader import Reader
 
 LANGUAGES = {
@@ -26,7 +24,7 @@ LANGUAGES = {
 }
 """Ledgers and tools hold these names. Rows are asked in order."""
 DEFAULT_LANGUAGE = "cuda"
-"""It reads a source that no language knows, and a model's first rewrites are in it."""
+"""It reads a source that no language knows."""
 
 
 class Language(Protocol):
@@ -67,7 +65,7 @@ class Language(Protocol):
     def require_installed(self, folder: Path, stated: str | None = None) -> None:
         """For a target in that folder, which may state its Python. Raises InfrastructureError.
 
-        A model is asked for rewrites only in a language that passes.
+        A loop's card can name only a language that passes.
         """
 
     def rewrite_prompt(self) -> str:
@@ -94,14 +92,6 @@ def language_built_by(front: str) -> Language:
 
 def toolchain_named(front: str) -> "Toolchain":
     return next(each for each in language_built_by(front).toolchains if each.name == front)
-
-
-def is_installed(language: Language, target: "Target") -> bool:
-    try:
-        language.require_installed(target.path.parent, target.file.python)
-    except InfrastructureError:
-        return False
-    return True
 
 
 def rewrite_suffixes() -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from mctl.agent.events import Text, ToolStarted, Usage
 from mctl.agent.llm.conversation import BYTES_PER_TOKEN
 from mctl.agent.llm.endpoint import DEFAULT_MODEL, endpoint_for
 from mctl.agent.llm.loop import MAX_CALLS_A_REPLY, unmeasured_claims
+from mctl.agent.tools.table import TOOLS
 from mctl.cli.wiring import open_project
 from mctl.control.reports.pages import decisions_markdown, handoff_markdown
 from mctl.control.task.settings import ModelSettings
@@ -144,9 +145,9 @@ async def test_a_draft_waits_for_the_user_and_an_interruption_withdraws_it(conne
     assert (project.folder / "kernels" / "new.toml").read_text() == scale
 
 
-@pytest.mark.parametrize("limit", ["model_calls = 1", "tokens = 9000"])
+@pytest.mark.parametrize("limit", ["model_calls = 1", "tokens = 20000"])
 async def test_limits_are_checked_before_a_call_and_outlast_a_restart(connect, server, say, limit):
-    bridge = connect(Reply("One.", tokens=8000), Reply("Two."), settings=f"[chat]\n{limit}")
+    bridge = connect(Reply("One.", tokens=19000), Reply("Two."), settings=f"[chat]\n{limit}")
     await say(bridge, "one")
     later = connect(settings=f"[chat]\n{limit}")
     later.restore(bridge.save())
@@ -157,13 +158,14 @@ async def test_limits_are_checked_before_a_call_and_outlast_a_restart(connect, s
 
 async def test_a_long_chat_stays_inside_the_window(connect, server, tmp_path, say):
     (tmp_path / "big.log").write_text("a line of a benchmark's log\n" * 2000)
-    bridge, notices = connect(settings="context_tokens = 8000"), []
+    window = 4500 + len(json.dumps([each.definition for each in TOOLS.values()])) // BYTES_PER_TOKEN
+    bridge, notices = connect(settings=f"context_tokens = {window}"), []
     for number in range(5):
         reads = [call("read_file", path="big.log", first_line=first) for first in (1, 500)]
         server.add(Reply(calls=reads), Reply(calls=reads[:1]), Reply("word " * 600, tokens=None))
         notices += (await say(bridge, f"message {number}")).notices
         assert "a line of" in server.requests[-1].tool_results[-1]["text"]
-    assert max(len(json.dumps(each.body)) for each in server.requests) < 8000 * BYTES_PER_TOKEN
+    assert max(len(json.dumps(each.body)) for each in server.requests) < window * BYTES_PER_TOKEN
     assert server.requests[-1].user_messages[-1] == "message 4"
     assert "message 0" not in server.requests[-1].user_messages
     assert ["oldest messages are left out" in each for each in notices] == [True]

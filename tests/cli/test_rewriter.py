@@ -1,4 +1,4 @@
-"""The built-in rewriter, through the real command and a scripted model. The objective needs no GPU."""
+"""`tune --rewrites`, through the real command and a scripted model. The objective needs no GPU."""
 
 import json
 import re
@@ -8,7 +8,7 @@ import pytest
 
 from mctl.cli import wiring
 from mctl.cli.app import run
-from support.model_server import KEY, ModelServer, Refusal, Reply
+from support.model_server import KEY, ModelServer, Refusal, Reply, call
 from support.targets import write_target
 
 pytestmark = pytest.mark.slow
@@ -62,51 +62,31 @@ def standings(handoff):
     return [each["standing"] for each in handoff["rewrites"]]
 
 
-def test_a_model_that_never_improves_meets_the_dead_end_rule(mctl, model, monkeypatch):
-    monkeypatch.setitem(sys.modules, "triton", None)
-    model.add(*(answer(HUNGRY.replace("24", "40").replace("23", "39"), f"idea-{number}") for number in range(20)))
-    handoff = mctl(*TUNE, "--rewrites", 10)
-    assert handoff["stop_reason"] == "a dead end: source rewrite failed 3 times, in passes 2, 3, 4"
-    assert (standings(handoff), len(model.requests), handoff["champion"]["trial"]) == (["lost"] * 3, 3, 1)
-    assert handoff["budget"]["tokens"] == {"limit": 500_000, "used": 9000}
-    assert "#2 idea-1 (cuda): lost" in model.requests[-1].user_messages[0]
-
-
-def test_a_dead_end_in_cuda_moves_on_to_triton(mctl, model):
+def test_a_dead_end_in_cuda_moves_on_to_triton_where_the_card_allows_it(mctl, model):
     pytest.importorskip("triton")
     model.add(*(answer(HUNGRY.replace("24", "40").replace("23", "39"), f"idea-{number}") for number in range(3)))
     # The example in the brief is itself a lean kernel for these arguments.
     model.add(lambda request: Reply(re.search(r"```python.*?```", request.user_messages[0], re.DOTALL)[0]))
-    handoff = mctl(*TUNE, "--rewrites", 4)
+    handoff = mctl(*TUNE, "--rewrites", 4, "--language", "cuda", "--language", "triton")
     assert (standings(handoff), handoff["rewrites"][-1]["language"]) == (["lost"] * 3 + ["promoted"], "triton")
+    assert "Write CUDA" not in model.requests[-1].user_messages[0]
+    assert "Advance to triton" in mctl("decisions")
 
 
-def test_a_model_that_never_compiles_meets_the_repair_limit(mctl, model):
-    model.add(answer("y[i] = nothing;"), Reply("I would rather not."), *[answer("y[i] = nowhere;")] * 20)
-    handoff = mctl(*TUNE, "--rewrites", 10)
-    assert handoff["stop_reason"] == "the repair limit was reached: 3 answers in a row did not work"
-    assert (standings(handoff), len(model.requests)) == (["failed"] * 2, 3)
-    assert handoff["budget"]["tokens"]["used"] == 6100
-    assert 'identifier "nothing" is undefined' in model.requests[1].user_messages[0]
-    assert "no complete fenced block" in model.requests[2].user_messages[0]
-
-
-def test_a_repair_can_win_and_the_next_brief_starts_from_it(mctl, model, tmp_path):
-    model.add(answer("y[i] = nothing;"), answer("y[i] = x[i];", "lean"), answer(HUNGRY))
-    handoff = mctl(*TUNE, "--rewrites", 2)
-    assert (standings(handoff), handoff["verdict"]) == (["failed", "promoted", "lost"], "improved")
-    assert [(each["repairs"], each["parent"]) for each in handoff["rewrites"]] == [(None, None), (1, None), (None, 2)]
-    assert "y[i] = x[i]; }" in model.requests[2].user_messages[0]
+def test_a_model_reads_with_tools_sees_every_error_and_repairs(mctl, model, tmp_path):
+    model.add(Reply(calls=[call("read_file", path="k.cu")]), answer("y[i] = one; y[1] = two; y[2] = three;"))
+    model.add(answer("y[i] = x[i];", "lean"), *[Reply("I would rather not.")] * 3)
+    handoff = mctl(*TUNE, "--rewrites", 5)
+    assert HUNGRY in json.dumps(model.requests[1].tool_results)
+    log = model.requests[2].tool_results[-1]["rewrite"]["log"]
+    assert re.findall(r'identifier "(\w+)" is undefined', log) == ["one", "two", "three"]
+    assert (standings(handoff), handoff["stop_reason"]) == (
+        ["failed", "promoted"],
+        "the model submitted nothing in 3 replies",
+    )
+    assert "y[i] = x[i]; }" in model.requests[3].user_messages[0]
     assert KEY.encode() not in b"".join(path.read_bytes() for path in tmp_path.glob(".mctl/**/*") if path.is_file())
     assert "| #2 | lean | the source, repairing #1 | 3 | promoted |" in mctl("rewrites")
-
-
-def test_no_call_is_made_that_could_pass_the_token_budget(mctl, model, tmp_path):
-    (tmp_path / "mctl.toml").write_text("budget.tokens = 12000")
-    model.add(*[lambda request: answer(HUNGRY, tokens=request.body["max_tokens"] + 900)] * 5)
-    handoff = mctl(*TUNE, "--rewrites", 5)
-    assert handoff["stop_reason"] == "the token budget was spent"
-    assert 0 < handoff["budget"]["tokens"]["used"] <= 12000
 
 
 def test_a_server_that_refuses_costs_the_task_nothing_else(mctl, model):

@@ -1,7 +1,5 @@
 """Rewrites, /apply and /init in the app, over the real Manager and a simulated device."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from mctl.cli.wiring import target_kinds
@@ -10,7 +8,7 @@ from mctl.control.task.settings import Settings
 from mctl.records.approval import APPROVAL_CLASSES
 from mctl.records.errors import InputError
 from mctl.records.handoff import Descendant
-from mctl.records.rewrite import ModelReply, Submission
+from mctl.records.rewrite import Submission
 from mctl.records.task import TaskRequest, Trial
 from mctl.system.threads import in_background
 from mctl.tui.commands.completion import Completer
@@ -18,6 +16,7 @@ from mctl.tui.commands.table import read_submit
 from mctl.tui.panes.lineage import branches
 from mctl.tui.state.effects import Effects
 from mctl.tui.widgets.rows import diff_rows, lay_out
+from support.model_server import ModelServer, Reply, call
 from support.threaded import rewrite, tuned
 
 pytestmark = pytest.mark.slow
@@ -81,18 +80,25 @@ async def test_a_rewrite_from_another_terminal_brings_its_task_back_and_says_why
         await user.sees("Rewrite this kernel")
 
 
-async def test_the_built_in_rewriter_shows_its_repair_and_what_it_spent(opened, world, tmp_path):
-    answers = [f"Approach: wider\n```cuda\n{rewrite(tmp_path, [value])}\n```" for value in (8, 13)]
-    model = SimpleNamespace(
-        name="scripted", reply_tokens=8000, write=lambda *_: ModelReply(text=answers.pop(), tokens=700)
-    )
-    elsewhere = Project(tmp_path, Settings(), world, target_kinds)
-    elsewhere.run(*elsewhere.create(TaskRequest(target="k.toml", rewrites=1), "ada"), APPROVAL_CLASSES, model)
-    async with opened((160, 48)) as user:
+async def test_one_sentence_and_one_approval_run_a_loop_and_wake_the_model(opened, world, tmp_path, monkeypatch):
+    submissions = (call("submit_rewrite", approach="wider", code=rewrite(tmp_path, [value])) for value in (13, 8))
+    script = [call("start_task", target="k.toml", minutes=30, rewrites=2), *submissions]
+    with ModelServer(*(Reply(calls=[each], tokens=700) for each in script), Reply("That is a win.")) as server:
+        server.configure(monkeypatch)
+        await _watch_the_loop(opened((160, 48), backend=world))
+    assert len(server.requests) == 4
+
+
+async def _watch_the_loop(app):
+    async with app as user:
+        await user.send("make this faster, 30 minutes")
+        await user.sees("30 min, 2 rewrites in CUDA, 500,000 tokens; no writes", "ApprovalCard")
+        await user.approve()
+        await user.sees("That is a win.", "ChatLog")
         await user.sees("1,400 of 500,000 tokens", "BudgetPane")
         await user.press("f10")
         await user.sees("└ #1 wider failed └ #2 repair: wider promoted", "LineageTree")
-        await user.sees("a model (scripted), to repair #1", "LineagePane")
+        await user.sees("to repair #1", "LineagePane")
         await user.press("up")
         await user.sees('identifier "j" is undefined', "LineagePane")
 

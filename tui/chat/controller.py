@@ -10,6 +10,7 @@ from textual.widgets.markdown import MarkdownStream
 from ...agent.events import CommandMeant, Event, Notice, TaskChosen, Text, ToolFinished, ToolStarted
 from ...control.project.project import Project
 from ...records.task import TaskRequest
+from ...system.error_log import explained
 from ..widgets.markdown import Prose
 from ..widgets.text import clean
 from .log import MOST_ENTRIES, ChatLog, ToolCard
@@ -45,6 +46,7 @@ class ChatController:
         self._stream: MarkdownStream | None = None
         self._words: list[str] = []
         self._cards: dict[str, ToolCard] = {}
+        self._followed: set[str] = set()
 
     @property
     def in_view(self) -> bool:
@@ -87,7 +89,10 @@ class ChatController:
 
     async def connect(self) -> "Bridge":
         async with self._connecting:
-            self.bridge = self.bridge or await asyncio.to_thread(self._make_bridge)
+            if self.bridge is None:
+                self.bridge = await asyncio.to_thread(self._make_bridge)
+                for task_id in await asyncio.to_thread(self.bridge.open_loops) if self._saved else ():
+                    self.follow(task_id)
             return self.bridge
 
     def _make_bridge(self) -> "Bridge":
@@ -118,6 +123,32 @@ class ChatController:
         finally:
             self.replies -= 1
 
+    def follow(self, work_id: str) -> None:
+        """The model writes the task's rewrites, if it takes them, and is woken when it ends."""
+        if self.bridge and self.bridge.author and work_id not in self._followed:
+            self._followed.add(work_id)
+            self._log.run_worker(self._follow(self.bridge, work_id), group="follow")
+
+    async def _follow(self, bridge: "Bridge", work_id: str) -> None:
+        cards: dict[str, ToolCard] = {}
+
+        def show(event: Event) -> None:
+            if isinstance(event, Text):  # It comes whole, so it cannot mix with a reply that is being streamed.
+                self._log.add(entry := TranscriptEntry("reply", clean(event.delta), bridge.label))
+                self._transcript.add(entry)
+            else:
+                self._show_step(event, cards)
+
+        try:
+            if await bridge.follow(work_id, show):
+                self._log.app.run_worker(self.ask(""), group="reply")
+        except Exception as error:  # The chat must outlive it.
+            self.say("error", str(explained(error)))
+        finally:
+            self._followed.discard(work_id)
+            self._interrupt(cards)
+            self._transcript.keep_bridge(bridge.save())
+
     async def _relay(self, bridge: "Bridge", message: str) -> None:
         events = bridge.reply(message)
         try:
@@ -125,8 +156,7 @@ class ChatController:
                 await self._show(event, bridge.label)
         finally:
             await events.aclose()  # An interruption between two events must reach the bridge too.
-            for call_id in list(self._cards):
-                self._finish(ToolFinished(call_id, "interrupted", failed=True))
+            self._interrupt(self._cards)
             self._transcript.keep_bridge(bridge.save())
             await self._end_words(bridge.label)
 
@@ -144,21 +174,31 @@ class ChatController:
                     self._stream = Markdown.get_stream(prose)
                 self._words.append(delta)
                 await self._stream.write(clean(delta.replace("\r", "")))
-            case ToolStarted(call_id, name, arguments):
-                self._cards[call_id] = card = ToolCard(name, arguments)
-                self._log.add_widget(card)
-            case ToolFinished():
-                self._finish(event)
             case TaskChosen(task_id):
                 self._told |= {task_id} if self.rules_tell_of(task_id) else set()
                 self._follow_up(event)
+                self.follow(task_id)
             case CommandMeant():
                 self._follow_up(event)
+            case _:
+                self._show_step(event, self._cards)
+
+    def _show_step(self, event: Event, cards: dict[str, ToolCard]) -> None:
+        match event:
+            case ToolStarted(call_id, name, arguments):
+                cards[call_id] = card = ToolCard(name, arguments)
+                self._log.add_widget(card)
+            case ToolFinished():
+                self._finish(event, cards)
             case Notice(text, level):
                 self.say(level, text)
 
-    def _finish(self, event: ToolFinished) -> None:
-        if card := self._cards.pop(event.call_id, None):
+    def _interrupt(self, cards: dict[str, ToolCard]) -> None:
+        for call_id in list(cards):
+            self._finish(ToolFinished(call_id, "interrupted", failed=True), cards)
+
+    def _finish(self, event: ToolFinished, cards: dict[str, ToolCard]) -> None:
+        if card := cards.pop(event.call_id, None):
             card.finish(event.result, event.failed)
             kind = "tool_failed" if event.failed else "tool"
             self._transcript.add(TranscriptEntry(kind, event.result, card.tool, card.arguments))

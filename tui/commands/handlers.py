@@ -245,7 +245,9 @@ class CommandHandlers:
         self._tell(f"Task {task_id} pauses once its trials in flight finish. /resume carries on.")
 
     async def _resume(self, task: str | None = None) -> None:
-        task_id = await to_thread(self._project.resume, await self._task_id(task), self._controller.by)
+        author = (await self._chat.connect()).author
+        task_id = await to_thread(self._project.resume, await self._task_id(task), self._controller.by, author=author)
+        self._chat.follow(task_id)
         self._controller.attend(task_id)
         self._tell(f"Task {task_id} carries on.")
 

@@ -72,8 +72,6 @@ def _passes(task: TaskView) -> list[Row]:
     """A pass's interval is against the champion as that pass began."""
     begun, planned = task.passes, max(1, len(task.plan.passes))  # A plan from an older ledger lists none.
     planned = max([planned, *(each.pass_id for each in task.lineage)])
-    if task.status.budget.model_calls:  # The built-in rewriter may go on up to the limit.
-        planned = max(planned, task.status.budget.passes.limit)
     rewrites = {each.pass_id: each for each in task.lineage}
     rows = [_meter("Passes", len(begun), planned, f"{len(begun)} of {planned}")]
     for each in begun[-_LISTED_PASSES:] if planned > 1 else ():
@@ -88,7 +86,12 @@ def _passes(task: TaskView) -> list[Row]:
 
 def _rewriter(task: TaskView) -> list[Row]:
     """The task's own model calls, which are not the chat's."""
-    meters = (("Rewriter", task.status.budget.model_calls, "calls"), ("", task.status.budget.tokens, "tokens"))
+    budget = task.status.budget
+    meters = (
+        ("Rewrites", budget.rewrites, ""),
+        ("Rewriter", budget.model_calls, "calls"),
+        ("", budget.tokens, "tokens"),
+    )
     return [_count(label, meter.used, meter.limit, unit) for label, meter, unit in meters if meter]
 
 

@@ -14,12 +14,13 @@ from ...planning.passes import rewrite_evidence
 
 def planned_pass(task: Task, rewrite: Rewrite) -> PlannedPass:
     owed = rewrite_evidence(task.plan.expected_evidence, task.plan.evidence == "measured")
-    approach = language_named(rewrite.language).rewrite_approach if rewrite.from_rewriter else rewrite.name
+    is_counted = rewrite.from_rewriter or rewrite.model_written  # A model cannot escape a dead end by a new name.
+    approach = language_named(rewrite.language).rewrite_approach if is_counted else rewrite.name
     return PlannedPass(approach=approach, trials=rewrite.last_trial, expected_evidence=owed)
 
 
 def rewrite_question(task: Task, rewrite: Rewrite, target: Target, trials: int, rivals: Sequence[Target]) -> Question:
-    """`rivals` are the baseline's and the champion's targets, where this runner has yet to get them approved."""
+    """`rivals` are the baseline's and the champion's targets, which this runner has yet to get approved."""
     assert task.environment is not None and task.plan.question is not None
     environment, first = task.environment, task.plan.question
     request = task.request.replace(compare=None, profile=False, rewrites=0)
@@ -53,16 +54,3 @@ def rewrite_question(task: Task, rewrite: Rewrite, target: Target, trials: int, 
         sources={path: digest for each in (own, *others) for path, digest in each.sources.items()},
     )
     return located_question(question, environment, place.ray) if (place := task.request.placement) else question
-
-
-def rewriter_question(task: Task, model: str) -> Question:
-    assert task.plan.question is not None
-    budget, sources = task.plan.budget, task.plan.question.sources
-    action = Action(
-        kind="execute",
-        command=("ask", model),
-        why=f"get up to {task.request.rewrites} rewrites. Each is shown to you before it is compiled",
-        risk="sends the kernel's source, its headers and the diagnosis to that server",
-        bound=f"up to {budget.model_calls} calls and {budget.tokens:,} tokens",
-    )
-    return Question(title=f"Ask for rewrites of {task.plan.target}", actions=(action,), sources=sources)

@@ -1,31 +1,34 @@
 """What the author of the next rewrite needs to know: the same for the built-in rewriter, an agent and a person."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from string import Template
 
 import tomlkit
 
 from .... import prompts
-from ....kernels.languages import DEFAULT_LANGUAGE, language_named
+from ....kernels.languages import language_named
 from ....kernels.load.rewrite import Tables, inherit
 from ....kernels.target.model import Target
 from ....kernels.target.steps import pointers
 from ....ledger import Ledger
 from ....records.base import describe
 from ....records.diagnosis import Diagnosis, category_text
-from ....records.handoff import Descendant
 from ....records.task import Environment, Task
 from ...planning.approval import reference_text
-from ...reports.lineage import lineage
 from ...task.formatting import goal_text, score_text
+from .history import Attempted, attempts
+from .stops import loop_state
 
 MAX_CONSTRAINTS = 12
+MAX_TRIED = 12
+MAX_NOTES_CHARACTERS = 4000
 MAX_HEADER_CHARACTERS = 20_000  # The user's own headers are shown while they fit.
 _CODE_SUFFIXES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl", ".inc", ".c", ".cc", ".cpp", ".py")
 
 
-def write_brief(ledger: Ledger, task: Task, base: Target, language: str = DEFAULT_LANGUAGE, failure: str = "") -> str:
-    """`failure` asks for a repair: it holds the code that failed, and why."""
+def write_brief(ledger: Ledger, task: Task, base: Target) -> str:
+    """Its length does not grow with the task: only the newest rewrites and notes are in it."""
     champion, rewrites = ledger.champion(task.id), ledger.rewrites(task.id)
     parent = next((each for each in rewrites if each.id == champion.variant.rewrite), None)
     own = inherit(parent.tables if parent else base.tables, champion.params, {})
@@ -40,10 +43,11 @@ def write_brief(ledger: Ledger, task: Task, base: Target, language: str = DEFAUL
         each for each in ledger.constraints() if not each.retired and (each.scope in scopes or each.task_id == task.id)
     ]
     fence = language_named(parent.language if parent else base.language).fence
+    languages = loop_state(ledger, task).languages if task.takes_rewrites else ()
     return (
         Template(prompts.load("rewrite"))
         .substitute(
-            language=language_named(language).rewrite_prompt(),
+            language="\n\n".join(language_named(each).rewrite_prompt() for each in languages or [base.language]),
             machine=_machine(environment),
             goal=goal_text(task.plan.objective),
             score=f"{score_text(champion.score, task.plan.objective)} at {describe(champion.params)}",
@@ -55,15 +59,11 @@ def write_brief(ledger: Ledger, task: Task, base: Target, language: str = DEFAUL
             constraints=_listed(
                 [f"{each.type}: {each.rule}" for each in known if each.type != "hard"][-MAX_CONSTRAINTS:]
             ),
-            tried=_listed([_tried(each) for each in lineage(ledger, task.id)]),
-            repair=failure and Template(prompts.load("rewrite_repair")).substitute(failure=failure),
+            tried=_listed([*_tried(attempts(ledger, task), task)]),
+            notes=_listed(_newest([f"{each.by}: {each.note}" for each in ledger.notes(task.plan.target)])),
         )
         .strip()
     )
-
-
-def failure_text(code: str, why: str) -> str:
-    return f"{_fenced('', why)}\n\n{_fenced('', code)}"
 
 
 def _without_init(argument: dict[str, object]) -> dict[str, object]:
@@ -154,8 +154,20 @@ def _diagnosis(diagnoses: Sequence[Diagnosis], champion: int) -> str:
     return _listed(lines)
 
 
-def _tried(each: Descendant) -> str:
-    return f"#{each.id} {each.name} ({each.language}): {each.standing}, {each.reason}. {each.diagnosis}".strip()
+def _tried(tried: Sequence[Attempted], task: Task) -> Iterator[str]:
+    """The newest, and each task's last winner."""
+    winners = {each.task.id: each for each in tried if each.result.standing == "promoted"}
+    shown = [each for each in tried[:-MAX_TRIED] if each in [*winners.values()][-3:]] + [*tried[-MAX_TRIED:]]
+    if len(shown) < len(tried):
+        yield f"{len(tried) - len(shown)} older ones are left out."
+    for each in shown:
+        yield f"{each.line(task)}. {each.result.diagnosis.partition(':')[0]}".strip()
+
+
+def _newest(notes: Sequence[str]) -> list[str]:
+    sizes = accumulate(len(each) for each in reversed(notes))
+    left_out = sum(size > MAX_NOTES_CHARACTERS for size in sizes)
+    return [*([f"{left_out} older ones are left out."] if left_out else []), *notes[left_out:]]
 
 
 def _listed(lines: Sequence[str]) -> str:

@@ -16,10 +16,11 @@ from ....kernels.target.model import Target
 from ....ledger import Ledger
 from ....records.errors import InfrastructureError, InputError
 from ....records.rewrite import REWRITE_PARAMETER, Rewrite, Submission
-from ....records.task import COMPARISON, CONTROLS, PROFILE, SWEEP, Task, Trial
+from ....records.task import COMPARISON, CONTROLS, PROFILE, SWEEP, Task
 from ....system.text import decode, read_bytes
 from ....system.tomlfile import read_toml
 from ...task.budget import charged
+from .history import parent_named
 
 MAX_CHARACTERS = 500_000
 DEFAULT_MINUTES = 5.0
@@ -55,25 +56,42 @@ def _read(ledger: Ledger, task_id: str, base: Target, rewrite: Rewrite) -> Targe
     return read_rewritten(base, path, rewrite.tables)
 
 
-def take(ledger: Ledger, task: Task, base: Target, champion: Trial, submission: Submission) -> Rewrite:
+def with_code(ledger: Ledger, task: Task, submission: Submission) -> Submission:
+    """One that names a parent and has no code of its own gets that parent's."""
+    if (
+        submission.start_from
+        and not submission.text
+        and (parent := parent_named(ledger, task, submission.start_from)[1])
+    ):
+        return submission.replace(text=parent.text, language=parent.language)
+    return submission
+
+
+def take(ledger: Ledger, task: Task, base: Target, submission: Submission) -> Rewrite:
     """The rewrite that it would become. Raises InputError, and stores nothing."""
+    owner, parent, best = parent_named(ledger, task, submission.start_from)
     _check(submission, base)
     earlier = ledger.rewrites(task.id)
-    parent = next((each for each in earlier if each.id == champion.variant.rewrite), None)
     given = {**header_tables(submission.text, submission.name), **submission.tables}
     inherited = parent.tables if parent else {key: value for key, value in base.tables.items() if key != "flags"}
     if submission.language != (parent.language if parent else base.language):
         inherited = {}  # A launch, a space and flags mean nothing in the other language.
     old = parent.text if parent else base.tree.texts[base.tree.main]
-    number = len(earlier) + 1
-    names = (f"#{parent.id} {parent.name}" if parent else base.tree.main.name, f"#{number} {submission.name}")
+    own = (
+        {} if parent and submission.text == old and not submission.tables else own_tables(base, given, submission.name)
+    )
+    number, elsewhere = len(earlier) + 1, "" if owner == task.id else owner
+    names = (
+        f"{elsewhere}#{parent.id} {parent.name}" if parent else base.tree.main.name,
+        f"#{number} {submission.name}",
+    )
     rewrite = Rewrite(
         **submission.model_dump(exclude={"tables"}),
-        tables=inherit(inherited, champion.params, own_tables(base, given, submission.name)),
+        tables=inherit(inherited, best, own),
         id=number,
         pass_id=max(0, *(each.id for each in ledger.passes(task.id)), *(each.pass_id for each in earlier)) + 1,
-        parent=parent.id if parent else None,
-        parent_trial=champion.id,
+        parent=parent.id if parent and not elsewhere else None,
+        parent_trial=ledger.champion(task.id).id,
         diff="\n".join(difflib.unified_diff(old.splitlines(), submission.text.splitlines(), *names, lineterm="")),
         last_trial=0,
     )
@@ -155,20 +173,26 @@ def read_submission(path: Path, name: str, by: str) -> Submission:
         raise InputError.at(path, "", "a date or a time cannot stand in its keys", "put it in quotes") from None
 
 
+def base_of(task: Task) -> Target:
+    """The task's own target. Raises InputError if its files have changed since."""
+    environment = task.environment
+    assert environment is not None
+    sm_count = environment.device.limits.sm_count if environment.device else NOMINAL_SM_COUNT
+    base = read_target(Path(task.plan.file), sm_count)
+    if changed := [path for path, digest in base.hashes.items() if environment.sources.get(path) != digest]:
+        raise InputError(f"{changed[0]} has changed since task {task.id}", "start a new task, and submit to that")
+    return base
+
+
 def prepare(ledger: Ledger, task: Task, submission: Submission) -> tuple[Rewrite, Task]:
     """The rewrite, and the ended task with room for its pass. Stores nothing. Whatever was unfinished is given up."""
     if not task.plan.has_kernel:
         raise InputError(f"task {task.id} has no kernel to rewrite", "tune a kernel's target file first")
-    first, environment = ledger.trial(task.id, 1), task.environment
-    if first is None or first.status != "ok" or environment is None:
+    first = ledger.trial(task.id, 1)
+    if first is None or first.status != "ok" or task.environment is None:
         fix = "get one first: `mctl tune TARGET --trials 1`, and with no GPU `--objective registers` too"
         raise InputError(f"task {task.id} has no working baseline", fix)
-    base = read_target(
-        Path(task.plan.file), environment.device.limits.sm_count if environment.device else NOMINAL_SM_COUNT
-    )
-    if changed := [path for path, digest in base.hashes.items() if environment.sources.get(path) != digest]:
-        raise InputError(f"{changed[0]} has changed since task {task.id}", "start a new task, and submit to that")
-    rewrite = take(ledger, task, base, ledger.champion(task.id), submission)
+    rewrite = take(ledger, task, base_of(task), with_code(ledger, task, submission))
     budget = task.plan.budget.replace(
         trials=rewrite.last_trial,
         minutes=round(task.seconds_used / 60 + (submission.minutes or DEFAULT_MINUTES), 3),
