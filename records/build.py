@@ -52,6 +52,8 @@ class TileArgument(Record):
     value: Value = 0
     offset_bytes: int = 0
     """Of a view, from an aligned address. The code may be specialised to its alignment."""
+    block: tuple[int, ...] = ()
+    """The block shape, if the buffer is passed as one of Triton's descriptors."""
 
 
 class TileCall(Record):
@@ -59,6 +61,17 @@ class TileCall(Record):
 
     kernel: str
     arguments: dict[str, TileArgument]
+
+
+class TileDescriptor(Record):
+    """This says how Triton would pass a descriptor: as a tensor map, or on a card without TMA as plain numbers."""
+
+    box: tuple[int, ...] = ()
+    """Innermost axis first. Empty without a tensor map."""
+    data_type: int = 0
+    swizzle: int = 0
+    flags: int = 0
+    """Without a tensor map, how many booleans it has. The first asks for NaN as padding."""
 
 
 class TileLaunch(Record):
@@ -72,6 +85,8 @@ class TileLaunch(Record):
     """Of global memory, for each block."""
     parameters: tuple[tuple[str, str], ...]
     """Those that were not compiled in, each with its dtype. A pointer has none."""
+    descriptors: dict[str, TileDescriptor] = {}
+    """Those of them that are descriptors."""
 
 
 class TensorMap(Record):

@@ -29,7 +29,8 @@ from .workspace import Workspace
 # Expressions, flags, patterns, and commands, which run only after the user has read them.
 _NO_FILE = re.compile(
     r"\.(kernel|flags|restrictions|flops|bytes|shapes|params|derived|baseline|options|bind)"
-    r"|\.(args|symbols)(\.fields)*\.(shape|value|init\.low|init\.high|view|start|tensor_map|texture|surface|any_order)"
+    r"|\.(args|symbols)(\.fields)*\.(shape|value|init\.low|init\.high|view|start|any_order)"
+    r"|\.(args|symbols)(\.fields)*\.(tensor_map|texture|surface|descriptor)"
     r"|\.(launch|check)\.(kernel|grid|block|cluster|shared_bytes)"
     r"|\.(command|end_to_end|program)\.(build|run|check|metric|unit|exclude)"
 )

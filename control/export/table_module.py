@@ -162,7 +162,7 @@ def _launch_of(found: TableSubject) -> _Launch:
         elif (value := expression(kernel.scope(0, found.baseline)) if expression else default) is not None:
             launch.fixed[name] = f"({'None' if default is None else _literal(default)}, {_literal(value)})"
     for name, argument in kernel.wiring.passed:
-        if argument.is_address or argument.null:
+        if (argument.is_address and not argument.descriptor) or argument.null:
             launch.types[name] = repr("None" if argument.null else f"torch.{argument.dtype.replace('e4m3', 'e4m3fn')}")
     return launch
 
@@ -175,6 +175,8 @@ def _beyond_a_decorator(target: TileTarget, kernel: KernelUses, moved: set[str])
     for name, argument in kernel.wiring.passed:
         if moved.intersection(target.space.tuned_in(argument.shape or ())):
             yield f"the size of `{name}`"
+        if argument.descriptor and moved.intersection(target.space.tuned_in(argument.descriptor.block)):
+            yield f"the block shape of `{name}`"
     for name, expression in kernel.expressions.items():
         if varies(target, expression) and moved.intersection(target.space.tuned_in([expression])):
             yield f"`{name}`, which your program works out from the sizes,"

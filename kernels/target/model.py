@@ -44,6 +44,8 @@ class Target(ABC):
 
     language: ClassVar[str]
     """Its name in the table of languages."""
+    takes_descriptors: ClassVar[bool] = False
+    """Otherwise a rewrite is given the buffer of a descriptor as a plain pointer."""
     recompiles: ClassVar[bool] = False
     """Whether another size or scalar needs another compile."""
     knows_launches: ClassVar[bool] = True

@@ -36,6 +36,15 @@ def pointer(argument: Argument, buffers: Mapping[str, Argument], names: Names) -
     return made.replace(buffer=name, offset_bytes=offset, layout=layout)
 
 
+def check_descriptor(buffer: Argument, names: Names) -> None:
+    """Raises ExpressionError where Triton's `TensorDescriptor` would refuse the buffer."""
+    sizes = [each.whole(names) for each in buffer.shape or ()]
+    row = sizes[-1] * DTYPES[buffer.dtype].size
+    if min(sizes) < 1 or (len(sizes) > 1 and row % _MAP_STEP_BYTES):
+        problem = f"`{buffer.name}` is empty, or its rows of {row} bytes are no multiple of {_MAP_STEP_BYTES}"
+        raise ExpressionError(f"{problem}, so it can have no descriptor", "use another shape")
+
+
 def _layout(table: TensorMapTable, names: Names) -> TensorMap:
     sizes = tuple(each.whole(names) for each in table.sizes)
     return TensorMap(

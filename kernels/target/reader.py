@@ -14,6 +14,7 @@ from ..expr import Expression
 from .checks import Checks
 from .data import check_lists, on_shape, read_scripts, script, size_bytes
 from .model import PLACE, Target
+from .pointers import check_descriptor
 from .recipe import Recipe
 from .schema import Argument, TargetFile, parameter_value
 from .space import Shape, Space
@@ -99,6 +100,9 @@ class Reader(Checks, ABC, Generic[T]):
             for shape in self.space.shapes if argument.is_pointer else ():
                 with self.at(key):
                     target.pointer(argument, self.space.scope(baseline, shape))
+            for shape in self.space.shapes if argument.descriptor and target.takes_descriptors else ():
+                with self.at(key):
+                    check_descriptor(argument, self.space.scope(baseline, shape))
         return target
 
     def with_stated(self, baseline: Configuration, found: Sequence[Configuration]) -> tuple[Configuration, ...]:
@@ -157,7 +161,7 @@ class Reader(Checks, ABC, Generic[T]):
         elastic = {f"{key}.shape" for key, each in self.arguments() if _is_elastic(each)}
         for key, expression in self.expressions():
             is_data = key.startswith("symbols") or (key.startswith("args") and not key.endswith(".value"))
-            is_layout = ".tensor_map." in key and not key.endswith(".start")
+            is_layout = key.endswith(".block") or (".tensor_map." in key and not key.endswith(".start"))
             if is_data and not is_layout and key not in elastic and (tuned := self.space.tuned_in([expression])):
                 fix = "every candidate gets the same data: write it with shape sizes, large enough for all"
                 self.fail(key, f"depends on the parameter `{tuned[0]}`", fix)
@@ -196,6 +200,8 @@ class Reader(Checks, ABC, Generic[T]):
                 self.fail(f"{key}.{argument.pointer_key}", problem, suggest(argument.pointee, buffers))
             if not argument.passed and (key.startswith("symbols") or ".fields" in key):
                 self.fail(f"{key}.passed", "only an entry of `args` itself can be left out", "move the buffer there")
+            if argument.descriptor and not (self.model.takes_descriptors or self.is_rewrite):
+                self.fail(f"{key}.descriptor", "only a Triton kernel takes one", "remove it, or use a `tensor_map`")
 
     def check_textures(self) -> None:
         """A texture's or a surface's texels are a copy of its buffer, so only one of the two may change."""
@@ -271,7 +277,8 @@ class Reader(Checks, ABC, Generic[T]):
 
 def _is_elastic(argument: Argument) -> bool:
     """Whether its size may follow the parameters: nothing reads it element by element but the kernel."""
-    return argument.role == "scratch" or (argument.role == "out" and bool(argument.reduce))
+    is_unread = argument.role == "scratch" or (argument.role == "out" and bool(argument.reduce))
+    return is_unread and not argument.descriptor
 
 
 def _blanks(key: str, value: object) -> Iterator[str]:

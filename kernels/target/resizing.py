@@ -45,6 +45,7 @@ def run_time_sizes(target: Target) -> list[str]:
     # A view that moved by itself could overlap another, and make a right kernel race.
     addressed = [size for each in pointers(every) if each.tensor_map for size in each.tensor_map.sizes]
     sampled = {each.pointee for each in pointers(every) if each.texels}
+    sampled |= {each.name for each in arguments if each.descriptor}
     addressed += (size for each in arguments if each.name in sampled for size in each.shape or ())
     launched = [size for step in target.program.steps for _, size in step.sizes] + addressed
     launched += (value for each in arguments if DTYPES[each.dtype].kind != "float" for value in each.values)

@@ -184,6 +184,13 @@ class TextureTable(SurfaceTable):
     normalized_values: bool = False
 
 
+class DescriptorTable(Table):
+    """A Triton kernel is given the buffer as a `TensorDescriptor` with this block shape."""
+
+    block: Annotated[list[Expr], Field(min_length=1, max_length=5)]
+    padding: Literal["zero", "nan"] = "zero"
+
+
 _POINTER_KEYS: dict[str, set[str]] = {
     "null": {"dtype"},
     "view": {"dtype", "start"},
@@ -191,7 +198,7 @@ _POINTER_KEYS: dict[str, set[str]] = {
     "texture": set(),
     "surface": set(),
 }
-_LATER_KEYS = {*_POINTER_KEYS, "start", "passed", "equal_nan", "any_order", "axis"}
+_LATER_KEYS = {*_POINTER_KEYS, "start", "passed", "equal_nan", "any_order", "axis", "descriptor"}
 
 
 class Argument(Table):
@@ -219,6 +226,7 @@ class Argument(Table):
     equal_nan: bool = False
     any_order: Annotated[bool | str, PlainValidator(_list_name), json_shapes.PATH_OR_BOOLEAN] = False
     axis: Annotated[int, Field(ge=0)] = 0
+    descriptor: DescriptorTable | None = None
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> "Argument":
@@ -234,6 +242,8 @@ class Argument(Table):
             raise ValueError(f"`{self.name}` has no `dtype`", "add `dtype`, or for a struct `fields`")
         if self.fields and (extra := sorted(self.model_fields_set - {"name", "fields", "offset"})):
             raise ValueError(f"`{self.name}` is a struct, and has `{extra[0]}`", "move that to its fields")
+        if self.descriptor and len(self.descriptor.block) != len(self.shape or ()):
+            raise ValueError(f"the `block` of `{self.name}` does not fit its `shape`", "give both the same axes")
         return self
 
     @model_validator(mode="after")
@@ -290,7 +300,9 @@ class Argument(Table):
 
     @property
     def address_terms(self) -> list[tuple[str, Expression]]:
-        """The expressions of a view or a tensor map, each with its key."""
+        """The expressions of a view, a tensor map or a descriptor, each with its key."""
+        if self.descriptor:
+            return [("descriptor.block", each) for each in self.descriptor.block]
         if self.tensor_map:
             return [(f"tensor_map.{key}", each) for key, each in self.tensor_map.expressions]
         return [("start", self.start)] if self.view else []

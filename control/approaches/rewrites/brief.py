@@ -112,6 +112,8 @@ def _pointer_terms(base: Target) -> Iterator[str]:
             yield f"`{each.name}` is a {each.pointer_key} object of `{each.pointee}`."
         else:
             yield f"`{each.name}` is a null pointer."
+    for each in (each for each in base.file.args or () if each.descriptor):
+        yield f"`{each.name}` is a `TensorDescriptor` with its `block` in Triton, and a pointer in any other language."
     for each in (each for each in base.file.args or () if not each.passed):
         yield f"`{each.name}` is no argument of the kernel."
 

@@ -24,7 +24,7 @@ def explain(error: BaseException, request: Request, printed: str) -> str:
         places += [(Path(reported[1]), int(reported[2]))] if reported[1].startswith(request.scratch) else []
         message = reported[3]
     if _HOST_DESCRIPTOR.search(message):
-        message += ". A host-side tensor descriptor cannot be passed: make it with tl.make_tensor_descriptor"
+        message += ". If it takes a host-side tensor descriptor, add `descriptor = { block = [...] }` to that buffer"
     if isinstance(error, ImportError):
         message += ". The kernel needs it: install it, or add its folder to `include`"
     if ptxas := re.search(r"^ptxas.*\b(error|fatal) *: *(.*)", message, re.MULTILINE):

@@ -109,7 +109,8 @@ class TileTarget(Target, ABC):
                 )
             if argument.value is None:
                 shape = tuple(size.whole(scope) for size in argument.shape or ())
-                return TileArgument(dtype=argument.dtype, shape=shape)
+                block = argument.descriptor.block if argument.descriptor and self.takes_descriptors else ()
+                return TileArgument(dtype=argument.dtype, shape=shape, block=tuple(n.whole(scope) for n in block))
             value = scalar(argument, scope).value
             assert not isinstance(value, tuple)
             return TileArgument(value=bool(value) if argument.dtype == "bool" else value)

@@ -8,6 +8,7 @@ Each call goes through `JITFunction.run` as a warm-up, so types, heuristics and 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import io
 import math
 import re
@@ -15,7 +16,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import triton
 import triton.language as tl
@@ -24,6 +25,7 @@ from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler import make_backend
 from triton.runtime.cache import triton_key
 from triton.runtime.jit import mangle_type
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ...compile.messages import Compiled, Entry, Fields, Request
 from ...dtypes import DTYPES
@@ -41,6 +43,8 @@ _NUMBERS = {"u1": "bool", "i1": "bool", "fp16": "float16", "bf16": "bfloat16", "
 _NUMBERS |= {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 _ALLOCATION_ALIGNMENT = 256
 _TENSOR_MEMORY_COLUMNS = 512
+_MAP_TYPES = {8: 10, 9: 8, 10: 9}  # Where the card's numbers for the types are not the driver's.
+_MAP_BYTES = 128
 _make_cubin = CUDABackend.make_cubin
 
 
@@ -136,7 +140,16 @@ def _without_autotuning(*_: object, **__: object) -> Callable[[object], object]:
     return lambda kernel: kernel
 
 
+def _descriptor(base: _Tensor, block: tuple[int, ...]) -> TensorDescriptor:
+    """Without the constructor, which asks for more of a tensor. The target has checked the rows."""
+    made = object.__new__(TensorDescriptor)
+    vars(made).update(base=base, shape=list(base.shape), strides=list(base.stride()), block_shape=list(block))
+    return made
+
+
 def _value(argument: TileArgument) -> object:
+    if argument.block and argument.shape:
+        return _descriptor(_Tensor(argument.dtype, argument.shape, 0), argument.block)
     if argument.shape is not None:
         return _Tensor(argument.dtype, argument.shape, argument.offset_bytes)
     if isinstance(argument.value, str) and re.fullmatch(r"tl\.\w+", argument.value):
@@ -167,20 +180,40 @@ def _launch(kernel: Kernel, call: TileCall, entry: int) -> Fields:
     for name, kind in _passed(kernel):
         if name not in call.arguments:
             raise NotImplementedError(f"`{name}` is passed at each launch, so it needs an entry in `args`")
-        if kind.startswith("*") != (call.arguments[name].shape is not None):
+        if (kind not in _NUMBERS) != (call.arguments[name].shape is not None):
             raise TypeError(f"`{name}` is annotated as {kind}, which its entry in `args` is not")
     return {
         "entry": entry,
         "warps": found.num_warps,
         "shared_bytes": found.shared,
         "scratch_bytes": found.global_scratch_size or 0,
-        "parameters": tuple((name, "" if kind.startswith("*") else _NUMBERS[kind]) for name, kind in _passed(kernel)),
+        "parameters": tuple((name, _NUMBERS.get(kind, "")) for name, kind in _passed(kernel)),
+        "descriptors": dict(_descriptors(kernel)),
     }
 
 
+def _descriptors(kernel: Kernel) -> Iterator[tuple[str, dict[str, Any]]]:
+    """As `make_tensordesc_arg` of Triton's launcher takes them."""
+    names = [name for name, kind in _passed(kernel) if kind.startswith("tensordesc")]
+    for name, found in zip(names, kernel.metadata.get("tensordesc_meta") or [None] * len(names), strict=True):
+        if found is None:
+            yield name, {"flags": 1 + any(f.name == "round_f32_to_tf32" for f in dataclasses.fields(TensorDescriptor))}
+        elif found["fp4_padded"]:
+            raise NotImplementedError(f"`{name}` is a descriptor of padded 4-bit numbers, which cannot be passed")
+        else:
+            data_type = _MAP_TYPES.get(found["elem_type"], found["elem_type"])
+            yield name, {"box": tuple(found["block_size"][::-1]), "data_type": data_type, "swizzle": found["swizzle"]}
+
+
 def _declared(kernel: Kernel) -> Iterator[tuple[str, int]]:
+    descriptors = dict(_descriptors(kernel))
     for name, kind in (*_passed(kernel), ("global_scratch", "*i8"), ("profile_scratch", "*i8")):
-        yield f"{name}: {kind}", 8 if kind.startswith("*") else DTYPES[_NUMBERS[kind]].size
+        if (own := descriptors.get(name)) is None:
+            yield f"{name}: {kind}", 8 if kind.startswith("*") else DTYPES[_NUMBERS[kind]].size
+            continue
+        rank = kind.partition("[")[2].partition("]")[0].count(",") + 1
+        first = [_MAP_BYTES] if "box" in own else [8] * (1 + 2 * rank) + [1] * own["flags"]
+        yield from ((f"{name}.{at}: {kind}", size) for at, size in enumerate([*first, *[4] * rank, *[8] * rank]))
 
 
 def _assemble(ptx: str, kernels: list[Kernel], target: GPUTarget, shared: SharedBuilds) -> tuple[bytes, str]:

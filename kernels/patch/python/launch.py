@@ -18,6 +18,7 @@ from ...languages.tiles.reader import TileReader
 from ...languages.tiles.syntax import arguments_of, keyword_values, parameters_of
 from ...languages.tiles.uses import SPEED_ONLY, CallSite, KernelUses, Setting, Values
 from ...languages.tiles.values import Object, as_value
+from ...languages.triton.descriptors import hooked_blocks
 from ...target.model import whole_if_exact
 from ...target.schema import Argument
 from ...target.space import Shape
@@ -190,7 +191,14 @@ class Launch:
     def arguments(self) -> list[tuple[str, Argument]]:
         """Each as Python, with its entry of `args`."""
         listed = ((self.passed(name), each) for name, each in self.kernel.wiring.passed)
-        return [(text, each) for text, each in listed if text]
+        return [(f"{text}.base" if each.descriptor else text, each) for text, each in listed if text]
+
+    def blocks(self, new: Configuration, wanted: Collection[str] = ()) -> dict[str, Sequence[Expression]]:
+        """The block shapes of its descriptors that the champion changes, or that hold one of the `wanted` names."""
+        own = {name: each.descriptor.block for name, each in self.kernel.wiring.passed if each.descriptor}
+        given = set(self.target.space.tuned_in(self.kernel.expressions[name] for name in wanted))
+        tuned_in = self.target.space.tuned_in
+        return {name: block for name, block in own.items() if self.moved(block, new) or given & {*tuned_in(block)}}
 
     @property
     def buffers(self) -> list[tuple[str, Argument]]:
@@ -489,3 +497,12 @@ def pre_hook(kernel: KernelUses) -> str | None:
     if not tables or not all(hooked) or len(set(map(ast.dump, nodes))) != 1 or not is_global:
         raise UnfinishedError("its configurations do not share one `pre_hook`")
     return module.source(nodes[0])
+
+
+def hook_sets_blocks(kernel: KernelUses) -> bool:
+    """Whether the configurations' `pre_hook` gives each descriptor with a tuned block the target's block."""
+    blocks = {name: each.descriptor.block for name, each in kernel.wiring.passed if each.descriptor}
+    tuned = {name: block for name, block in blocks.items() if kernel.space.tuned_in(block)}
+    hook = kernel.module.functions.get(pre_hook(kernel) or "") if tuned else None
+    spelled = {name: [ast.unparse(parse(each.text)) for each in block] for name, block in tuned.items()}
+    return all(hook and block in hooked_blocks(hook, name) for name, block in spelled.items())

@@ -21,7 +21,7 @@ from ..changes import Patch, may_write
 from ..target_file import TargetText
 from .edits import Alternative, PythonEdits, Range, UnfinishedError, appended, guarded, removed, spliced
 from .flags import flag_guards
-from .launch import Launch, kernels_of, launches_of, pre_hook, varies
+from .launch import Launch, hook_sets_blocks, kernels_of, launches_of, pre_hook, varies
 from .workspaces import require_length, resized
 
 _CONFIG_OPTIONS = ("num_warps", "num_stages", "maxnreg")
@@ -128,6 +128,8 @@ class _Patcher:
         if kernel.autotune and kernel.autotune not in kernel.function.decorator_list:
             raise UnfinishedError("its autotuner is a variable, which other kernels may share")
         if node is None or self._resizes(kernel, launches):
+            return False
+        if not hook_sets_blocks(kernel):
             return False
         tuned = [each for each in launches if not each.site.is_direct]
         passed = {name for each in tuned for name in (*each.given, *each.spread)}
@@ -251,6 +253,9 @@ class _Patcher:
     def _is_done(self, launch: Launch) -> bool:
         """A parameter may reach a launch through its grid alone."""
         only_in_grid = self._moved(launch.grid) - self._moved(list(launch.kernel.expressions.values()))
+        blocks = [axis for block in launch.blocks(self.new).values() for axis in block]
+        if self._moved(blocks) - self._moved(list(launch.kernel.expressions.values())):
+            return False
         return not self._wanted(launch) and (not only_in_grid or launch.has_grid_of(self.new))
 
     def _set_defaults(self, kernel: KernelUses, launches: Sequence[Launch]) -> None:
@@ -335,6 +340,12 @@ class _Patcher:
             node = launch.given.get(name)
             if not (node in plan.followed and self._moved([expression]) <= plan.followed[node]):
                 texts[name] = launch.formulas(self.new)(expression.text)
+        for name, block in launch.blocks(self.new, plan.wanted).items():
+            if name not in launch.given or launch.running is not call:
+                raise UnfinishedError(f"the block shape of `{name}` must change too")
+            axes = ", ".join(launch.formulas(self.new)(each.text) for each in block)
+            replace = f"{self.edits.library(module, 'dataclasses')}.replace"
+            texts[name] = f"{replace}({module.source(launch.given[name])}, block_shape=[{axes}])"
         changes = _with_arguments(launch, texts)
         if launch.autotuned and launch.kernel.is_triton:
             changes[module.span(launch.site.kernel)] = self._untuned(launch)

@@ -46,6 +46,8 @@ def python_rewrite_patch(
     try:
         if not isinstance(target, TileTarget):
             raise UnfinishedError("your program launches it from Python, and the rewrite is CUDA")
+        if any(each.descriptor for each in base.file.args or ()):
+            raise UnfinishedError("your program makes the descriptors that it takes")
         code = Module(target.tree.main, code_of(rewrite).encode())
         splice = Splice(edits, kernels[0].modules, home, code, target.program.kernels)
         launcher = _Launcher(edits, base, kernels[0], target, new, splice)

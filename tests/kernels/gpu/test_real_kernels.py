@@ -8,6 +8,7 @@ import pytest
 
 from mctl.kernels.compile.nvcc import identify
 from support.backends import GpuBackend, require_gpu
+from support.host_descriptors import write_product
 from support.targets import run_task, write_target
 
 X = '{ name = "x", dtype = "float32", shape = ["n"] },'
@@ -390,3 +391,10 @@ def test_a_program_with_a_cooperative_launch_and_a_list_is_captured_tuned_and_pr
     found = json.loads(ran.stdout)
     assert [(each["state"], each["verdict"]) for each in found["kernels"]] == [("tuned", "improved")], ran.stdout
     assert "failed" not in (each["outcome"] for each in found["proof"]["findings"]), ran.stdout
+
+
+def test_a_triton_kernel_is_tuned_with_the_blocks_of_its_host_descriptors(tmp_path, card):
+    pytest.importorskip("triton")
+    result = run_task(card, write_product(tmp_path))
+    assert result.handoff.state == "finished", details(result)
+    assert [trial.status for trial in result.trials] == ["ok"] * 4, details(result)
