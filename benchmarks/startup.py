@@ -6,20 +6,17 @@ from the request. The tasks' decisions are listed with their times, to show wher
 """
 
 import argparse
-import compileall
 import os
-import re
 import subprocess
 import sys
 import tempfile
 import time
-from importlib.util import find_spec
 from pathlib import Path
 
-from harness import Tuned, cold_environment, machine, mctl, read_task, report, tune_cold
+from harness import COMMAND, Tuned, cold_environment, machine, mctl, read_task, report, tune_cold, write_bytecode
 
 from mctl.cli.options import approved_classes
-from mctl.cli.wiring import open_project
+from mctl.cli.wiring import LocalBackend, open_project
 from mctl.records.task import LIVE_STATES, TaskRequest
 
 FIRST_RESULT_SECONDS = 1.5
@@ -33,6 +30,7 @@ OPEN_A_CONTEXT = "from cuda.bindings import driver as d; d.cuInit(0); d.cuDevice
 def as_the_app_does(folder: Path, targets: list[str]) -> list[Tuned]:
     """One task after another, each approved beforehand."""
     os.environ.update(cold_environment(folder))
+    LocalBackend.mctl_command = tuple(COMMAND)
     project, ended = open_project(folder, approved=approved_classes(["all"]), keeps_spare=True), []
     for target in targets:
         time.sleep(IDLE_SECONDS)
@@ -50,16 +48,7 @@ def judge_first_result(name: str, tuned: Tuned, most_s: float) -> bool:
     return report(f"first checked result, {name}", f"{first_s:.2f} s", f"{most_s} s", first_s <= most_s)
 
 
-def write_bytecode(package: Path) -> None:
-    """As an installation does."""
-    for folder in (package, *(each.parent for each in package.glob("*/__init__.py"))):
-        compileall.compile_dir(folder, maxlevels=0 if folder == package else 9, rx=re.compile("/tests/"), quiet=2)
-
-
 def main(target: str, second: str, against: Path | None) -> bool:
-    spec = find_spec("mctl")
-    assert spec and spec.origin
-    write_bytecode(Path(spec.origin).parent)
     with tempfile.TemporaryDirectory() as own, tempfile.TemporaryDirectory() as app:
         mctl(Path(own), "plan", target)  # It writes nothing, and brings the libraries from the disk into memory.
         started = time.time()
@@ -79,6 +68,7 @@ def main(target: str, second: str, against: Path | None) -> bool:
         if against:
             write_bytecode(against / "mctl")
             os.environ["PYTHONPATH"] = str(against.resolve())
+            COMMAND[:] = [sys.executable, "-P", "-m", "mctl"]  # Its workers may be called in another way.
             (before := tune_cold(target)).show(f"Cold, from {against}")
             added_s = cold.wall_s - before.wall_s
             figure, most = f"{added_s:+.2f} s", f"{MOST_ADDED_SECONDS:+} s"
