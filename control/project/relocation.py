@@ -4,6 +4,7 @@ import ast
 import hashlib
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from ...kernels.examples import examples
@@ -74,11 +75,17 @@ def _roots(file: str, name: str, folder: Path) -> tuple[Path, Path] | None:
         return None
     if path.parts[-len(parts) :] == parts:
         old, new = path.parents[len(parts) - 1], folder
-    elif path.stem == name and (example := next((each for each in examples() if each.name == name), None)):
-        old, new = path.parent, example.path.parent  # mctl itself may be installed in the project.
+    elif path.stem == name and (example := _example_folders().get(name)):
+        old, new = path.parent, example  # mctl itself may be installed in the project.
     else:
         return None
     return None if old == new else (old, new)
+
+
+@cache
+def _example_folders() -> dict[str, Path]:
+    """A running task is read many times a second."""
+    return {each.name: each.path.parent for each in examples()}
 
 
 def _moved_folders(was: Path, now: Path) -> Iterator[tuple[Path, Path]]:

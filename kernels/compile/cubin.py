@@ -24,6 +24,8 @@ _REGISTER_CAP, _NO_CAP = 0x1B, b"\xff\0"
 _BY_SYMBOL_NUMBER = (0x0A, 0x0F)  # The bank of the arguments, and the functions that the driver supplies.
 _INFO, _ARGUMENTS = ".nv.info.", ".nv.constant0."
 _DEVICE_LAUNCHES = (b"LaunchDevice", b"GetParameterBuffer")
+_ELF64_SYMBOL, _ELF64_RELA = "<IB3xQQ", "<QIIq"
+_SYMBOL_TYPE_MASK, _FUNCTION = 0xF, 2
 _CODE_AND_DATA = (".text", ".nv.constant", ".nv.global", ".nv.shared", _INFO)
 
 
@@ -67,14 +69,7 @@ def _digest(elf: ELFFile, sections: Mapping[str, Section], entry: str) -> str:
         if not name.removeprefix(".rela").startswith(_CODE_AND_DATA) or name.rpartition(".")[2] in others:
             continue
         if isinstance(section, RelocationSection):  # Two kernels may differ only in which variable they read.
-            table = elf.get_section(section["sh_link"])
-            assert isinstance(table, SymbolTableSection)
-            for each in section.iter_relocations():
-                symbol = table.get_symbol(each["r_info_sym"])
-                where = symbol.name if not symbol["st_size"] else (symbol["st_value"], symbol["st_size"])
-                if is_linked and symbol["st_info"]["type"] == "STT_FUNC":  # Each starts at 0, and many have one size.
-                    where = plain_name(symbol.name)
-                parts.append((each["r_offset"], each["r_info_type"], each.entry.get("r_addend"), where))
+            parts += _relocations(section, elf.get_section(section["sh_link"]), is_linked)
         elif name.startswith(_INFO):
             # A cap on registers acts only through the instructions.
             listed = ((key, _NO_CAP if key == _REGISTER_CAP else value) for key, value in attributes(section.data()))
@@ -82,6 +77,18 @@ def _digest(elf: ELFFile, sections: Mapping[str, Section], entry: str) -> str:
         else:
             parts.append((section["sh_size"], b"" if section["sh_type"] == "SHT_NOBITS" else section.data().hex()))
     return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _relocations(section: Section, table: Section, is_linked: bool) -> Iterator[object]:
+    """Cooperative groups bring hundreds, over which pyelftools takes longer than the rest of a trial does."""
+    assert isinstance(table, SymbolTableSection)
+    symbols = list(struct.iter_unpack(_ELF64_SYMBOL, table.data()))
+    for offset, kind, number, addend in struct.iter_unpack(_ELF64_RELA, section.data()):
+        name, info, value, size = symbols[number]
+        where = (value, size) if size else table.stringtable.get_string(name)
+        if is_linked and info & _SYMBOL_TYPE_MASK == _FUNCTION:  # Each starts at 0, and many have one size.
+            where = plain_name(table.stringtable.get_string(name))
+        yield offset, kind, addend, where
 
 
 def _binary(entry: Entry, info: bytes, log: str, symbols: dict[str, str], digest: str) -> Binary | None:
