@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from ...kernels.scoring import score_ms, typical_ms
 from ...records.base import Configuration
-from ...records.device import Candidate, Measurement, Problem
+from ...records.device import Candidate, Measurement, Problem, SanitizerReport
 from ...records.protocols import Device
 from ...records.task import Alternative, Block, EvidenceStatus, SizeTiming, Trial, Verdict
+from ...system.threads import in_background
 from ..probes.evidence import record_finding
 from ..probes.runner import Built
 from ..probes.suite import Finding, ProbeSuite
@@ -33,6 +34,7 @@ from .finalist import (
 
 SANITIZER_SECONDS = 10.0  # What a run usually takes; most of it is the tool's start.
 MAX_SANITIZER_SECONDS = 30.0
+AMPLE_SECONDS = 4 * MAX_SANITIZER_SECONDS
 _WORDING = Wording(
     difference="other code or another launch",
     score="time",
@@ -86,6 +88,8 @@ class KernelComparison:
     lost_card: Callable[[], bool] = lambda: False
     wording: Wording = _WORDING
     reach: float = WITHIN_REACH
+    _early_report: tuple[Candidate, SanitizerReport] | None = None
+    """It is judged in its turn, after the paired blocks."""
 
     def is_shipped(self, trial: Trial) -> bool:
         return trial.fingerprint in self.shipped
@@ -104,12 +108,21 @@ class KernelComparison:
         is_asked_for = finalist.variant.rewrite or run.task.request.compare is not None
         self._is_probed = bool(is_asked_for or finalist.cost < champion.cost * (1 - BAND))
         if self._is_probed:
-            self._finding = self.probe(finalist, Built(finalist.params, candidate))
+            self._probe_finalist(finalist)
         run.update(state="confirming", activity=f"checking trial {finalist.id} on fresh seeds")
         # A rewrite's author may know the task's seed.
         for _ in self.fresh_data(random.SystemRandom() if finalist.variant.rewrite else seeds):
             _require_finalist(run.call(self.device.evaluate, candidate, None))
         yield
+
+    def _probe_finalist(self, trial: Trial) -> None:
+        """While probes compile, the idle card runs the sanitizer, unless a slow run of that could use up the time."""
+        run, built = self.run, Built(trial.params, self.rebuild(trial))
+        if self.can_sanitize and run.meter.seconds_left > AMPLE_SECONDS and run.call(self.probes.will_compile, built):
+            building = in_background(self.probes.build_for, built)
+            self._early_report = built.candidate, self._run_sanitizer(built.candidate)
+            run.wait_for(building)
+        self._finding = self.probe(trial, built)
 
     def fresh_data(self, seeds: random.Random) -> Iterator[None]:
         """Yields each time that the device has been prepared with another seed."""
@@ -179,7 +192,7 @@ class KernelComparison:
                 self.current.mark(key, "not_run", "the finalist is no faster")
             return
         if not self._is_probed:
-            self._finding = self.probe(finalist, Built(finalist.params, self.rebuild(finalist)))
+            self._probe_finalist(finalist)
         if verdict == "improved" and finalist.variant.rewrite:
             why = self.run.call(self.suspicion, overall.blocks)
             self.current.mark("ceiling", "failed" if why else "passed", why or "")
@@ -197,22 +210,26 @@ class KernelComparison:
             raise RejectedError(failure, by_probe=True)
         return tuple(each for each in found if isinstance(each, SizeTiming))
 
+    def _sanitizer_seconds(self) -> float:
+        return min(MAX_SANITIZER_SECONDS, self.run.meter.seconds_left - 1)
+
+    def _run_sanitizer(self, candidate: Candidate) -> SanitizerReport:
+        self.run.update(state="confirming", activity="running compute-sanitizer")
+        return self.run.call(self.device.sanitize, candidate, self._sanitizer_seconds())
+
     def sanitize(self, finalist: Candidate) -> tuple[EvidenceStatus, str]:
-        run = self.run
-
-        def seconds() -> float:
-            return min(MAX_SANITIZER_SECONDS, run.meter.seconds_left - 1)
-
         if not self.can_sanitize:
             return "not_run", "compute-sanitizer is not installed"
-        if seconds() < 1:
+        if self._early_report and self._early_report[0] is finalist:
+            report = self._early_report[1]
+        elif self._sanitizer_seconds() < 1:
             return "not_run", "no time was left"
-        run.update(activity="running compute-sanitizer")
-        report = run.call(self.device.sanitize, finalist, seconds())
+        else:
+            report = self._run_sanitizer(finalist)
         if report.clean is not False:
             return "passed" if report.clean else "not_run", report.detail
         # A fault that the user ships today is theirs to know of, and no reason to withhold a faster kernel.
-        if run.call(self.device.sanitize, self.baseline, seconds()).clean is not False:
+        if self._run_sanitizer(self.baseline).clean is not False:
             raise RejectedError(Measurement(status="wrong", detail=f"compute-sanitizer: {report.detail}"))
         return "failed", f"in the baseline too: {report.detail}"
 

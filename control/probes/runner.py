@@ -184,8 +184,11 @@ class ProbeRunner:
             return list(map(one, specs))
         # Probes that differ only in their data share a compile, which the first of them makes.
         firsts = {spec.shape_key: spec for spec in reversed(specs)}
-        with ThreadPoolExecutor(BATCH) as pool:
-            list(pool.map(one, firsts.values()))
+        with ThreadPoolExecutor(2 * BATCH) as pool:
+            for spec in firsts.values():
+                if built and spec.label not in self._probes and self.allows(spec.sizes) and self.case(spec):
+                    pool.submit(self._launch, spec, built)  # Beside the baseline's compile, which is likely to work.
+                pool.submit(one, spec)
         return list(map(one, specs))
 
     def _launch(self, spec: ProbeSpec, built: Built) -> Candidate | Measurement:

@@ -17,6 +17,7 @@ from ...records.probe import ProbeResult
 from ...records.protocols import Device
 from ...records.rewrite import rewrite_of
 from ...records.task import SizeTiming
+from ...system.threads import in_background
 from .branches import branch_specs
 from .conditions import needs_of, same_cover, without_implied
 from .huge import REACHES, huge_specs
@@ -92,6 +93,8 @@ class ProbeSuite:
         """The probes that every candidate meets, with this one's launches worked out. It needs no device."""
         recompiles = self._recompiles_for(built)
         if recompiles not in self._cheap:
+            if self._recompiles:
+                in_background(self._build_for_survey)
             self._cheap[recompiles] = list(self._cheap_specs(recompiles))
         telling = [] if recompiles else [spec for spec in self._telling if self._is_small(spec)]
         specs = list(self._within(self._conditions(built.params), (*telling, *self._cheap[recompiles])))
@@ -114,7 +117,14 @@ class ProbeSuite:
         self._judge(self._runner.run(self._device, specs, built, seed=seed), finding, lower_precision)
         return finding
 
-    def build_for(self, built: Built, listed: Sequence[Configuration]) -> None:
+    def will_compile(self, built: Built) -> bool:
+        """Whether `examine` has compiles to wait for. `build_for` can make them once this has been asked."""
+        if recompiles := self._recompiles_for(built):
+            self._survey(())
+            self._survey(self._conditions(built.params))
+        return recompiles
+
+    def build_for(self, built: Built, listed: Sequence[Configuration] | None = None) -> None:
         """Compiles what `examine` will run, from any thread."""
         conditions, rng = self._conditions(built.params), random.Random(self._runner.seed)
         # Sizes that were not surveyed under these conditions would need the device, which may be timing.
@@ -351,12 +361,22 @@ class ProbeSuite:
             specs += scalar_specs(self._target, self._runner.listed, sizes.small, rng)
         return (spec for spec in specs if spec.core and self._is_small(spec))
 
+    def _build_for_survey(self) -> None:
+        """Compiles the baseline at the sizes that a survey tries first, so that no finalist waits for that."""
+        runner = self._runner
+        survey(runner.listed.sizes, self._units(), runner.can_build, self._is_launchable, finest_first=True)
+
+    def _is_launchable(self, sizes: Configuration) -> bool:
+        return self._runner.made([ProbeSpec(sizes)], None)[0] is not None
+
+    def _units(self) -> dict[str, int]:
+        return {name: math.gcd(*(int(sizes[name]) for sizes in self.listed)) for name in self.run_time_sizes}
+
     def _survey(self, conditions: Sequence[Expression]) -> SizeSurvey:
         """Of the sizes on which the baseline works, and these conditions hold."""
         if (key := tuple(each.text for each in conditions)) in self._surveys:
             return self._surveys[key]
-        runner, cases = self._runner, self._runner.problem.cases
-        units = {name: math.gcd(*(int(case.sizes[name]) for case in cases)) for name in self.run_time_sizes}
+        runner, units = self._runner, self._units()
 
         def surveyed(consult: bool) -> SizeSurvey:
             return survey(

@@ -2,6 +2,7 @@
 
 import math
 
+from mctl.records.build import Binary, Build, Resources, TileLaunch
 from mctl.records.device import Measurement
 from mctl.records.probe import ProbeResult
 from support.simulated import Simulated
@@ -41,3 +42,17 @@ class ByShape(Simulated):
             found = Measurement(status="ok", samples_ms={label: new})
             results.append(ProbeResult(counts=True, measurement=found, digest=hash(label), baseline_samples_ms=old))
         return results
+
+
+class NoTriton:
+    """Stands in for Triton's compiler, whose code no test here looks at."""
+
+    def __init__(self, simulated):
+        self.slots, self.probe, self.warm_up, self.close = 1, simulated.probe, simulated.warm_up, simulated.close
+
+    def compile(self, job, timeout_s):
+        digest = repr([job.calls[0].arguments[name] for name in ("BM", "num_warps")])
+        used = Resources(registers=32, spill_bytes=0, stack_bytes=0, shared_bytes=0)
+        binary = Binary(entry="product", symbols={}, signature=(), resources=used, max_threads=None, digest=digest)
+        launch = TileLaunch(entry=0, warps=4, shared_bytes=0, scratch_bytes=0, parameters=())
+        return Build(status="ok", cubin=b"0", binary=binary, launches=(launch,) * len(job.calls))

@@ -20,10 +20,10 @@ from typing import TYPE_CHECKING, Any
 
 import triton
 import triton.language as tl
+import triton.runtime.cache
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler import make_backend
-from triton.runtime.cache import triton_key
 from triton.runtime.jit import mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
@@ -96,7 +96,8 @@ class _Tensor:
 
 
 def _warm_up() -> None:
-    triton_key()  # It hashes Triton's whole library, once a process.
+    # Its own key is a hash of its whole library, for a cache that here lasts only as long as one compile.
+    triton.runtime.cache.triton_key = lambda: triton.__version__
     # Its first look at an argument imports torch, if that is installed: seconds on every compile, and no caching.
     sys.meta_path.insert(0, hiding := SimpleNamespace(find_spec=_without_torch))
     try:

@@ -19,12 +19,11 @@ from mctl.kernels.load.target import read_target
 from mctl.kernels.patch.cuda.champion import Champion
 from mctl.kernels.patch.cuda.table import table_patch
 from mctl.kernels.patch.table import GuardedTable
-from mctl.records.build import Binary, Build, Resources, TileLaunch
 from support.backends import GpuBackend, require_gpu
 from support.commands import contents
 from support.host_program import run_on_host
 from support.simulated import Simulated
-from support.tables import SHAPES, ByShape
+from support.tables import SHAPES, ByShape, NoTriton
 from support.targets import SPIN, VECTORS, run_task
 
 PROGRAMS = Path(__file__).parent / "triton_programs"
@@ -55,20 +54,6 @@ MAIN = """for (int n : {100, 1000, 2560, 2561, 5000}) {
   run(x, y, n);
   for (int i = 0; i < n; i++) assert(y[i] == 1);
 }"""
-
-
-class NoTriton:
-    """Stands in for Triton's compiler, whose code no test here looks at."""
-
-    def __init__(self, simulated):
-        self.slots, self.probe, self.warm_up, self.close = 1, simulated.probe, simulated.warm_up, simulated.close
-
-    def compile(self, job, timeout_s):
-        digest = repr([job.calls[0].arguments[name] for name in ("BM", "num_warps")])
-        used = Resources(registers=32, spill_bytes=0, stack_bytes=0, shared_bytes=0)
-        binary = Binary(entry="product", symbols={}, signature=(), resources=used, max_threads=None, digest=digest)
-        launch = TileLaunch(entry=0, warps=4, shared_bytes=0, scratch_bytes=0, parameters=())
-        return Build(status="ok", cubin=b"0", binary=binary, launches=(launch,) * len(job.calls))
 
 
 def tuned(path, compiler, best, wrong=lambda key, sizes: False):
