@@ -6,6 +6,7 @@ from .base import Record, Unprinted
 from .device import CacheState
 from .diagnosis import Diagnosis
 from .objectives import Metric, Objective
+from .rewrite import SOURCE
 from .table import Dispatch
 from .task import (
     Alternative,
@@ -56,7 +57,8 @@ class Descendant(Record):
     by: str
     model_written: bool
     parent: int | None
-    """None: the target's own source."""
+    """None: the target's own source, or a rewrite of an earlier task."""
+    start_from: Unprinted[str | None] = None
     repairs: int | None
     pass_id: int
     diff: str
@@ -70,6 +72,12 @@ class Descendant(Record):
     best: Scored | None = None
     diagnosis: str = ""
     recommendation: str = ""
+
+    @property
+    def parent_name(self) -> str:
+        if self.parent:
+            return f"#{self.parent}"
+        return "the source" if self.start_from in (None, SOURCE) else str(self.start_from)
 
 
 class Handoff(Record):

@@ -5,6 +5,7 @@ from pydantic import JsonValue
 from .base import Configuration, Record
 
 REWRITE_PARAMETER = "rewrite"  # Among a trial's parameters, it says whose code the others belong to.
+SOURCE = "source"  # As a parent's name, the target's own code.
 
 
 def rewrite_of(params: Configuration) -> int | None:

@@ -25,7 +25,7 @@ from ..tools.context import Call, ToolContext
 from ..tools.rewrites import add_note, finish_rewrites, get_rewrite_brief, submit_rewrite
 from .conversation import Conversation, Message, ToolUse, call_id
 from .endpoint import Endpoint
-from .exchange import ModelError
+from .exchange import DroppedError, ModelError
 from .loop import ModelLoop, Spent, Turn
 
 MAX_IDLE_CALLS = 3
@@ -55,6 +55,8 @@ class RewriteAuthor(ModelLoop):
         self._budget = context.project.task(task_id).plan.budget
         self._steers: list[str] = []
         self._own = Spent()
+        self._block: str | None = None
+        """The id of the last call that was made of a block of code."""
 
     def steer(self, message: str) -> None:
         """The model reads it before its next call."""
@@ -99,22 +101,26 @@ class RewriteAuthor(ModelLoop):
             if news != known:
                 known, turn = news, Turn()
                 self._begin_round(conversation, await asyncio.to_thread(self._brief))
-            elif turn.finished:
-                conversation.begin_turn(Message(role="user", text=_GO_ON))
-            turn.finished, words = False, ""
-            async with aclosing(self._step(conversation, self._own, turn)) as events:
-                async for event in events:
-                    if isinstance(event, Text):
-                        words += event.delta
-                        continue
-                    if said := _prose(words):
-                        yield Text(said)
-                    words = ""
-                    yield event
-            if said := _prose(words):
-                yield Text(said)
+            try:
+                async with aclosing(_in_paragraphs(self._step(conversation, self._own, turn))) as events:
+                    async for event in events:
+                        yield event
+            except DroppedError as error:  # One broken line must not end an hour's work.
+                if idle + 1 >= MAX_IDLE_CALLS:
+                    raise
+                turn.finished = True
+                yield Notice(f"Asking again, because {error.problem}.", "info")
             if (idle := idle + 1 if turn.finished else 0) >= MAX_IDLE_CALLS:
                 raise _BoundError(f"the model submitted nothing in {idle} replies")
+            self._answer_words(conversation)
+
+    def _answer_words(self, conversation: Conversation) -> None:
+        """Words get an answer in words. A server may refuse a history with a call that its model never made."""
+        last, result = conversation.entries[-1], _GO_ON
+        if last.uses and last.uses[-1].id == self._block:
+            result = f"mctl submitted that code, with this result: {last.uses.pop().result}"
+        if last.role == "assistant" and not last.uses:
+            conversation.begin_turn(Message(role="user", text=result))
 
     async def _next_chance(self) -> tuple[object, ...] | None:
         """Waits until the task would take a rewrite. Returns what changes whenever a brief would have news."""
@@ -144,12 +150,13 @@ class RewriteAuthor(ModelLoop):
         return without_keys(without_output(f"{project.brief(task.id)}\n\n## Now\n\n{left}{said}"))
 
     def _begin_round(self, conversation: Conversation, brief: str) -> None:
-        """The model's last message stays, since the verdict is among its results."""
+        """The model's last message stays, with the answer to it, which holds the verdict."""
         entry = Message(role="user", text=brief)
         if entry.tokens > self._room:
             fix = "raise `context_tokens` under [model], if the model has the room"
             raise ModelError(f"the brief does not fit a context window of {self._window} tokens", fix)
-        conversation.entries = [entry, *(each for each in conversation.entries[-1:] if each.uses)]
+        said = [index for index, each in enumerate(conversation.entries) if each.role == "assistant"]
+        conversation.entries = [entry, *(conversation.entries[said[-1] :] if said else ())]
 
     @property
     def _tools(self) -> Sequence[Tool]:
@@ -169,8 +176,8 @@ class RewriteAuthor(ModelLoop):
             return asked
         named = _APPROACH.search(answer)
         arguments = {"approach": named[1].strip() if named else "unnamed", "code": max(blocks, key=len)}
-        entry.text = _prose(answer)
-        return [ToolUse(id=call_id(secrets.token_hex()), name=submit_rewrite.name, arguments=json.dumps(arguments))]
+        self._block = call_id(secrets.token_hex())
+        return [ToolUse(id=self._block, name=submit_rewrite.name, arguments=json.dumps(arguments))]
 
     def _tokens_left(self, spent: Spent, sent: int) -> int:
         if spent.calls >= self._budget.model_calls:
@@ -189,6 +196,20 @@ class RewriteAuthor(ModelLoop):
                 self._project.report_spending(self._task_id, self._by, spent.calls, spent.tokens)
 
 
-def _prose(reply: str) -> str:
-    """Code is shown with its rewrite, and thoughts are not shown."""
-    return _CODE.sub("", _THINKING.sub("", reply)).strip()
+async def _in_paragraphs(events: AsyncGenerator[Event, None]) -> AsyncGenerator[Event, None]:
+    """The model's words come whole, without its thoughts, and without code, which is shown with its rewrite."""
+    words = ""
+
+    def paragraph() -> list[Text]:
+        return [Text(said)] if (said := _CODE.sub("", _THINKING.sub("", words)).strip()) else []
+
+    async with aclosing(events):
+        async for event in events:
+            if isinstance(event, Text):
+                words += event.delta
+                continue
+            for each in (*paragraph(), event):
+                yield each
+            words = ""
+    for each in paragraph():
+        yield each

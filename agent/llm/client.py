@@ -9,7 +9,7 @@ import openai
 
 from . import api_chat, api_responses
 from .endpoint import Dialect, Endpoint
-from .exchange import LENGTH, ModelError, ModelRequest, RefusedError, ReplyEnd, Unseen, WindowError
+from .exchange import LENGTH, DroppedError, ModelError, ModelRequest, RefusedError, ReplyEnd, Unseen, WindowError
 
 CONNECT_SECONDS = 10.0
 _CHARACTERS_PER_TOKEN = 12  # More than any tokenizer packs in, so only a server that ignores the limit gets there.
@@ -98,7 +98,7 @@ async def _read_reply(client: openai.AsyncOpenAI, request: ModelRequest, on_text
 
 
 def _dropped(endpoint: Endpoint) -> ModelError:
-    return ModelError(f"the stream from {endpoint.host} broke off before the reply ended", "ask again")
+    return DroppedError(f"the stream from {endpoint.host} broke off before the reply ended", "ask again")
 
 
 def _client(endpoint: Endpoint) -> openai.AsyncOpenAI:

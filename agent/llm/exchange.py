@@ -82,6 +82,10 @@ class RefusedError(ModelError):
     """The server generated nothing, so no token was spent."""
 
 
+class DroppedError(ModelError):
+    """The reply broke off. The SDK does not ask again once one has begun."""
+
+
 class WindowError(RefusedError):
     """The request does not fit the model's context window."""
 

@@ -186,8 +186,7 @@ class ModelLoop:
         if end.uses and not entry.text:
             conversation.entries.append(entry)
         asked = self._uses_in(entry, end.uses)
-        entry.phase, entry.extras, turn.finished = end.phase, end.extras, not asked
-        entry.output = end.output if asked is end.uses else []
+        entry.phase, entry.extras, entry.output, turn.finished = end.phase, end.extras, end.output, not asked
         thought = end.unseen_characters - sum(len(use.arguments) for use in end.uses)
         entry.reasoning_tokens = end.counts.reasoning or max(0, thought) // BYTES_PER_TOKEN
         if turn.finished and not (turn.said.strip() or turn.acted):

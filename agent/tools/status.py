@@ -112,7 +112,7 @@ def evidence_lines(items: tuple[EvidenceItem, ...]) -> list[str]:
 def _rewrite_lines(lineage: Sequence[Descendant]) -> list[str]:
     """The newest, without their diffs."""
     return [
-        f"#{each.id} {each.name}, from {f'#{each.parent}' if each.parent else 'the source'}"
+        f"#{each.id} {each.name}, from {each.parent_name}"
         + (f", repairing #{each.repairs}" if each.repairs else "")
         + f": {each.standing} ({cut(each.reason, _REASON_CHARACTERS)})"
         for each in lineage[-_LISTED_REWRITES:]

@@ -105,6 +105,8 @@ def rewrite_result(
         )
     if brief.state == "running" and report.standing in ("waiting", "running"):
         brief = brief.replace(next=f"It is in flight. Get rewrite {report.name} for its verdict, or submit another.")
+    elif not brief.approval:  # The status's own verdict is the whole task's.
+        brief = brief.replace(next=f"Rewrite {report.name}: {report.standing}. {brief.next}")
     if rewrite.from_rewriter:  # A loop reads many of these, so it gets only what has changed.
         brief = brief.replace(expected_evidence=[], rewrites=brief.rewrites[-_FAILURES - 1 :])
     notes = [f"{each.by}: {each.note}" for each in project.notes(task) if each.by != call.by][-_NOTES:]

@@ -3,7 +3,7 @@
 from ...ledger import Ledger
 from ...records.diagnosis import category_text
 from ...records.handoff import Descendant, Standing
-from ...records.rewrite import Rewrite
+from ...records.rewrite import SOURCE, Rewrite
 from ...records.task import FAILED, Pass, Trial
 from ..task.formatting import interval_text
 from ..task.rewrite_evidence import caveats, objection
@@ -28,7 +28,7 @@ def lineage(ledger: Ledger, task_id: str) -> list[Descendant]:
         # A submission to an ended task gives up all that came before it.
         given_up = task.state in ("finished", "failed") or not (rewrite is rewrites[-1] or rewrites[-1].from_rewriter)
         rival = done and done.baseline and done.baseline.variant.rewrite
-        is_parent = rival == rewrite.parent and (rewrite.parent or not rewrite.start_from)
+        is_parent = rival == rewrite.parent and (rewrite.parent or rewrite.start_from in (None, SOURCE))
         standing, reason = _standing(done, best, failure, given_up, "its parent" if is_parent else "the champion")
         return Descendant(
             **{name: value for name, value in rewrite if name in Descendant.model_fields},

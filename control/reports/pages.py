@@ -79,7 +79,7 @@ def plan_markdown(plan: Plan) -> str:
 
 def lineage_table(rewrites: Iterable[Descendant]) -> str:
     def parent(rewrite: Descendant) -> str:
-        text = f"#{rewrite.parent}" if rewrite.parent else "the source"
+        text = rewrite.parent_name
         return f"{text}, repairing #{rewrite.repairs}" if rewrite.repairs else text
 
     rows = ((f"#{each.id}", each.name, parent(each), each.pass_id, each.standing, each.reason) for each in rewrites)

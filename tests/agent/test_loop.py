@@ -12,6 +12,7 @@ from mctl.agent.tools.context import Call, ToolContext
 from mctl.agent.tools.table import call_tool
 from mctl.cli.wiring import target_kinds
 from mctl.control.apply.flow import ApplyFlow
+from mctl.control.approaches.rewrites import stops
 from mctl.control.project.project import Project
 from mctl.control.task.settings import load_settings
 from mctl.records.approval import Answer
@@ -106,9 +107,15 @@ async def test_twenty_rewrites_take_one_approval_and_no_nudge(chat, submit, say,
     ("api", "values", "limits", "tried", "reason"),
     [
         ("chat", [1] * 20, {}, 3, "a dead end: source rewrite failed 3 times"),
-        ("responses", [BROKEN] * 20, {}, 9, "a dead end: source rewrite failed 3 times"),
+        (
+            "responses",
+            [BROKEN] * 20,
+            {"objective": "registers", "arch": "sm_90"},
+            9,
+            "a dead end: source rewrite failed 3 times",
+        ),
         ("chat", [1000, 1015, 1030, 1045, 2000], {}, 4, "frozen: "),
-        ("responses", [4, 8, 16, 32], {"trials": 3}, 2, "the trial budget was spent"),
+        ("responses", [4, 8], {"trials": 2}, 1, "the trial budget was spent"),
     ],
 )
 async def test_the_manager_stops_a_model_whatever_it_calls_its_ideas(chat, submit, api, values, limits, tried, reason):
@@ -118,23 +125,24 @@ async def test_the_manager_stops_a_model_whatever_it_calls_its_ideas(chat, submi
 
 
 @pytest.mark.parametrize("api", APIS)
-async def test_no_call_is_made_that_could_pass_the_cards_tokens(chat, submit, api):
+async def test_no_call_is_made_that_could_pass_the_cards_tokens(chat, api):
     def greedy(request):
         most = request.body.get("max_tokens") or request.body["max_output_tokens"]
-        return submit(4 * len(chat.server.requests), tokens=len(json.dumps(request.body)) // 3 + most)
+        return Reply(calls=[call("list_files")], tokens=len(json.dumps(request.body)) // 3 + most)
 
     handoff = await chat(*[greedy] * 9, api=api, rewrites=9, tokens=60_000)
     assert handoff.stop_reason == "the token budget was spent"
     assert len(chat.calls) == 2 and 50_000 < handoff.budget.tokens.used <= 60_000
 
 
-async def test_the_cards_minutes_end_a_call_that_is_under_way(chat):
-    handoff = await chat(Reply("Hmm", hold=chat.server.closing), rewrites=1, minutes=0.11)
+async def test_the_cards_minutes_end_a_call_that_is_under_way(chat, monkeypatch):
+    monkeypatch.setattr(stops, "MIN_SECONDS", 0.5)
+    handoff = await chat(Reply("Hmm", hold=chat.server.closing), rewrites=1, minutes=0.05, trials=2)
     assert (handoff.state, handoff.stop_reason) == ("finished", "the time budget was spent")
 
 
 async def test_the_author_is_steered_and_stopped_and_keeps_to_its_task(chat, submit, say):
-    held = threading.Event()
+    held, dropped = threading.Event(), Reply("So", ending="drop")
     escape = [call("start_task", target="k.toml"), call("apply_champion")]
 
     async def meanwhile():
@@ -143,11 +151,11 @@ async def test_the_author_is_steered_and_stopped_and_keeps_to_its_task(chat, sub
         await say(chat.bridge, "try shared memory")
         chat.project.add_note(None, "Keep it short.", "ada")
         held.set()
-        while len(chat.server.requests) < 5:
+        while len(chat.server.requests) < 6:
             await asyncio.sleep(0.01)
         chat.project.stop(None, "ada")
 
-    script = Reply(calls=escape, hold=held), Reply("I will."), submit(4), Reply(hold=chat.server.closing)
+    script = Reply(calls=escape, hold=held), Reply("I will."), dropped, submit(4), Reply(hold=chat.server.closing)
     handoff = await chat(*script, meanwhile=meanwhile, rewrites=5)
     brief, refusals = chat.calls[2].user_messages[0], chat.calls[2].tool_results
     assert "try shared memory" in brief and "ada: Keep it short." in brief

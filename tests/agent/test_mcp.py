@@ -181,6 +181,19 @@ async def test_a_patch_and_a_rewrite_are_answered_where_they_can_be_read(connect
     assert shown == []
 
 
+async def test_a_call_that_waits_sends_progress(connect, project):
+    _, lock = project.create(TaskRequest(**TASK), "a test")  # With no runner, it never leaves its first state.
+    heard = []
+
+    async def listen(seconds, _total, message):
+        heard.append((seconds, message))
+
+    async with connect() as client:
+        await client.call_tool("mission_control_get_status", {"wait_seconds": 2.5}, progress_callback=listen)
+    os.close(lock)
+    assert heard[-1][1] == "starting; 0 of 3 trials" and heard[0][0] < heard[-1][0]
+
+
 @pytest.mark.parametrize(
     ("command", "second_line"),
     [

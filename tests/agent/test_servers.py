@@ -79,6 +79,40 @@ async def test_a_message_goes_back_as_it_came_and_only_to_its_model(connect, ser
     assert [bool(re.fullmatch("[a-zA-Z0-9]{9}", each["id"])) for each in calls(server.requests[-1])] == [True]
 
 
+def roles(request):
+    return " ".join(item.get("role", "") for item in request.items)
+
+
+STANDING_RULES = {
+    "mistral's order": (
+        PROVIDERS["mistral"][0],
+        lambda each: "tool user" not in roles(each),
+        Refusal(400, "bad order"),
+    ),
+    "azure": (
+        Reply(calls=[LIST]),
+        lambda request: "max_tokens" not in request.body,
+        Refusal(400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead."),
+    ),
+    "a lower cap": (
+        Reply(calls=[LIST]),
+        lambda request: request.body["max_tokens"] <= 8192,
+        Refusal(400, "max_tokens is too large. This model supports at most 8192 tokens."),
+    ),
+    "responses only": (Reply(calls=[LIST]), lambda each: each.api == "responses", Refusal(400, "Use /v1/responses.")),
+}
+
+
+@pytest.mark.parametrize("provider", STANDING_RULES)
+async def test_a_server_that_holds_to_its_rule_completes_a_chat_with_a_tool(connect, server, say, provider):
+    first, rule, refusal = STANDING_RULES[provider]
+    replies = [first, Reply("None."), Reply("Yes.")]
+    bridge = connect(*[lambda request: replies.pop(0) if rule(request) else refusal] * 4, api="auto")
+    heard = await say(bridge, "list")
+    assert (heard.text, [each.failed for each in heard.finished], heard.notices) == ("None.", [False], [])
+    assert (await say(bridge, "sure?")).text == "Yes."
+
+
 async def test_an_id_that_comes_twice_is_replaced(connect, say):
     same = Reply(calls=[replace(LIST, fields={"id": "call_0"})])
     assert (await say(connect(same, same, Reply("None.")), "list")).text == "None."

@@ -78,7 +78,7 @@ def test_a_model_reads_with_tools_sees_every_error_and_repairs(mctl, model, tmp_
     model.add(answer("y[i] = x[i];", "lean"), *[Reply("I would rather not.")] * 3)
     handoff = mctl(*TUNE, "--rewrites", 5)
     assert HUNGRY in json.dumps(model.requests[1].tool_results)
-    log = model.requests[2].tool_results[-1]["rewrite"]["log"]
+    log = json.loads(model.requests[2].user_messages[-1].partition(": ")[2])["rewrite"]["log"]
     assert re.findall(r'identifier "(\w+)" is undefined', log) == ["one", "two", "three"]
     assert (standings(handoff), handoff["stop_reason"]) == (
         ["failed", "promoted"],

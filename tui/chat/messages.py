@@ -15,7 +15,7 @@ from ...records.diagnosis import category_text
 from ...records.handoff import Descendant, Handoff
 from ...records.machine import Example, Machine
 from ...records.task import LIVE_STATES, Status
-from ..panes.lineage import parent_text, result_text
+from ..panes.lineage import result_text
 from ..widgets.rows import Row
 from ..widgets.text import BAD, counted
 
@@ -85,7 +85,7 @@ def rewrite(status: Status, found: Descendant) -> str:
     name = f"Rewrite #{found.id} of task {status.task_id}, {found.name}"
     if found.standing in ("waiting", "running"):
         budget = status.budget
-        what = f"repairs #{found.repairs}" if found.repairs else f"must beat {parent_text(found)}"
+        what = f"repairs #{found.repairs}" if found.repairs else f"starts from {found.parent_name}"
         limits = f"{counted(budget.trials.limit, 'trial')} and {budget.seconds.limit / 60:.3g} min"
         return f"{name}, from {found.by}, {what}. The task's budget is {limits} in all."
     reason = result_text(found).partition("\n")[0].removesuffix(".")

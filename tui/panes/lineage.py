@@ -46,10 +46,6 @@ def _champion_of(lineage: Sequence[Descendant]) -> int | None:
     return next((each.id for each in reversed(lineage) if each.standing == "promoted"), None)
 
 
-def parent_text(rewrite: Descendant) -> str:
-    return f"#{rewrite.parent}" if rewrite.parent else "the source"
-
-
 def result_text(rewrite: Descendant) -> str:
     """Many a reason begins by naming the standing, as `compile failed` does."""
     named = rewrite.standing in ("not approved", "suspect") or rewrite.failure in ("compile_failed", "launch_failed")
@@ -67,7 +63,7 @@ def _rewrite_rows(rewrite: Descendant, plan: Plan) -> list[Row]:
     repairs = f", to repair #{rewrite.repairs}" if rewrite.repairs else ""
     rows.append(Row("From", f"{author}{repairs}; {rewrite.language}, pass {rewrite.pass_id}", MUTED))
     size = diff_size(rewrite.diff) if rewrite.diff else "no change to the code"
-    return [*rows, Row("Diff", f"{size}, against {parent_text(rewrite)}", MUTED), *diff_rows(rewrite.diff)]
+    return [*rows, Row("Diff", f"{size}, against {rewrite.parent_name}", MUTED), *diff_rows(rewrite.diff)]
 
 
 def _options(task: TaskView) -> list[Option]:

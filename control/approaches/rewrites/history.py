@@ -7,12 +7,11 @@ from ....ledger import Ledger
 from ....records.base import Configuration
 from ....records.errors import InputError
 from ....records.handoff import Descendant
-from ....records.rewrite import Rewrite
+from ....records.rewrite import SOURCE, Rewrite
 from ....records.task import Task
 from ...reports.lineage import lineage
 from ...task.formatting import score_text
 
-SOURCE = "source"
 MAX_TASKS = 20
 _REASON_CHARACTERS = 160
 _NAME = re.compile(r"(?:(\w+)?#)?(\d{1,9})")
