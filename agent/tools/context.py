@@ -78,6 +78,8 @@ class ToolContext:
 
     def target(self, given: str) -> str:
         """The Manager would look beyond the project too, and its errors quote the file."""
+        if given.isprintable() and self.workspace.is_campaigns_target(str(self.project.folder / given)):
+            return given
         if os.path.isfile(path := self.workspace.resolve(given)):  # noqa: PTH113
             name = self.workspace.name(path)
             return f"./{name}" if name.startswith("~") else name

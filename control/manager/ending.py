@@ -70,7 +70,7 @@ def naming_shortages() -> Iterator[None]:
 
 def close_task(ledger: Ledger, task: Task) -> None:
     """`task` holds its final state and the reason. They land together with the handoff."""
-    task = task.replace(activity=task.state)
+    task = task.replace(activity=task.state, takes_rewrites=False)
     with ledger.together():
         for approval in ledger.approvals(task.id):
             if approval.answer is None:

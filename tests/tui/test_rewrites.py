@@ -68,7 +68,7 @@ async def test_a_rewrite_from_another_terminal_brings_its_task_back_and_says_why
         await user.until(lambda: user.app.controller.task)
         opening = elsewhere.submit(first, Submission(name="typo", text=rewrite(tmp_path, [13]), by="ada"))
         runner = in_background(lambda: elsewhere.run(*opening))
-        await user.sees(f"Rewrite #1 of task {first}, typo, from ada, must beat the source", "ChatLog")
+        await user.sees(f"Rewrite #1 of task {first}, typo, from ada, starts from the source", "ChatLog")
         await user.sees("#1 typo waiting", "LineageTree")
         await user.approve()
         await user.sees('typo: compile failed: identifier "j" is undefined', "ChatLog")
