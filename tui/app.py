@@ -95,6 +95,7 @@ class MissionControl(App[None]):
         self._commands = CommandHandlers(
             self, self.controller, self.chat, self.views, lambda text: self._prompt.put(text)
         )
+        self.chat.on_wake = self._wake_model
         self.controller.on_win = lambda task_id: self._do(self._offer_patch(task_id))
         for theme in (DARK, LIGHT):
             self.register_theme(theme)
@@ -241,6 +242,10 @@ class MissionControl(App[None]):
     async def _offer_patch(self, task_id: str) -> None:
         await (await self._commands.files()).offer(task_id)
         self._draw_hints()
+
+    def _wake_model(self) -> None:
+        self._turn_to("chat")
+        self._do(self._ask(""), "reply")
 
     async def _ask(self, message: str) -> None:
         self.call_later(self._draw_hints)

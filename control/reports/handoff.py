@@ -149,6 +149,8 @@ def _headline(handoff: Handoff, unverified: Sequence[str]) -> str:
     if handoff.state in _ENDINGS:
         ended = "failed" if handoff.state == "failed" else f"was {handoff.state}"
         said.append(f"Then the task {ended}: {handoff.stop_reason}.")
+    elif handoff.budget.rewrites and won and handoff.verdict == "improved":
+        said.append(f"The champion is rewrite #{won.id} of {len(handoff.rewrites)}.")
     elif handoff.rewrites and handoff.verdict == "improved" and (latest := handoff.rewrites[-1]) is not won:
         said.append(f"That is an earlier result: rewrite #{latest.id} is not promoted ({latest.standing}).")
     return " ".join(said)

@@ -35,6 +35,7 @@ class ChatController:
         self.begun = False
         self.replies = 0
         """Under way, or waiting their turn."""
+        self.on_wake: Callable[[], None] = lambda: None
         self._log = log
         self._told: set[str] = set()
         self._transcript = transcript
@@ -141,7 +142,7 @@ class ChatController:
 
         try:
             if await bridge.follow(work_id, show):
-                self._log.app.run_worker(self.ask(""), group="reply")
+                self.on_wake()
         except Exception as error:  # The chat must outlive it.
             self.say("error", str(explained(error)))
         finally:

@@ -86,6 +86,8 @@ def rewrite(status: Status, found: Descendant) -> str:
     if found.standing in ("waiting", "running"):
         budget = status.budget
         what = f"repairs #{found.repairs}" if found.repairs else f"starts from {found.parent_name}"
+        if budget.rewrites:  # A loop's author and budget are those of its card.
+            return f"{name}, {what}."
         limits = f"{counted(budget.trials.limit, 'trial')} and {budget.seconds.limit / 60:.3g} min"
         return f"{name}, from {found.by}, {what}. The task's budget is {limits} in all."
     reason = result_text(found).partition("\n")[0].removesuffix(".")
@@ -98,6 +100,8 @@ def ended(handoff: Handoff) -> str:
     found = handoff.diagnosis if handoff.evidence == "measured" else None
     is_of_a_trial = found and found.summary and found.summary.trial
     why = f" Diagnosis: {category_text(found.diagnosis)} (F9)." if found and is_of_a_trial else ""
+    if handoff.state == "finished" and handoff.budget.rewrites:  # Its last diagnosis is of one rewrite among many.
+        return f"Task {handoff.task_id} finished{kind}: {handoff.stop_reason}. {handoff.headline}"
     if handoff.state == "finished" and handoff.rewrites and handoff.rewrites[-1].standing != "promoted":
         # The headline is of an earlier pass, and the diagnosis of this one.
         last = f"Rewrite #{handoff.rewrites[-1].id} changed nothing"

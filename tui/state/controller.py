@@ -234,7 +234,7 @@ class Controller:
         lineage = self.task.lineage if self.task and self.task.status.task_id == status.task_id else ()
         if status.live and (rewritten or lineage):
             return "rewrites" if before is None or not before.live else None
-        if lineage and lineage[-1].standing != "promoted" and status.state == "finished" and not status.budget.tokens:
+        if lineage and lineage[-1].standing != "promoted" and status.state == "finished" and not status.budget.rewrites:
             return "rewrites"  # The handoff still leads with the old champion, and the news is why this one lost.
         if not status.live:
             profiled = self.task and self.task.is_profile and status.state == "finished"

@@ -1,4 +1,4 @@
-"""What the author of the next rewrite needs to know: the same for the built-in rewriter, an agent and a person."""
+"""What the author of the next rewrite needs to know: the same for the user's model, an MCP client and a person."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
