@@ -33,6 +33,7 @@ _COMMANDS = {
     "handoff": "reports",
     "trials": "reports",
     "diagnose": "diagnose",
+    "inspect": "inspect",
     "constraints": "diagnose",
     "brief": "rewrites",
     "submit": "rewrites",

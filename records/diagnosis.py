@@ -5,6 +5,7 @@ from typing import Literal
 from .base import Configuration, Record, Unprinted
 from .build import Resources
 from .device import Launch, Limits, Measurement, SanitizerReport
+from .listing import Executed, LineProfile, Listing
 from .objectives import Objective
 from .task import Evidence, Pass, Trial, Verdict
 
@@ -25,6 +26,24 @@ Category = (
     Bottleneck
     | Literal["correctness failure", "silent regression", "build failure", "positive pattern", "no candidate yet"]
 )
+Remedy = Literal[
+    "coalescing",
+    "padding",
+    "regrouping",
+    "balancing",
+    "constant indices",
+    "wider accesses",
+    "loads in flight",
+    "more warps",
+    "fewer atomics",
+    "register tile",
+    "shared tile",
+    "read once",
+    "fewer instructions",
+    "fusion",
+    "tensor cores",
+    "single precision",
+]
 FailureKind = Literal["race", "missing sync", "bounds error", "lost precision", "undetermined"]
 ConstraintType = Literal["hard", "correctness", "soft", "architectural", "meta", "positive"]
 Basis = Literal["counters", "timings and compiler figures"]
@@ -105,6 +124,10 @@ class Counters(Record):
     memory_queue_cycles: float | None = None
     barrier_wait_cycles: float | None = None
 
+    instructions: Unprinted[tuple[Executed, ...]] = ()
+    sequence_ms: Unprinted[dict[str, float]] = {}
+    """Where a candidate launches several kernels: each one's time. The other fields are of the longest."""
+
 
 class Ceilings(Record):
     """The ceilings are the highest rates that a card reaches."""
@@ -113,6 +136,9 @@ class Ceilings(Record):
     """Measured, counting bytes read and bytes written."""
     fp32_gflop_s: float | None = None
     """Measured."""
+    tensor_gflop_s: float | None = None
+    """Measured on halves with fp32 sums, and only for a kernel that uses the tensor cores or could."""
+    tensor_instruction: str | None = None
     peak_gb_s: float | None = None
     """From the memory's clock and width. Used only with no measured copy and no counters."""
 
@@ -134,6 +160,14 @@ class Observation(Record):
     """Like `flops`, as the target file states it for this shape."""
     narrow_inputs: bool = False
     """Whether two or more inputs are floats of 16 bits or fewer, as tensor cores take them."""
+    has_doubles: bool | None = None
+    """Among its buffers."""
+    input_bytes: dict[str, float] = {}
+    output_bytes: dict[str, float] = {}
+    """Like `input_bytes`, by buffer. One that is read and written is in both."""
+    is_warm: bool = False
+    """Whether it was timed with its data left in the L2 cache."""
+    listing: Listing | None = None
     ceilings: Ceilings = Ceilings()
 
 
@@ -148,6 +182,8 @@ class Roofline(Record):
     """Of the measured copy; without one, of the card's peak."""
     compute_percent: float | None = None
     """Of the measured fp32 rate. Tensor cores and half precision can pass 100."""
+    floor_ms: float | None = None
+    """The least time that the ceilings allow for the bytes that it needs and the `flops` that it states."""
 
 
 class Finding(Record):
@@ -159,6 +195,13 @@ class Finding(Record):
     advice: str
     time_percent: float | None = None
     """For a fault, a rough estimate of the time that it costs. Faults overlap, so these do not add up."""
+    most_speedup: float | None = None
+    """Roughly the most that following the advice could gain."""
+    places: tuple[str, ...] = ()
+    """The lines that cause it, as `file:line`."""
+    arrays: tuple[str, ...] = ()
+    remedies: Unprinted[tuple[Remedy, ...]] = ()
+    """What the advice says, for the playbook to go by."""
 
 
 class Profile(Finding):
@@ -172,6 +215,16 @@ class Profile(Finding):
     roofline: Roofline
     notes: tuple[str, ...] = ()
     """What could not be looked at, and why."""
+    lines: tuple[LineProfile, ...] = ()
+    """The few that take the most time."""
+
+
+class Inspection(Record):
+    """An inspection is all that the profiler showed of one trial. The ledger keeps it, so that none is taken twice."""
+
+    profile: Profile
+    counters: Counters
+    listing: Listing
 
 
 class FailureReport(Record):
@@ -296,10 +349,12 @@ class Diagnosis(Record):
     champion_profile: Profile | None = None
     summary: PassSummary | None = None
     """This pass, as the next diagnosis takes it in its history."""
+    is_of_champion: Unprinted[bool] = False
+    """Whether `diagnosis` is the champion's limit, as after a search that found nothing faster."""
 
     @property
     def leading_profile(self) -> Profile | None:
-        return self.profile or self.champion_profile
+        return self.champion_profile if self.is_of_champion else self.profile or self.champion_profile
 
     @property
     def of_champion(self) -> Profile | None:

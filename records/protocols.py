@@ -94,6 +94,10 @@ class Device(Protocol):
 
     def ceilings(self) -> Ceilings: ...
 
+    def tensor_gflop_s(self, cubin: bytes) -> float:
+        """The tensor cores' rate. `cubin` is from `build_tensor_rate`."""
+        ...
+
     def profiler_command(self, candidate: Candidate) -> tuple[str, ...]:
         """Raises InfrastructureError when there is no profiler."""
         ...

@@ -39,7 +39,15 @@ def in_first_toolkit(name: str) -> list[Path]:
     return in_toolkits(name)[:1]
 
 
-@cache
 def in_nvcc_wheel(name: str) -> tuple[Path, ...]:
-    files = (file for wheel in metadata.distributions(name="nvidia-cuda-nvcc") for file in wheel.files or ())
+    return _in_wheel("nvidia-cuda-nvcc", name)
+
+
+def in_nvdisasm_wheel(name: str) -> tuple[Path, ...]:
+    return _in_wheel("nvidia-cuda-nvdisasm", name)
+
+
+@cache
+def _in_wheel(package: str, name: str) -> tuple[Path, ...]:
+    files = (file for wheel in metadata.distributions(name=package) for file in wheel.files or ())
     return tuple(Path(file.locate()) for file in files if file.parts[-2:] == ("bin", name))

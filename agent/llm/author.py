@@ -160,7 +160,8 @@ class RewriteAuthor(ModelLoop):
 
     @property
     def _tools(self) -> Sequence[Tool]:
-        reading = (each for each in table.TOOLS.values() if each.effect == "reads" and each is not get_rewrite_brief)
+        looking = (each for each in table.TOOLS.values() if each.effect in ("reads", "inspects"))
+        reading = (each for each in looking if each is not get_rewrite_brief)
         return *reading, submit_rewrite, add_note, finish_rewrites
 
     def _prompt(self) -> str:

@@ -30,6 +30,7 @@ from ..tools.apply import ApplyResult
 from ..tools.base import Failure, Result, Tool
 from ..tools.campaigns import CampaignBrief
 from ..tools.context import Call, ToolContext
+from ..tools.inspection import Awaiting
 from ..tools.status import StatusBrief, get_status
 from . import elicitation
 from .resources import CURRENT, RESOURCES, read_resource, uri_of
@@ -91,13 +92,13 @@ class Connection:
 
     def _question_to_put(self, name: str, result: Result) -> Approval | None:
         """A task asks its later questions while it runs, so a status brings up those of this connection's, once."""
-        reported = result.approval if isinstance(result, StatusBrief | CampaignBrief | ApplyResult) else None
+        reported = result.approval if isinstance(result, StatusBrief | CampaignBrief | ApplyResult | Awaiting) else None
         approval = reported and next((each for each in self._project.questions() if each.id == reported.id), None)
         if approval is None:
             return None
         ours = any(each.task_id in (approval.task_id, approval.campaign_id) for each in self._tools.allowance.charges)
         later = name == get_status.name and ours and approval.id not in self._shown
-        return approval if later or table.TOOLS[name].effect in ("starts", "writes") else None
+        return approval if later or table.TOOLS[name].effect in ("inspects", "starts", "writes") else None
 
     async def _reply(
         self, context: ServerRequestContext, params: types.CallToolRequestParams, result: Result
@@ -136,7 +137,7 @@ class Connection:
                 await asyncio.to_thread(self._project.wait_until_answered, asked.approval)
             except MctlError as error:
                 return _packed(Failure.of(error))
-        if isinstance(asked.result, ApplyResult):  # The question was that of the task that checks the files.
+        if isinstance(asked.result, ApplyResult | Awaiting):  # The same call now has its outcome.
             return _packed(await self._run(context, asked.params))
         asker = asked.approval.task_id or asked.approval.campaign_id
         status = types.CallToolRequestParams(name=get_status.name, arguments={"task_id": asker})

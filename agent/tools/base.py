@@ -17,7 +17,7 @@ from ...system.quotes import without_output
 from .context import MAX_RESULT_CHARACTERS, Call, ToolContext
 
 EXCERPT_CHARACTERS = 10_000
-Effect = Literal["reads", "starts", "steers", "writes"]
+Effect = Literal["reads", "inspects", "starts", "steers", "writes"]
 
 
 class Arguments(BaseModel):

@@ -75,6 +75,8 @@ class ToolContext:
         self.reported_questions: set[str] = set()
         self.drafts: dict[Path, tuple[str, BackgroundWork[Answer]]] = {}
         self.applies: dict[frozenset[str], tuple[ApplyFlow, BackgroundWork[Answer | None]]] = {}
+        self.looks: dict[object, BackgroundWork[Any]] = {}
+        """The calls of the tools that inspect, while they await an answer."""
 
     def target(self, given: str) -> str:
         """The Manager would look beyond the project too, and its errors quote the file."""
@@ -117,7 +119,7 @@ class ToolContext:
 
     def close(self) -> None:
         """Withdraws the writes that still wait. Tasks go on."""
-        for _, work in (*self.drafts.values(), *self.applies.values()):
+        for work in (*(work for _, work in (*self.drafts.values(), *self.applies.values())), *self.looks.values()):
             work.withdraw()
 
 

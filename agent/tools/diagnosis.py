@@ -16,7 +16,7 @@ from .base import Arguments, Data, OneTask, tool
 from .context import Call, ToolContext
 
 
-class _ProfileBrief(Record):
+class ProfileBrief(Record):
     kernel: str
     bottleneck: Bottleneck
     basis: Basis
@@ -24,6 +24,9 @@ class _ProfileBrief(Record):
     evidence: Figures
     root_cause: str
     advice: str
+    most_speedup: float | None
+    places: tuple[str, ...]
+    arrays: tuple[str, ...]
     secondary: tuple[Finding, ...]
     roofline: Roofline
     notes: tuple[str, ...]
@@ -53,8 +56,8 @@ class DiagnosisBrief(Data):
     state_vector_advance: bool
     why: str
     trends: list[str]
-    profile: _ProfileBrief | None
-    champion_profile: _ProfileBrief | None
+    profile: ProfileBrief | None
+    champion_profile: ProfileBrief | None
 
 
 @tool("reads")
@@ -118,7 +121,7 @@ class ReportBrief(Data):
 
     path: str
     matching: int
-    profiles: list[_ProfileBrief]
+    profiles: list[ProfileBrief]
 
 
 @tool("reads")
@@ -128,5 +131,5 @@ def read_profile_report(context: ToolContext, arguments: _ReportQuery, _call: Ca
     if not os.path.isfile(path):  # noqa: PTH113 - Path's raises on a name that is too long
         raise InputError(f"{arguments.path} is not a file", "name a .csv or .ncu-rep of Nsight Compute in the project")
     found = read_profiles(path, arguments.kernel)
-    briefs = [_ProfileBrief.model_validate(dict(profile)) for profile in found[: arguments.limit]]
+    briefs = [ProfileBrief.model_validate(dict(profile)) for profile in found[: arguments.limit]]
     return ReportBrief(path=arguments.path, matching=len(found), profiles=briefs)

@@ -10,7 +10,7 @@ from ...records.errors import InputError, suggest
 from ...records.task import Obstacle
 from ...system.error_log import explained
 from ..events import Event, TaskChosen, ToolFinished
-from . import apply, campaigns, diagnosis, drafts, files, guidance, rewrites, status, tasks, verdicts
+from . import apply, campaigns, diagnosis, drafts, files, guidance, inspection, rewrites, status, tasks, verdicts
 from .base import Arguments, Failure, OneTask, Result, Tool
 from .context import Call, ToolContext
 
@@ -27,6 +27,10 @@ _ROWS = (
     status.get_trials,
     diagnosis.get_diagnosis,
     diagnosis.list_constraints,
+    inspection.compile_candidate,
+    inspection.get_machine_code,
+    inspection.profile_candidate,
+    inspection.get_ceilings,
     tasks.pause_task,
     tasks.resume_task,
     tasks.stop_task,

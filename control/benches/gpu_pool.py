@@ -156,6 +156,9 @@ class GpuPool:
         """As with the profiler, a failure here only makes the diagnosis coarser, and says little of the card."""
         return self.home.device.ceilings()
 
+    def tensor_gflop_s(self, cubin: bytes) -> float:
+        return self.home.device.tensor_gflop_s(cubin)
+
     def profiler_command(self, candidate: Candidate) -> tuple[str, ...]:
         return self.home.device.profiler_command(candidate)
 

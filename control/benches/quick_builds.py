@@ -115,6 +115,18 @@ class QuickBuilds:
         job = self._builder.job(params).replace(front=self._front)
         return (compiler or self._builder.compiler).compile(job, self._builder.compile_seconds)
 
+    def with_lines(self, params: Configuration) -> Build:
+        """For a listing, which matches the instructions itself wherever they differ from those that ran."""
+        from ...kernels.listing.lines import with_lines
+
+        builder = self._builder
+        job = with_lines(builder.job(params))
+        if self._serves(params):
+            quick = builder.compiler.compile(job.replace(front=self._front), builder.compile_seconds)
+            if quick.status == "ok":
+                return quick
+        return builder.compiler.compile(job, builder.compile_seconds)
+
     def score(self, params: Configuration, judge: Judge) -> Outcome:
         """Only the real compiler can say that a candidate does not compile."""
         builder = self._builder

@@ -23,7 +23,7 @@ class TunedKernel:
     def __init__(self, builder: Builder, limits: Limits, device: Device | None, quick: QuickBuilds) -> None:
         self.builder = builder
         self.quick = quick
-        self.profiler = Profiler(builder, limits, device, self._as_tried)
+        self.profiler = Profiler(builder, limits, device, self.as_tried, quick.with_lines)
         self.rewrites: dict[int, Rewrite] = {}
         self._rebuilt: dict[int, Candidate] = {}
 
@@ -41,7 +41,7 @@ class TunedKernel:
             self._rebuilt[trial.id] = candidate
         return self._rebuilt[trial.id]
 
-    def _as_tried(self, trial: Trial) -> Candidate:
+    def as_tried(self, trial: Trial) -> Candidate:
         """A diagnosis looks at the code that ran."""
         if trial.quick and (candidate := self.builder.assess(trial.params, self.quick.compile(trial.params))[1]):
             return candidate

@@ -4,12 +4,23 @@ from collections.abc import Sequence
 
 from ...records.diagnosis import Finding, Observation, Profile
 from .faults import MOST_BALANCE, find_faults, unseen_faults
-from .limits import compute_plateau, latency_bound, launch_overhead, memory_plateau, undetermined, with_tensor_cores
-from .signals import WARP, Signals, ratio
+from .hotspots import WARP
+from .limits import (
+    compute_plateau,
+    latency_bound,
+    launch_overhead,
+    memory_plateau,
+    undetermined,
+    with_better_units,
+    with_idle_sms,
+)
+from .remedies import with_gain
+from .signals import Signals, ratio
 
 MAIN_PERCENT = 25  # A fault that costs less is worth a mention, but is not why the kernel takes as long as it does.
 LAST_RESORT_PERCENT = 10  # Where nothing else explains the time, a smaller fault is still the best lead.
 MENTION_PERCENT = 5
+HOT_LINES = 5
 
 
 def classify(seen: Observation) -> Profile:
@@ -21,14 +32,19 @@ def classify(seen: Observation) -> Profile:
         faults = [fault for fault in find_faults(signals) if (fault.time_percent or 0) >= MENTION_PERCENT]
         main = _main(signals, faults)
     return Profile(
-        **dict(with_tensor_cores(signals, main)),
+        **dict(_specific(signals, with_better_units(signals, with_idle_sms(signals, main)))),
         kernel=seen.kernel,
         basis="counters" if seen.counters else "timings and compiler figures",
         time_ms=signals.time_ms,
-        secondary=tuple(fault for fault in faults if fault is not main),
+        secondary=tuple(_specific(signals, fault) for fault in faults if fault is not main),
         roofline=signals.roofline,
         notes=_notes(signals),
+        lines=tuple(signals.hotspots.lines()[:HOT_LINES]) if signals.hotspots.is_sampled else (),
     )
+
+
+def _specific(signals: Signals, found: Finding) -> Finding:
+    return with_gain(signals, signals.hotspots.locate(found))
 
 
 def _main(signals: Signals, faults: Sequence[Finding]) -> Finding:
@@ -64,6 +80,11 @@ def _notes(signals: Signals) -> tuple[str, ...]:
     notes = []
     if unseen := unseen_faults(signals):
         notes.append(f"The report cannot rule out: {', '.join(unseen)}")
+    if seen.listing and seen.listing.note:
+        notes.append(seen.listing.note.rstrip("."))
+    if times := seen.counters.sequence_ms:
+        shares = ", ".join(f"{name} {time / (sum(times.values()) or 1):.0%}" for name, time in times.items())
+        notes.append(f"This is the longest kernel of a sequence, whose time divides as {shares}")
     if seen.counters.launches > 1:
         notes.append(f"Of {seen.counters.launches} launches, the one of median duration")
     return tuple(notes)

@@ -1,16 +1,18 @@
 """A finished pass: its candidate against the champion and against the passes before it."""
 
+import json
 from collections.abc import Sequence
 
 from ...records.base import changes, describe
-from ...records.diagnosis import Attempt, Diagnosis, FailureReport, Figures, PassSummary, Profile, Trend
+from ...records.diagnosis import Attempt, Constraint, Diagnosis, FailureReport, Figures, PassSummary, Profile, Trend
 from ...records.objectives import OBJECTIVES, Metric
-from ...records.task import Interval, Trial
+from ...records.task import COMPARISON, Interval, Trial
 from ..task.formatting import interval_text, score_text
 from ..task.trial_summaries import TrialStatistics
 from .failures import classify_failure
 from .learn_constraints import learn_constraints, score_change_percent, what_changed
-from .limits import could_move_to_tensor_cores
+from .limits import could_change_its_arithmetic
+from .rules import Outcomes
 from .trends import SMALL_GAIN_PERCENT, find_trends
 
 _PROFILE_FIRST = "Run `mctl profile TARGET` for a first look at the kernel as it stands."
@@ -45,6 +47,18 @@ def diagnose(attempt: Attempt, history: Sequence[PassSummary], stats: TrialStati
         profile=attempt.profile,
         champion_profile=attempt.champion_profile,
         summary=summary,
+    )
+
+
+def with_rules(found: Diagnosis, rules: Sequence[Constraint], outcomes: Outcomes) -> Diagnosis:
+    """Where only the baseline works, the likely fault is in the space, and advice on the kernel would mislead."""
+    found = found.replace(new_constraints=(*found.new_constraints, *rules))
+    if not rules or len(outcomes.working) > 1:
+        return found
+    restrictions = f"`restrictions = {json.dumps(rules[0].restrictions)}`"
+    return found.replace(
+        recommendation=f"Only the baseline works, so the space probably lacks a restriction. Try {restrictions}, "
+        "and take out of [params] whatever changes the result."
     )
 
 
@@ -121,28 +135,42 @@ def _promoted(attempt: Attempt, candidate: Trial) -> Diagnosis:
     cause = f"Trial {candidate.id} won with {what_changed(attempt)}: {_result(attempt, candidate)}."
     if new and old and new.bottleneck != old.bottleneck and "undetermined" not in (new.bottleneck, old.bottleneck):
         cause += f" The limit moved from {old.bottleneck} to {new.bottleneck}."
-    advice = "Start the next pass from it."
-    if new and new.bottleneck != "undetermined":
-        advice += f" Its limit is now {new.bottleneck}. {new.advice}"
-    elif new and new.basis == "counters":
+    advice, evidence = "Start the next pass from it.", _comparison(attempt, candidate)
+    if new and (new.bottleneck != "undetermined" or new.basis == "counters"):
+        limit = "" if new.bottleneck == "undetermined" else f" Its limit is now {new.bottleneck}."
+        cause += f"{limit} {new.root_cause}"
         advice += f" {new.advice}"
-    evidence = _comparison(attempt, candidate)
+        evidence |= new.evidence
     return Diagnosis(diagnosis="positive pattern", evidence=evidence, root_cause=cause, recommendation=advice)
 
 
 def _lost(attempt: Attempt, candidate: Trial) -> Diagnosis:
+    """After a search, only the champion's limit is worth knowing. Code that someone chose has its own explained."""
     cause = f"Trial {candidate.id} ({what_changed(attempt)}) did not win: {_result(attempt, candidate)}."
-    evidence = _comparison(attempt, candidate)
-    if (profile := attempt.profile) is None:
+    evidence, new, old = _comparison(attempt, candidate), attempt.profile, attempt.champion_profile
+    if old and (new is None or not (attempt.rewrite or attempt.approach == COMPARISON)):
+        return Diagnosis(
+            diagnosis=old.bottleneck,
+            evidence=evidence | old.evidence,
+            root_cause=f"{cause} The champion is still trial {attempt.champion.id}. {_finding(old)}",
+            recommendation=old.advice,
+            is_of_champion=True,
+        )
+    if new is None:
         cause += " It was not profiled."
         return Diagnosis(diagnosis="undetermined", evidence=evidence, root_cause=cause, recommendation=_PROFILE_FIRST)
-    cause += f" {profile.root_cause}{_against(profile, attempt.champion_profile)}"
-    if profile.basis != "counters":
-        cause += f" This rests on {profile.basis} alone."
-    evidence |= profile.evidence
-    if old := attempt.champion_profile:
-        evidence |= {f"champion_{name}": old.evidence[name] for name in profile.evidence if name in old.evidence}
-    return Diagnosis(diagnosis=profile.bottleneck, evidence=evidence, root_cause=cause, recommendation=profile.advice)
+    cause += f" {_finding(new)}{_against(new, old)}"
+    evidence, advice = evidence | new.evidence, new.advice
+    if old:
+        evidence |= {f"champion_{name}": old.evidence[name] for name in new.evidence if name in old.evidence}
+    if old and old.basis == "counters":
+        cause += f" In the champion: {old.root_cause}"
+        advice += "" if old.remedies == new.remedies else f" For the champion: {old.advice}"
+    return Diagnosis(diagnosis=new.bottleneck, evidence=evidence, root_cause=cause, recommendation=advice)
+
+
+def _finding(profile: Profile) -> str:
+    return profile.root_cause + ("" if profile.basis == "counters" else f" This rests on {profile.basis} alone.")
 
 
 def _against(new: Profile, old: Profile | None) -> str:
@@ -205,6 +233,6 @@ def _why(trends: Sequence[Trend], rule: str) -> str:
 def _at_the_ceiling(attempt: Attempt) -> str:
     """A memory plateau is no reason to stop: a rewrite can still move fewer bytes."""
     old = attempt.champion_profile
-    if attempt.promoted or old is None or old.bottleneck != "compute-bound plateau" or could_move_to_tensor_cores(old):
+    if attempt.promoted or not old or old.bottleneck != "compute-bound plateau" or could_change_its_arithmetic(old):
         return ""
     return f"pass {attempt.id} gained nothing, and the champion is on a compute-bound plateau"

@@ -9,8 +9,9 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from ...kernels.limits import REGISTERS_PER_SM_QUARTER, capability
-from ...records.diagnosis import Bottleneck, Figures, Finding
-from .signals import SECTOR_BYTES, WARP, Signals, figures, first, largest, percent, ratio, total
+from ...records.diagnosis import Bottleneck, Figures, Finding, Remedy
+from .hotspots import SECTOR_BYTES, WARP
+from .signals import Signals, figures, first, largest, percent, ratio, total
 
 # Each of these lies between what ordinary kernels show and the mildest whole form of the fault, which is a half:
 # two paths in a warp, a stride of two, two lanes to a bank, a second wave of one block.
@@ -23,13 +24,22 @@ LEAST_LOCAL_TRAFFIC = 0.1  # A few spills outside the hot loop come to less.
 HEAVY_SPILL_BYTES = 128  # Without counters: sixteen values stored and loaded again are seldom all outside the hot loop.
 _RESERVED_SHARED_BYTES = 1024  # The driver's, in each block, from sm_80 on.
 # The warps and the blocks that one SM holds.
-_SLOTS = {75: (32, 16), 86: (48, 16), 87: (48, 16), 88: (48, 16), 89: (48, 24), 120: (48, 24), 121: (48, 24)}
+_SLOTS = {75: (32, 16), 86: (48, 16), 87: (48, 16), 88: (48, 16), 89: (48, 24)}
+_SLOTS |= dict.fromkeys((110, 120, 121), (48, 24))
 _DATA_CENTRE_SLOTS = (64, 32)
+_REMEDIES: Mapping[Bottleneck, tuple[Remedy, ...]] = {
+    "load imbalance": ("balancing",),
+    "warp divergence": ("regrouping",),
+    "uncoalesced access": ("coalescing",),
+    "bank conflicts": ("padding",),
+    "register spills": ("constant indices",),
+}
 
 
 def _finding(signals: Signals, name: Bottleneck, cost: float, evidence: Figures, cause: str, advice: str) -> Finding:
     cost = max(0.0, min(cost, 1 - (signals.needed_bandwidth or 0)))
-    return Finding(bottleneck=name, evidence=evidence, root_cause=cause, advice=advice, time_percent=round(100 * cost))
+    found = Finding(bottleneck=name, evidence=evidence, root_cause=cause, advice=advice, time_percent=round(100 * cost))
+    return found.replace(remedies=_REMEDIES.get(name, ()))
 
 
 def _spare(signals: Signals) -> float:
@@ -113,6 +123,12 @@ def _uncoalesced_access(signals: Signals) -> Finding | None:
         "Have neighbouring threads touch neighbouring addresses: swap the indices, keep each field in an array of its "
         "own, or reorder through shared memory."
     )
+    wasting = [row.instruction for row in signals.hotspots.rows if row.did.sectors > 2 * row.did.ideal_sectors]
+    if wasting and all(each.is_indirect for each in wasting):
+        advice = (
+            "Have neighbouring threads touch neighbouring addresses: give each gathered row to a whole warp, or sort "
+            "the work by its index first."
+        )
     # Sectors are handled one after another, so they take time even while no unit is at its peak.
     pressure = first(ratio(signals.memory_path, signals.balance or 1), 1.0) or 0
     cost = min((1 - use) * min(1.0, pressure) * (1 - (_local_share(signals) or 0)), _spare(signals))
@@ -219,7 +235,7 @@ def _shared_memory_pressure(signals: Signals) -> Finding | None:
     if held.by_shared >= wanted:
         return None
     roofline = signals.roofline
-    busy = signals.busiest[1] if signals.busiest else largest(signals.bandwidth, ratio(roofline.compute_percent, 100))
+    busy = signals.busiest.load if signals.busiest else largest(signals.bandwidth, ratio(roofline.compute_percent, 100))
     evidence = figures(
         theoretical_occupancy_percent=percent(held.occupancy),
         occupancy_percent=signals.counters.occupancy_percent,

@@ -36,16 +36,17 @@ def learn_constraints(
 
 
 def unstated_rules(attempt: Attempt, outcomes: Outcomes, seed: int) -> tuple[Constraint, ...]:
-    """The rules that a search's failures show, if enough configurations worked to tell them from chance."""
-    if len(outcomes.working) < MIN_TRIALS:
-        return ()
+    """The rules that a search's failures show. Few working configurations cannot tell them from chance."""
     failing = np.array([*outcomes.failing])
-    rules = tuple(rule for rule in outcomes.infer(seed).rules if (~rule.holds(failing)).sum() >= MIN_TRIALS)
+    if len(outcomes.working) >= MIN_TRIALS:
+        rules = tuple(rule for rule in outcomes.infer(seed).rules if (~rule.holds(failing)).sum() >= MIN_TRIALS)
+    else:
+        rules = tuple(filter(None, [outcomes.likeliest_ratio()]))
     if not rules:
         return ()
     texts, broken = tuple(rule.text(outcomes.variables) for rule in rules), (~Belief(rules).allows(failing)).sum()
-    seen = f"true of all {len(outcomes.working)} settings that worked, and false for {broken} of the {len(failing)}"
-    seen += " that failed"
+    worked = f"all {len(outcomes.working)} settings" if len(outcomes.working) > 1 else "the one setting"
+    seen = f"true of {worked} that worked, and false for {broken} of the {len(failing)} that failed"
     rule = f"Keep to {' and '.join(f'`{each}`' for each in texts)}"
     return (_constraint(attempt, "correctness", "unstated rules", rule, seen, ()).replace(restrictions=texts),)
 

@@ -1,7 +1,22 @@
 """What bounds a kernel when no fault does: the launch, a ceiling of the card, or latency."""
 
-from ...records.diagnosis import Finding, Roofline
-from .signals import L1_PATH, L2_CACHE, SATURATED_OF_COPY, SCHEDULER, Signals, figures, percent, ratio
+from ...records.diagnosis import Finding, Remedy, Roofline
+from .remedies import advising
+from .signals import (
+    FP64,
+    L1_PATH,
+    L2_CACHE,
+    MANY_READS,
+    RAMP_MS,
+    READ_ONCE,
+    SATURATED_OF_COPY,
+    SCHEDULER,
+    Signals,
+    figures,
+    largest,
+    percent,
+    ratio,
+)
 
 LAUNCH_MS = 0.005  # A launch costs the host and the queue 3 to 5 us, so a shorter kernel cannot keep the GPU fed.
 NEAR_PEAK = 0.80  # Where Nsight Compute, too, calls a unit the limit. A vendor's fp32 GEMM reaches about this.
@@ -9,13 +24,15 @@ IDLE = 0.60  # Where Nsight Compute, too, suspects latency.
 OTHER_ARITHMETIC = 1.1  # So far above the fp32 ceiling, the work is on tensor cores or in half precision.
 _LITTLE_TRAFFIC = 0.3  # Of the memory path: too little for loads and stores to be much of what is issued.
 _MOSTLY = 0.4  # Of a warp's cycles: no other wait is then likely to be longer.
-_WELL_OCCUPIED_PERCENT = 60  # More warps could not even double the loads in flight.
-_RELIEF = {
-    SCHEDULER: "Issue fewer instructions for each result: load and store 16 bytes at a time, keep values in registers "
-    "instead of loading or computing them again, and take index arithmetic and bounds checks out of the inner loop.",
-    L1_PATH: "Load less for each result: give a thread several results, so that it uses each value many times from "
-    "registers, and load 16 bytes at a time.",
-    L2_CACHE: "Fetch less for each result: share larger tiles through shared memory.",
+_PROFILE_IT = "Profile it with Nsight Compute's counters: `mctl profile TARGET`, or `ncu --set full` and then `--from`."
+_RELIEF: dict[str, tuple[str, tuple[Remedy, ...]]] = {
+    SCHEDULER: (
+        "Issue fewer instructions for each result",
+        ("wider accesses", "read once", "register tile", "fewer instructions"),
+    ),
+    L1_PATH: ("Load less for each result", ("register tile", "read once", "wider accesses")),
+    L2_CACHE: ("Fetch less for each result", ("shared tile", "read once", "wider accesses")),
+    "DRAM": ("Keep the memory busier", ("read once", "shared tile", "wider accesses", "loads in flight")),
 }
 
 
@@ -35,21 +52,31 @@ def _ceiling(roofline: Roofline) -> str:
 
 
 def memory_plateau(signals: Signals) -> Finding | None:
-    if (signals.bandwidth or 0) < SATURATED_OF_COPY:
+    if (reached := signals.bandwidth_at_its_size or 0) < SATURATED_OF_COPY:
         return None
-    roofline = signals.roofline
-    return Finding(
+    roofline, is_short = signals.roofline, (signals.bandwidth or 0) < SATURATED_OF_COPY
+    cause = f"It moves memory at {roofline.bandwidth_percent:.0f}% of {_ceiling(roofline)}."
+    if is_short:
+        cause += (
+            f" That is near the limit at this size, since any launch spends {1000 * RAMP_MS:g} us starting and ending."
+        )
+    excess = ratio(signals.dram_bytes, signals.needed_bytes) or 1.0
+    if excess > READ_ONCE:
+        cause += f" It moves {excess:.1f} times the bytes that its buffers need."
+    found = Finding(
         bottleneck="memory-bound plateau",
         evidence=figures(
             bandwidth_percent=roofline.bandwidth_percent,
             bandwidth_gb_s=roofline.gb_s,
             copy_ceiling_gb_s=roofline.ceilings.copy_gb_s,
-            dram_percent=signals.counters.dram_percent,
+            dram_percent=None if is_short else signals.counters.dram_percent,
             compute_gflop_s=roofline.gflop_s,
         ),
-        root_cause=f"It moves memory at {roofline.bandwidth_percent:.0f}% of {_ceiling(roofline)}.",
-        advice="Move fewer bytes: smaller tiles or types, less recomputation, or fusion with a neighbouring kernel.",
+        root_cause=cause,
+        advice="Move less",
+        most_speedup=max(1.0, excess) / min(1.0, reached) if signals.needed_bytes else None,
     )
+    return advising(signals, found, *(("read once", "shared tile") if excess > READ_ONCE else ()), "fusion")
 
 
 def compute_plateau(signals: Signals) -> Finding | None:
@@ -68,9 +95,6 @@ def compute_plateau(signals: Signals) -> Finding | None:
         reached = of_fp32
     else:
         return None
-    advice = "Freeze it, or fuse it with a kernel that is short of bandwidth."
-    if reached is not None:
-        advice += f" With the same arithmetic, at most {max(0.01, 1 - reached):.0%} of its time is left to win."
     return Finding(
         bottleneck="compute-bound plateau",
         evidence=figures(
@@ -81,68 +105,116 @@ def compute_plateau(signals: Signals) -> Finding | None:
             bandwidth_percent=roofline.bandwidth_percent,
         ),
         root_cause=cause,
-        advice=advice,
+        advice="Freeze it, find a way with less arithmetic, or fuse it with a kernel that is short of bandwidth.",
+        most_speedup=ratio(1, reached),
     )
 
 
 def latency_bound(signals: Signals) -> Finding | None:
-    if signals.busiest is None or signals.busiest[1] >= IDLE:
+    if (busiest := signals.busiest) is None or busiest.load >= IDLE:
         return None
-    counters, (unit, busy), memory = signals.counters, signals.busiest, signals.waiting_on_memory
+    counters, memory = signals.counters, signals.waiting_on_memory
     barriers = ratio(counters.barrier_wait_cycles, counters.cycles_per_instruction)
-    cause = f"No unit is kept busy: the busiest is {unit}, at {busy:.0%}."
-    advice = "Give each SM more to do at once: more warps, or several independent chains of work in each thread."
-    if (memory or 0) >= _MOSTLY:
-        cause += f" Warps spend {memory:.0%} of their time waiting for memory."
-        advice = "Put more loads in flight: more warps, wider loads, or several independent loads in each thread."
-        if (counters.occupancy_percent or 0) >= _WELL_OCCUPIED_PERCENT:
-            advice = "It has warps enough: use wider or more independent loads, and look for atomics on few addresses."
-    elif (barriers or 0) >= _MOSTLY:
-        cause += f" Warps spend {barriers:.0%} of their time at barriers."
-        advice = "Use fewer barriers or smaller blocks, and even out the work between one barrier and the next."
-    evidence = figures(
-        busiest_unit_percent=percent(busy),
-        issue_percent=counters.issue_percent,
-        dram_percent=counters.dram_percent,
-        occupancy_percent=counters.occupancy_percent,
-        cycles_per_instruction=counters.cycles_per_instruction,
-        memory_wait_percent=percent(memory),
-        barrier_wait_percent=percent(barriers),
+    found = Finding(
+        bottleneck="latency-bound",
+        evidence=figures(
+            busiest_unit_percent=percent(busiest.reported),
+            issue_percent=counters.issue_percent,
+            dram_percent=counters.dram_percent,
+            occupancy_percent=counters.occupancy_percent,
+            cycles_per_instruction=counters.cycles_per_instruction,
+            memory_wait_percent=percent(memory),
+            barrier_wait_percent=percent(barriers),
+        ),
+        root_cause=f"No unit is kept busy: the busiest is {busiest.name}, at {busiest.reported:.0%}.",
+        advice="Give each SM more to do at once: more warps, or several independent chains of work in each thread.",
+        most_speedup=ratio(1, busiest.load),
     )
-    return Finding(bottleneck="latency-bound", evidence=evidence, root_cause=cause, advice=advice)
+    if (memory or 0) >= _MOSTLY:
+        cause = f"{found.root_cause} Warps spend {memory:.0%} of their time waiting for memory."
+        ways: list[Remedy] = ["more warps", "wider accesses", "loads in flight", "read once", "shared tile"]
+        ways.insert(0 if signals.has_atomics else len(ways), "fewer atomics")
+        return advising(signals, found.replace(root_cause=cause, advice="Wait less for memory"), *ways)
+    if (barriers or 0) >= _MOSTLY:
+        cause = f"{found.root_cause} Warps spend {barriers:.0%} of their time at barriers."
+        advice = "Use fewer barriers or smaller blocks, and even out the work between one barrier and the next."
+        return found.replace(root_cause=cause, advice=advice)
+    return found
 
 
-def with_tensor_cores(signals: Signals, found: Finding) -> Finding:
-    """Whatever limits it now, they would gain far more than any repair."""
-    if not signals.suits_idle_tensor_cores:
+def with_idle_sms(signals: Signals, found: Finding) -> Finding:
+    """An imbalance says so itself, and a launch that is too short to matter gains nothing from more blocks."""
+    blocks, sms = signals.blocks, signals.sm_count
+    if not blocks or not sms or blocks >= sms or found.bottleneck in ("load imbalance", "launch overhead"):
         return found
-    advice = "The tensor cores are idle: if this is a matrix product, move it to them, with mma or Triton's tl.dot."
-    evidence = found.evidence | figures(tensor_percent=signals.counters.tensor_percent)
-    return found.replace(advice=f"{advice} Otherwise: {found.advice}", evidence=evidence)
+    grid = f"Its {blocks:.0f} blocks leave" if blocks > 1 else "Its one block leaves"
+    return found.replace(
+        root_cause=f"{found.root_cause} {grid} {sms - blocks:.0f} of the {sms:.0f} SMs idle.",
+        evidence=found.evidence | figures(blocks=blocks, sm_count=sms),
+    )
 
 
-def could_move_to_tensor_cores(found: Finding) -> bool:
-    return "tensor_percent" in found.evidence
+def with_better_units(signals: Signals, found: Finding) -> Finding:
+    """Whatever limits it now, other arithmetic would gain far more than any repair."""
+    if signals.suits_idle_tensor_cores:
+        advice = "The tensor cores are idle: if this is a matrix product, move it to them, with mma or Triton's tl.dot."
+        floor_ms = signals.floor_ms if signals.seen.ceilings.tensor_gflop_s else None
+        return found.replace(
+            advice=f"{advice} Otherwise: {found.advice}",
+            evidence=found.evidence | figures(tensor_percent=signals.counters.tensor_percent),
+            remedies=("tensor cores", *found.remedies),
+            most_speedup=ratio(signals.time_ms, floor_ms),
+            time_percent=None,
+        )
+    busiest = signals.busiest
+    if busiest and busiest.name == FP64 and signals.seen.has_doubles is False:
+        place = signals.hotspots.first_of("DFMA", "DMUL", "DADD", "F2F.F64", "F2F.F32.F64")
+        advice = f"No buffer holds doubles, yet it computes in them{place and ' at '}{place}. Where the baseline's "
+        advice += "precision does not need that, end literals in `f` and call the float functions."
+        remedies: tuple[Remedy, ...] = ("single precision", *found.remedies)
+        return found.replace(advice=f"{advice} Otherwise: {found.advice}", remedies=remedies, most_speedup=None)
+    return found
+
+
+def could_change_its_arithmetic(found: Finding) -> bool:
+    return "tensor_percent" in found.evidence or "single precision" in found.remedies
 
 
 def undetermined(signals: Signals) -> Finding:
     roofline, counters, busiest = signals.roofline, signals.counters, signals.busiest
-    cause = "What is known of it shows neither a fault nor a ceiling."
-    advice = "Profile it with Nsight Compute's counters: `mctl profile TARGET`, or `ncu --set full` and then `--from`."
-    if busiest and signals.lanes is None:
-        cause = f"Its busiest unit is {busiest[0]}, at {busiest[1]:.0%}; the report does not say how much is useful."
-    elif busiest:
-        cause = f"No fault costs it much, and it is on neither plateau. Its busiest unit is {busiest[0]}, at "
-        cause += f"{busiest[1]:.0%}."
-        advice = _RELIEF.get(busiest[0], f"Search its parameters; a rewrite gains by taking work off {busiest[0]}.")
-    if (signals.bandwidth or 0) >= NEAR_PEAK:
-        cause = f"At {roofline.bandwidth_percent:.0f}% of {_ceiling(roofline)}, it is just short of a memory plateau."
-        advice = "Wider loads may win the rest. Beyond that, move fewer bytes."
-    evidence = figures(
-        time_ms=signals.time_ms,
-        busiest_unit_percent=percent(busiest[1]) if busiest else None,
-        sm_percent=counters.sm_percent,
-        bandwidth_percent=roofline.bandwidth_percent,
-        compute_percent=roofline.compute_percent,
+    found = Finding(
+        bottleneck="undetermined",
+        evidence=figures(
+            time_ms=signals.time_ms,
+            busiest_unit_percent=percent(busiest.reported) if busiest else None,
+            sm_percent=counters.sm_percent,
+            bandwidth_percent=roofline.bandwidth_percent,
+            compute_percent=roofline.compute_percent,
+        ),
+        root_cause="What is known of it shows neither a fault nor a ceiling.",
+        advice=_PROFILE_IT,
     )
-    return Finding(bottleneck="undetermined", evidence=evidence, root_cause=cause, advice=advice)
+    if (reached := signals.bandwidth_at_its_size or 0) >= NEAR_PEAK:
+        cause = f"At {roofline.bandwidth_percent:.0f}% of {_ceiling(roofline)}, it is just short of a memory plateau."
+        most = max(1.0, ratio(signals.dram_bytes, signals.needed_bytes) or 1) / reached
+        found = found.replace(root_cause=cause, advice="Win the rest, or move less", most_speedup=most)
+        return advising(signals, found, "read once", "wider accesses", "loads in flight", "fusion")
+    if busiest is None:
+        return found
+    unit = f"Its busiest unit is {busiest.name}, at {busiest.reported:.0%}"
+    if signals.lanes is None:
+        return found.replace(root_cause=f"{unit}; the report does not say how much is useful.")
+    cause = f"No fault costs it much, and it is on neither plateau. {unit}."
+    found = found.replace(root_cause=cause, most_speedup=_room(signals))
+    if busiest.name not in _RELIEF:
+        return found.replace(advice=f"Search its parameters; a rewrite gains by taking work off {busiest.name}.")
+    aim, remedies = _RELIEF[busiest.name]
+    return advising(signals, found.replace(advice=aim), *remedies)
+
+
+def _room(signals: Signals) -> float | None:
+    """With its busiest unit relieved, its arithmetic and the bytes that it needs still take their time."""
+    floor = ratio(signals.floor_ms, signals.time_ms)
+    if (signals.rereads or 0) > MANY_READS:  # Most of its arithmetic may be on addresses, which tiles would spare.
+        return ratio(1, floor) if signals.seen.flops else None
+    return ratio(1, floor if floor and signals.seen.flops else largest(signals.arithmetic, floor))

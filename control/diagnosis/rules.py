@@ -33,6 +33,7 @@ _COOLING = (
     1.0,
 )  # Early rounds weigh the failures less, so that a chain can change its rules.
 _PER_THREAD = 10  # Kernels assume most often how many elements of a tile each thread takes, as in A * B / threads.
+_MOST_FAILURES = 2 / 3
 _TOLERANCE = 1e-9
 _FAILED = ("compile_failed", "launch_failed", "wrong", "crashed")
 
@@ -52,6 +53,8 @@ class Variables:
         """Of the parameters that cannot be multiplied. Each stands in a row as its value's place here, from 1."""
         self.texts = list(listed)
         self._threads: Expression | None = None
+        blocks = space.tuned_in(size for step in target.program.steps[:1] for size in step.table.block)
+        self.in_block = [index for index, name in enumerate(self._names) if name in blocks]
         if target.program.steps:
             threads = Expression(tidy(" * ".join(f"({each.text})" for each in target.program.steps[0].table.block)))
             if len(space.tuned_in([threads])) > 1:
@@ -152,6 +155,23 @@ class Outcomes:
         elif row not in self.working:
             self.failing[row] = None
         return row
+
+    def likeliest_ratio(self) -> Rule | None:
+        """Where one configuration alone works: the ratio of two of its sizes that most of the failures break.
+
+        Any rule fits a single configuration, so this only guesses at the commonest kind, the work of each thread.
+        """
+        if len(self.working) != 1 or len(self.failing) < MIN_FAILURES:
+            return None
+        (row,), failing, variables = self.working, np.array([*self.failing]), self.variables
+        pairs = sorted(itertools.permutations(variables.sizes, 2), key=lambda pair: pair[1] not in variables.in_block)
+        rules = (
+            Rule(tuple((at == above) - (at == below) for at in range(len(row))), "==", row[above] / row[below])
+            for above, below in pairs
+            if row[above] >= row[below]
+        )
+        best = max(rules, key=lambda rule: (~rule.holds(failing)).sum(), default=None)
+        return best if best and (~best.holds(failing)).mean() >= _MOST_FAILURES else None
 
     def infer(self, seed: int) -> Belief:
         """The same outcomes and seed give the same belief."""

@@ -6,13 +6,13 @@ from ...records.diagnosis import Attempt, category_text
 from ...records.errors import InfrastructureError
 from ...records.objectives import Metric
 from ...records.rewrite import Rewrite
-from ...records.task import COMPARISON, PROFILE, SWEEP, Pass
+from ...records.task import COMPARISON, PROFILE, SWEEP, Pass, Trial
 from ..approaches.constraints import TaskConstraints
 from ..approaches.rewrites.stops import may_be_repaired
 from ..benches.profiling import Profiler
 from ..benches.tuned_kernel import TunedKernel
 from ..diagnosis.constraints import compile_inputs
-from ..diagnosis.diagnose import candidate_of, diagnose, diagnose_command
+from ..diagnosis.diagnose import candidate_of, diagnose, diagnose_command, with_rules
 from ..diagnosis.learn_constraints import unstated_rules
 from ..diagnosis.rules import Outcomes, Variables
 from ..reports.lineage import lineage
@@ -21,6 +21,8 @@ from ..task.rewrite_evidence import ADVICE, objection
 from ..task.run import OutOfTimeError, Run
 from ..task.trial_summaries import TrialStatistics
 from ..task.verdict import verdict_of
+
+_SPARE_SECONDS = 30.0  # With less, the profile of a winner could take the time that was kept for its table.
 
 
 def review(run: Run, gate: Gate | None, kernel: TunedKernel | None, constraints: TaskConstraints, done: Pass) -> None:
@@ -70,7 +72,7 @@ def review(run: Run, gate: Gate | None, kernel: TunedKernel | None, constraints:
         searches = {each.id for each in run.ledger.passes(task.id) if each.approach == SWEEP}
         outcomes = Outcomes(Variables(kernel.builder.target), run.trials_of(searches))
         rules = unstated_rules(attempt, outcomes, task.request.seed)
-        diagnosis = diagnosis.replace(new_constraints=(*diagnosis.new_constraints, *rules))
+        diagnosis = with_rules(diagnosis, rules, outcomes)
     if elsewhere and candidate:
         key, detail = (objected.key, objected.detail) if objected else ("unseen", candidate.detail)
         diagnosis = diagnosis.replace(root_cause=f"Trial {candidate.id}: {detail}.", recommendation=ADVICE[key])
@@ -91,14 +93,23 @@ def _ideas(run: Run, rewrites: Sequence[Rewrite]) -> set[int]:
 def _examined(run: Run, gate: Gate, profiler: Profiler, attempt: Attempt) -> Attempt:
     candidate, champion = attempt.candidate, attempt.champion
     if attempt.approach == PROFILE or (candidate is None and run.task.request.rewrites):
-        return attempt.replace(champion_profile=profiler.profiles(run, gate, [champion])[0])
+        return attempt.replace(champion_profile=profiler.profiles(run, gate, [champion], [champion], "")[0])
     if candidate and candidate.status in ("wrong", "crashed"):
         return attempt.replace(failure=profiler.investigate(run, candidate))
     if candidate is None or candidate.status != "ok":
         return attempt
-    # Only a search that lost is worth a second question and the profiler's seconds, or code that steers a rewrite.
-    lost = not attempt.promoted and attempt.approach != COMPARISON and attempt.end_to_end is None
-    wanted = lost or candidate.variant.rewrite or run.task.request.rewrites
-    why_not = "the profiler runs after a search that gains nothing, or by `mctl profile`"
-    profile, champion_profile = profiler.profiles(run, gate if wanted else None, [candidate, champion], why_not)
+    counted = _worth_counting(run, gate, attempt, candidate)
+    why_not = f"`mctl inspect {run.task.id}` runs the profiler"
+    profile, champion_profile = profiler.profiles(run, gate, [candidate, champion], counted, why_not)
     return attempt.replace(profile=profile, champion_profile=champion_profile)
+
+
+def _worth_counting(run: Run, gate: Gate, attempt: Attempt, candidate: Trial) -> list[Trial]:
+    """The champion as the pass leaves it, and a rewrite that lost. A win is not held up by a question about that."""
+    champion = candidate if attempt.promoted else attempt.champion
+    if candidate.variant.rewrite or run.task.request.rewrites:
+        return [candidate, champion] if candidate.variant.rewrite and not attempt.promoted else [champion]
+    if attempt.approach == COMPARISON or (attempt.end_to_end and not attempt.promoted):
+        return []
+    is_free = gate.allows(("profile",)) and run.meter.seconds_left >= _SPARE_SECONDS
+    return [champion] if is_free or not attempt.promoted else []

@@ -32,6 +32,8 @@ from .trust import caution_unless_sealed, leave_permit, seal, take_permit
 if TYPE_CHECKING:
     from ..benches.base import Bench
     from ..planning.request import Planner
+    from .file_writes import Ask
+    from .inspector import Inspector
 
 ENDING_SECONDS = 30.0  # A runner that was told to stop is gone in two, on a machine that is not overloaded.
 
@@ -205,6 +207,22 @@ class Project(Rewriting):
             close_task(self._ledger, task.replace(stop_reason=ending.stop.reason))
         finally:
             release(lock)
+
+    def inspector(self, task_id: str | None, ask: "Ask", author: Author | None = None) -> "Inspector":
+        """`ask` puts the questions that the task's own approvals do not cover."""
+        from .inspector import Inspector
+
+        task = rehashed(self.task(task_id))
+        kind = next(kind for kind in self._kinds() if kind.name == task.plan.kind)
+        return Inspector(
+            self._ledger,
+            task,
+            open_bench=lambda own: kind.bench(Run(self._ledger, own), self.backend),
+            caution=self.caution(task),
+            settle=lambda action, covered: self.ask(action, approved=covered, by=f"the approval of task {task.id}"),
+            ask=ask,
+            author=author,
+        )
 
     def caution(self, task: Task) -> tuple[Action, ...]:
         """Nothing for the user's own task. Before anything runs on another's word, a question must hold this."""

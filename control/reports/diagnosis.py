@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ...records.diagnosis import Constraint, Diagnosis, Figures, Finding, Profile, Roofline, category_text
+from ...records.listing import LineProfile
 from ..task import markdown as md
 from ..task.formatting import score_text
 
@@ -23,7 +24,7 @@ def _evidence(evidence: Figures) -> str:
     return md.table(("Evidence", "Value"), figure_rows(evidence))
 
 
-def _distances(roofline: Roofline) -> list[str]:
+def distances(roofline: Roofline) -> list[str]:
     ceilings, lines = roofline.ceilings, list[str]()
     if roofline.gb_s is not None or roofline.bandwidth_percent is not None:
         rate = [] if roofline.gb_s is None else [f"{roofline.gb_s:,.0f} GB/s"]
@@ -34,15 +35,40 @@ def _distances(roofline: Roofline) -> list[str]:
         line = f"Compute: {roofline.gflop_s:,.0f} GFLOP/s"
         if roofline.compute_percent is not None:
             line += f", {roofline.compute_percent:.0f}% of the measured fp32 rate, {ceilings.fp32_gflop_s:,.0f} GFLOP/s"
+        if ceilings.tensor_gflop_s:
+            line += f", and {roofline.gflop_s / ceilings.tensor_gflop_s:.0%} of the tensor cores' "
+            line += f"{ceilings.tensor_gflop_s:,.0f} GFLOP/s with {ceilings.tensor_instruction}"
         lines.append(line)
     if roofline.flops_per_byte is not None:
         lines.append(f"Intensity: {roofline.flops_per_byte:.3g} FLOP a byte")
+    if roofline.floor_ms is not None:
+        lines.append(f"The card's ceilings allow {score_text(roofline.floor_ms, 'time')} at best")
     return lines
+
+
+def lines_markdown(lines: Sequence[LineProfile]) -> str:
+    def waste(line: LineProfile) -> str:
+        ratios = {"sectors": line.sector_ratio, "wavefronts": line.wavefront_ratio}
+        return ", ".join(f"{ratio:.1f}x {what}" for what, ratio in ratios.items() if ratio and ratio >= 1.05)
+
+    rows = (
+        (
+            each.place,
+            f"{each.time_percent:.0f}%",
+            each.waits_for,
+            f"{each.instructions_percent:.0f}%",
+            f"{each.threads_per_instruction:g}",
+            ", ".join(each.arrays),
+            waste(each),
+        )
+        for each in lines
+    )
+    return md.table(("Line", "Time", "Waits most for", "Instructions", "Threads", "Arrays", "Waste"), rows)
 
 
 def _standing(profile: Profile) -> str:
     time = [] if profile.time_ms is None else [f"Time: {score_text(profile.time_ms, 'time')}"]
-    return md.bullets([*time, *_distances(profile.roofline), f"Rests on {profile.basis}", *profile.notes])
+    return md.bullets([*time, *distances(profile.roofline), f"Rests on {profile.basis}", *profile.notes])
 
 
 def _secondary(findings: Sequence[Finding]) -> str:
@@ -58,6 +84,7 @@ def profile_markdown(profiles: Sequence[Profile]) -> str:
             _evidence(profile.evidence),
             _standing(profile),
             md.section("Also found", _secondary(profile.secondary)),
+            md.section("The lines that take the most time", lines_markdown(profile.lines)),
         )
         for profile in profiles
     )
@@ -73,14 +100,16 @@ def _constraints(constraints: Sequence[Constraint]) -> str:
 
 def diagnosis_markdown(diagnosis: Diagnosis) -> str:
     step = "Freeze" if diagnosis.freeze_recommendation else "Move to the next approach"
-    profile = diagnosis.profile
+    is_champions = diagnosis.is_of_champion or diagnosis.diagnosis == "positive pattern"
+    profile = diagnosis.leading_profile if is_champions else diagnosis.profile
+    parts = (_standing(profile), _secondary(profile.secondary), lines_markdown(profile.lines)) if profile else ()
     return md.document(
         f"# Diagnosis: {category_text(diagnosis.diagnosis)}",
         md.text(diagnosis.root_cause),
         f"**Next:** {md.text(diagnosis.recommendation)}",
         diagnosis.why and f"**{step}:** {md.text(diagnosis.why)}.",
         _evidence(diagnosis.evidence),
-        md.section("The candidate's profile", _standing(profile), _secondary(profile.secondary)) if profile else "",
+        md.section(f"The {'champion' if is_champions else 'candidate'}'s profile", *parts),
         md.section("Trends", md.bullets(f"{trend.rule}: {trend.why}" for trend in diagnosis.trends)),
         md.section("New constraints", _constraints(diagnosis.new_constraints)),
     )

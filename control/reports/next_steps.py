@@ -21,6 +21,9 @@ def next_steps(task: Task, handoff: Handoff) -> Iterator[str]:
         yield "Or replay a recorded search: `mctl examples` lists one."
     if handoff.state in ("stopped", "interrupted"):
         yield f"Carry on with what is left of the budget: `mctl resume {task.id}`."
+    found = handoff.diagnosis
+    if handoff.state == "failed" and found and any(each.restrictions for each in found.new_constraints):
+        yield found.recommendation
     if handoff.state != "finished" and not (handoff.rewrites and handoff.verdict == "improved"):
         return
     yield from _command_steps(task, handoff) if plan.metric else _kernel_steps(task, handoff)
@@ -59,9 +62,12 @@ def _kernel_steps(task: Task, handoff: Handoff) -> Iterator[str]:
     for shape in handoff.shapes:
         if shape.verdict == "regressed" and handoff.verdict == "improved" and not handoff.dispatch:
             yield f"{shape.label} got slower. If that matters, raise its `weight` or tune it alone."
-    if (found := handoff.diagnosis) and handoff.evidence == "measured" and found.diagnosis != "positive pattern":
-        profile = found.champion_profile
-        yield profile.advice if task.request.profile and profile else found.recommendation
+    if (found := handoff.diagnosis) and handoff.evidence == "measured":
+        profile = found.of_champion
+        if found.diagnosis != "positive pattern":
+            yield profile.advice if task.request.profile and profile else found.recommendation
+        elif profile and profile.basis == "counters":
+            yield f"For more from the champion: {profile.root_cause} {profile.advice}"
     for learned in (each for each in (found.new_constraints if found else ()) if each.restrictions):
         line = f"`restrictions = {json.dumps(learned.restrictions)}`"
         yield f"To spare later searches these failures, add {line} to {task.plan.target}. That is {learned.evidence}."

@@ -81,6 +81,10 @@ class Gate:
         self._permits = {**permits, "a standing grant": grants.standing(project)}
         self._is_looping = False
 
+    def allows(self, classes: Sequence[ApprovalClass]) -> bool:
+        """Whether a question of these classes would get a yes without anyone being asked."""
+        return bool((answer := decide(classes, self._policy, self._permits)) and answer.approved)
+
     def require(self, question: Question) -> None:
         """Returns only once all of the question is approved. Otherwise raises NotApprovedError."""
         question = question.replace(actions=(*self._caution, *question.actions))

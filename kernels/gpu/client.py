@@ -41,6 +41,7 @@ from ...system.worker import (
 )
 from ..compile.cubin import first_error
 from ..cpp.source import SourceTree
+from ..profile.ncu import ALL_METRICS
 from . import ENVIRONMENT, WORKER_MODULE, monitor
 from .assertions import assertion_in
 from .sanitizer import find_sanitizer
@@ -73,6 +74,7 @@ class WorkerDevice:
         self._harness = cast("Harness", Proxy(self._call))
         self._own_work = cast("Harness", Proxy(self._call_own_work))
         self._ceilings: Ceilings | None = None
+        self._metrics = list(ALL_METRICS)
         self._warm = self._probed_card = False
         self._cubin: bytes | None = None
         self._scratch = Scratch()
@@ -225,6 +227,11 @@ class WorkerDevice:
                 self._ceilings = self._own_work.ceilings()
         return self._ceilings
 
+    @surviving_kills
+    def tensor_gflop_s(self, cubin: bytes) -> float:
+        with self._using(prepared=False):
+            return self._own_work.tensor_gflop_s(cubin)
+
     def profiler_command(self, candidate: Candidate) -> tuple[str, ...]:
         return self._tools().profiler_command(candidate)
 
@@ -252,7 +259,9 @@ class WorkerDevice:
     def _tools(self) -> Tools:
         assert self._cubin is not None
         sanitizer, report = self._info.sanitizer, self._scratch.path / "profile.csv"
-        return Tools(self._command, sanitizer, self._cubin, self._problem, self._seed, report, self._workers)
+        return Tools(
+            self._command, sanitizer, self._cubin, self._problem, self._seed, report, self._workers, self._metrics
+        )
 
     def close(self) -> None:
         self._workers.close()

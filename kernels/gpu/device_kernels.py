@@ -294,6 +294,15 @@ class DeviceKernels:
         self._run("arithmetic", threads, "Qif", self._results, _ARITHMETIC_ROUNDS, 0.5)
         return threads * _ARITHMETIC_ROUNDS * 16 * 2
 
+    def tensor_rate(self, module: Handle, arch: str) -> int:
+        """As `arithmetic`, for the tensor cores. Their kernel is in a module of its own."""
+        from . import tensor_rate  # It reads sources, which a worker seldom needs to.
+
+        threads = self._blocks * _THREADS
+        self._functions["tensor_rate"] = self.driver.function(module, tensor_rate.ENTRY)
+        self._run("tensor_rate", threads, "QiI", self._results, tensor_rate.ROUNDS, tensor_rate.HALVES)
+        return threads // 32 * tensor_rate.ROUNDS * tensor_rate.tensor_instruction(arch).warp_flops
+
     def empty_kernel(self) -> None:
         self._run("empty", 1, "")
 

@@ -178,6 +178,17 @@ class Harness:
         fp32_gflop_s = kernels.arithmetic() / self._timer.own_work_ms(kernels.arithmetic) / 1e6
         return Ceilings(copy_gb_s=2 * size / copy_ms / 1e6, fp32_gflop_s=fp32_gflop_s)
 
+    def tensor_gflop_s(self, cubin: bytes) -> float:
+        self._timer.calibrate()
+        module = self._driver.load(cubin)
+
+        def work() -> int:
+            return self._kernels.tensor_rate(module, self._device.limits.arch)
+
+        rate = work() / self._timer.own_work_ms(work) / 1e6
+        self._driver.unload(module)
+        return rate
+
     def reallocate(self) -> None:
         for workspace in self._timed():
             workspace.reallocate()

@@ -12,8 +12,8 @@ from ...records.diagnosis import Counters
 from ...records.errors import AbortedError, InfrastructureError, InputError
 from ...system.proxy import Proxy
 from ...system.worker import WorkerDiedError, WorkerGroup
-from ..profile.ncu import find_ncu, ncu_arguments, refusal
-from ..profile.report import parse_report
+from ..profile.ncu import fewer_metrics, find_ncu, ncu_arguments, refusal
+from ..profile.report import longest, parse_report
 from .sanitizer import TOOL, read_hazards, read_report
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ class Tools:
     report: Path
     """Where the profiler writes."""
     workers: WorkerGroup
+    metrics: list[str]
+    """What the profiler is asked for. Those that it turns out to lack are taken out, for later calls too."""
 
     def sanitize(self, check: str, candidate: Candidate, timeout_s: float) -> SanitizerReport:
         assert self.sanitizer is not None
@@ -51,22 +53,29 @@ class Tools:
             return dict(zip(_CHECKS, pool.map(lambda c: self.sanitize(c, candidate, timeout_s), _CHECKS), strict=True))
 
     def profiler_command(self, candidate: Candidate) -> tuple[str, ...]:
-        return *ncu_arguments(find_ncu(), candidate.binary.entry, self.report), *self.worker_command
+        entries = [candidate.binaries[step.kernel].entry for step in candidate.launches[0].steps]
+        return *ncu_arguments(find_ncu(), entries, self.report, self.metrics), *self.worker_command
 
     def profile(self, candidate: Candidate, case: int, timeout_s: float) -> Counters:
         problem = self.problem.replace(cases=(self.problem.cases[case],))
         candidate = candidate.replace(launches=(candidate.launches[case],))
-        self.report.unlink(missing_ok=True)
-        fix = "profile a smaller shape, or give the task more time"
+        deadline = time.monotonic() + timeout_s
+        while True:
+            self.report.unlink(missing_ok=True)
+            try:
+                seconds = deadline - time.monotonic()
+                output, _ = self._exercise(self.profiler_command(candidate), problem, candidate, seconds)
+            except TimeoutError:
+                fix = "profile a smaller shape, or give the task more time"
+                raise InfrastructureError(f"Nsight Compute did not finish in {timeout_s:.0f} s", fix) from None
+            text = self.report.read_text(errors="replace") if self.report.exists() else ""
+            if (error := refusal(said := f"{text}\n{output}")) is None:
+                break
+            if (fewer := fewer_metrics(said, self.metrics)) is None:
+                raise error
+            self.metrics[:] = fewer
         try:
-            output, _ = self._exercise(self.profiler_command(candidate), problem, candidate, timeout_s)
-        except TimeoutError:
-            raise InfrastructureError(f"Nsight Compute did not finish in {timeout_s:.0f} s", fix) from None
-        text = self.report.read_text(errors="replace") if self.report.exists() else ""
-        if error := refusal(f"{text}\n{output}"):
-            raise error
-        try:
-            return parse_report(text, "the profiler's output")[0]
+            return longest(parse_report(text, "the profiler's output"))
         except InputError as error:
             raise InfrastructureError(error.problem, "try `ncu` on a small program of your own") from None
 

@@ -10,12 +10,13 @@ from .pages import EXPORT, Cell
 _MISSING = re.compile(r"|-|(\(!\) *)?(#?n/?a|-?nan|-?inf|none|null|no data)", re.IGNORECASE)
 _SPACING = re.compile(r"[\s'\u2019%]")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # `1,234` is either a thousand or about one.
+_LONGEST = 200  # What lies beyond is a list of instances, or no number.
 _OTHER = {".": ",", ",": "."}
 
 
 def _bare(cell: str) -> str:
     """Without spaces between digits, and without the instances that may follow a total: `12 (5; 7)`."""
-    return _SPACING.sub("", re.sub(r"(?<=\d) *[({].*", "", cell))
+    return _SPACING.sub("", re.sub(r"(?<=\d) *[({].*", "", cell[:_LONGEST]))
 
 
 def _mark_shown(number: str) -> str | None:

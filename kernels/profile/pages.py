@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,8 @@ _SEPARATORS = ",;\t|"
 _KERNEL_COLUMNS = ("kernel name", "demangled name", "function name")
 _VALUE_COLUMNS = ("metric value", "average")  # The second is that of --print-summary.
 _NAME_AND_UNIT = re.compile(r"(\S+) +[\[(](.*)[\])]")  # As the graphical program exports a raw page.
+_METRIC_NAME = re.compile(r"(gpu|sm|smsp|launch|dram|lts|l1tex)__\w+(\.\w+)*( *[\[(].*)?$")
+_LONGEST_CELL = 2**26  # One cell may list every instruction of a kernel.
 
 
 class Cell(NamedTuple):
@@ -89,7 +91,30 @@ class Page:
         return list(launches.values())
 
 
+class TurnedPage(Page):
+    """The graphical program exports a raw page with a metric on each row, and a launch in each column."""
+
+    def launches(self) -> list[Printed]:
+        rows = [(number, cells) for number, line in self.lines if len(cells := _split(line, self.separator)) > 1]
+        launches: list[Printed] = []
+        for index in range(1, max(len(cells) for _, cells in rows)):
+            column = [(number, _column(cells[0]), cells[index]) for number, cells in rows if index < len(cells)]
+            if launch := self._launch({name.partition(" [")[0]: value for _, name, value in column}):
+                for number, name, value in (each for each in column if "_" in each[1]):
+                    own = _NAME_AND_UNIT.fullmatch(name)
+                    launch.add(own[1] if own else name, Cell(value, own[2] if own else "", number))
+                launches.append(launch)
+        return launches
+
+
+def _column(cell: str) -> str:
+    name = " ".join(cell.lstrip("\ufeff").strip('"').lower().split())
+    is_a_label = name.count("_") == 1 and name != "inst_executed"  # A script may have written `kernel_name`.
+    return name.replace("_", " ") if is_a_label else name
+
+
 def _split(line: str, separator: str) -> list[str]:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     try:
         return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
     except csv.Error:
@@ -100,17 +125,28 @@ def _header(line: str) -> Page | None:
     if not re.search(r"(kernel|demangled|function)[\s_]name", line, re.IGNORECASE):
         return None
     for separator in _SEPARATORS:
-        names = (" ".join(cell.lstrip("\ufeff").strip('"').lower().split()) for cell in _split(line, separator))
-        columns = [name.replace("_", " ") if name.count("_") == 1 else name for name in names]
+        columns = [_column(cell) for cell in _split(line, separator)]
         if len(columns) > 1 and set(columns) & set(_KERNEL_COLUMNS):
             return Page(separator, columns)
     return None
 
 
+def _turned(lines: Sequence[tuple[int, str]]) -> list[Page]:
+    """A page that has a kernel's name in one row's first cell, and a metric's name in another's."""
+    for separator in _SEPARATORS:
+        firsts = [_column(line.partition(separator)[0]) for _, line in lines if separator in line]
+        if set(firsts) & set(_KERNEL_COLUMNS) and any(_METRIC_NAME.match(each) for each in firsts):
+            return [TurnedPage(separator, [], list(lines))]
+    return []
+
+
 def find_pages(text: str, origin: Path | str) -> list[Page]:
     """One for each header: the output of several runs may have been joined."""
+    lines = list(enumerate(text.split("\n"), 1))
+    if turned := _turned(lines):
+        return turned
     pages: list[Page] = []
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in lines:
         if page := _header(line):
             pages.append(page)
         elif pages and line.strip() and not line.startswith("=="):

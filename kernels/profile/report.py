@@ -8,8 +8,9 @@ from pathlib import Path
 from ...records.diagnosis import Counters
 from ...records.errors import InputError
 from ...system.text import decode, read_bytes
+from .instructions import read_instructions
 from .metrics import METRICS, scale
-from .ncu import import_report, refusal
+from .ncu import import_report, program_failure, refusal
 from .numbers import decimal_mark, read_number
 from .pages import EXPORT, Printed, find_pages
 
@@ -33,15 +34,16 @@ def parse_report(text: str, origin: Path | str) -> list[Counters]:
     pages = find_pages(text, origin)
     launches = [launch for page in pages for launch in page.launches()]
     if not launches:
-        raise refusal(text) or _nothing_in(text, origin, has_header=bool(pages))
+        raise refusal(text) or _failed_run(text, origin) or _nothing_in(text, origin, has_header=bool(pages))
     known = {name for names in _NAMES.values() for name in names}
     cells = [cell for launch in launches for name in known & launch.cells.keys() for cell in launch.cells[name]]
     mark = decimal_mark(cells, origin, resaved=any(page.separator != "," for page in pages))
-    groups: defaultdict[tuple[object, ...], list[dict[str, float]]] = defaultdict(list)
+    groups: defaultdict[tuple[object, ...], list[tuple[dict[str, float], Printed]]] = defaultdict(list)
     for launch in launches:
-        groups[launch.kernel, launch.geometry].append(_values(launch, mark, origin))
-    if not any(values for group in groups.values() for values in group):
-        raise refusal(text) or InputError.at(origin, "", "it has none of the metrics that a diagnosis uses", _COLLECT)
+        groups[launch.kernel, launch.geometry].append((_values(launch, mark, origin), launch))
+    if not any(values for group in groups.values() for values, _ in group):
+        lacking = InputError.at(origin, "", "it has none of the metrics that a diagnosis uses", _COLLECT)
+        raise refusal(text) or _failed_run(text, origin) or lacking
     return [_typical(str(kernel), group) for (kernel, _), group in groups.items()]
 
 
@@ -51,6 +53,13 @@ def _is_binary_report(path: Path) -> bool:
             return path.is_file() and (file.read(len(_MAGIC)) == _MAGIC or path.suffix == ".ncu-repz")
     except OSError:
         return False  # Reading it as text says why.
+
+
+def _failed_run(text: str, origin: Path | str) -> InputError | None:
+    if (why := program_failure(text)) is None:
+        return None
+    fix = "make the program run to its end without ncu, and profile it again"
+    return InputError.at(origin, "", f"this is the log of a run that failed before a kernel was profiled: {why}", fix)
 
 
 def _nothing_in(text: str, origin: Path | str, has_header: bool) -> InputError:
@@ -78,6 +87,17 @@ def _values(launch: Printed, mark: str, origin: Path | str) -> dict[str, float]:
     return values
 
 
-def _typical(kernel: str, group: Sequence[dict[str, float]]) -> Counters:
-    by_duration = sorted([values for values in group if values] or group, key=lambda each: each.get("duration_ms", 0))
-    return Counters.model_validate({"kernel": kernel, "launches": len(group), **by_duration[len(by_duration) // 2]})
+def _typical(kernel: str, group: Sequence[tuple[dict[str, float], Printed]]) -> Counters:
+    by_duration = sorted([each for each in group if each[0]] or group, key=lambda each: each[0].get("duration_ms", 0))
+    values, launch = by_duration[len(by_duration) // 2]
+    own = {"kernel": kernel, "launches": len(group), "instructions": read_instructions(launch)}
+    return Counters.model_validate(own | values)
+
+
+def longest(sequence: Sequence[Counters]) -> Counters:
+    """Of the kernels that one candidate launches."""
+    times: defaultdict[str, float] = defaultdict(float)
+    for each in sequence:
+        times[each.kernel] += (each.duration_ms or 0) * each.launches
+    found = max(sequence, key=lambda each: (times[each.kernel], each.duration_ms or 0))
+    return found.replace(sequence_ms=dict(times)) if len(times) > 1 else found

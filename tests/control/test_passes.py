@@ -44,7 +44,7 @@ def test_a_sweep_of_200_and_then_a_profile_are_one_question_each(target, tmp_pat
     assert asked == [("compile", "benchmark"), ("profile",)]
     assert (project.handoff().state, len(world.compiled) >= 200) == ("finished", True)
     diagnosis = project.diagnosis()
-    assert diagnosis.profile.basis == ("counters" if approved else "timings and compiler figures")
+    assert diagnosis.champion_profile.basis == ("counters" if approved else "timings and compiler figures")
     assert (diagnosis.diagnosis == "memory-bound plateau") == approved
 
 

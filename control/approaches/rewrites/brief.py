@@ -7,15 +7,18 @@ from string import Template
 import tomlkit
 
 from .... import prompts
-from ....kernels.languages import language_named
+from ....kernels.languages import DEFAULT_LANGUAGE, language_named
 from ....kernels.load.rewrite import Tables, inherit
 from ....kernels.target.model import Target
 from ....kernels.target.steps import pointers
 from ....ledger import Ledger
 from ....records.base import describe
-from ....records.diagnosis import Diagnosis, category_text
+from ....records.diagnosis import Diagnosis, Profile
 from ....records.task import Environment, Task
+from ...benches.profiling import kept_inspection
+from ...diagnosis.playbook import playbook_text
 from ...planning.approval import reference_text
+from ...reports.diagnosis import distances
 from ...task.formatting import goal_text, score_text
 from .history import Attempted, attempts
 from .stops import loop_state
@@ -44,6 +47,7 @@ def write_brief(ledger: Ledger, task: Task, base: Target) -> str:
     ]
     fence = language_named(parent.language if parent else base.language).fence
     languages = loop_state(ledger, task).languages if task.takes_rewrites else ()
+    arch = environment.arch if environment and DEFAULT_LANGUAGE in (languages or [base.language]) else None
     return (
         Template(prompts.load("rewrite"))
         .substitute(
@@ -55,7 +59,7 @@ def write_brief(ledger: Ledger, task: Task, base: Target) -> str:
             terms=_listed([*_terms(ledger, task, base)]),
             tables=_fenced("toml", _toml(own)),
             source=_fenced(fence, parent.text if parent else base.tree.texts[base.tree.main]) + _headers(base),
-            diagnosis=_diagnosis(diagnoses, champion.id),
+            diagnosis=_diagnosis(diagnoses, _champions_profile(ledger, task, diagnoses), arch),
             constraints=_listed(
                 [f"{each.type}: {each.rule}" for each in known if each.type != "hard"][-MAX_CONSTRAINTS:]
             ),
@@ -138,22 +142,30 @@ def _headers(base: Target) -> str:
     return "".join(f"\n\n{path.name}:\n\n{_fenced('cuda', text)}" for path, text in texts.items())
 
 
-def _diagnosis(diagnoses: Sequence[Diagnosis], champion: int) -> str:
+def _champions_profile(ledger: Ledger, task: Task, diagnoses: Sequence[Diagnosis]) -> Profile | None:
+    if kept := kept_inspection(ledger, task.id, champion := ledger.champion(task.id)):
+        return kept.profile
+    for each in reversed(diagnoses):
+        won = each.summary and each.summary.promoted and each.summary.trial == champion.id
+        if profile := each.profile if won else each.champion_profile:
+            return profile
+    return None
+
+
+def _diagnosis(diagnoses: Sequence[Diagnosis], profile: Profile | None, arch: str | None) -> str:
+    """With an `arch`, the playbook's examples in CUDA C++ follow."""
     if not diagnoses:
         return "None yet."
     last = diagnoses[-1]
-    about = f"The last pass: {category_text(last.diagnosis)}. {last.root_cause} {last.recommendation}"
+    about = f"The last pass: {last.diagnosis}. {last.root_cause} {last.recommendation}"
     lines = [] if last.diagnosis == "no candidate yet" else [about]
-    for each in reversed(diagnoses):
-        won = each.summary and each.summary.promoted and each.summary.trial == champion
-        if profile := each.profile if won else each.champion_profile:
-            figures = ", ".join(f"{name} = {value}" for name, value in profile.evidence.items())
-            lines.append(
-                f"The champion: {profile.bottleneck}, from {profile.basis}. {profile.root_cause} {profile.advice}"
-            )
-            lines += [figures] if figures else []
-            break
-    return _listed(lines)
+    if profile:
+        said = "" if last.leading_profile == profile and lines else f" {profile.root_cause} {profile.advice}"
+        lines.append(f"The champion: {profile.bottleneck}, from {profile.basis}.{said}")
+        lines += filter(None, [", ".join(f"{name} = {value}" for name, value in profile.evidence.items())])
+        lines += (f"Also {each.bottleneck}. {each.root_cause} {each.advice}" for each in profile.secondary)
+        lines += distances(profile.roofline)
+    return "\n\n".join(filter(None, [_listed(lines), playbook_text(profile, arch)]))
 
 
 def _tried(tried: Sequence[Attempted], task: Task) -> Iterator[str]:

@@ -181,6 +181,6 @@ def test_a_champion_is_not_profiled_again_for_each_rewrite(tune, emulated, monke
     monkeypatch.setattr(emulated.device(), "profile", profile)
     for wait in (600, 1500):
         tuned.submit(tuned.kernel(f"SPIN({wait}); {tuned.right}"))
-    assert len(profiled) == len(set(profiled)) == 3
+    assert len(profiled) == len(set(profiled)) == 2
     last = tuned.handoff.diagnosis
-    assert (last.champion_profile.evidence["issue_percent"], last.profile.evidence["issue_percent"]) == (1, 3)
+    assert (last.champion_profile.evidence["issue_percent"], last.profile.evidence["issue_percent"]) == (1, 2)

@@ -1,14 +1,16 @@
 """On real counters from an H200. `timings.json` holds our own time and the compiler's figures for the same kernels."""
 
 import json
+import math
 from pathlib import Path
 from typing import get_args
 
 import pytest
 
 from mctl.control.diagnosis.classify import classify
-from mctl.control.diagnosis.limits import could_move_to_tensor_cores
+from mctl.control.diagnosis.limits import could_change_its_arithmetic
 from mctl.control.reports.diagnosis import profile_markdown
+from mctl.kernels.dtypes import DTYPES
 from mctl.kernels.limits import nominal_limits
 from mctl.kernels.load.target import read_target
 from mctl.kernels.profile.report import read_report
@@ -52,8 +54,18 @@ def test_a_planted_fault_gets_its_category_and_no_other(name, category):
     profile = classify(SEEN[name])
     assert (profile.bottleneck, profile.secondary, profile.basis, profile.notes) == (category, (), "counters", ())
     assert len(profile.evidence) >= 3
-    assert Profile.model_validate_json(profile.model_dump_json()) == profile
+    assert Profile.model_validate_json(profile.stored_json()) == profile
     assert category in profile_markdown([profile])
+
+
+def test_knowing_a_targets_buffers_changes_no_category():
+    for path in (each for each in TARGETS if each.stem in SEEN):
+        buffers = read_target(path).cases[0].buffers
+        sizes = {each.name: math.prod(each.shape) * DTYPES[each.dtype].size for each in buffers}
+        inputs = {each.name: sizes[each.name] for each in buffers if each.role != "out"}
+        outputs = {each.name: sizes[each.name] for each in buffers if each.role != "in"}
+        found = classify(SEEN[path.stem].replace(input_bytes=inputs, output_bytes=outputs, has_doubles=False))
+        assert found.bottleneck in (PLANTED.get(path.stem) or NO_FAULT) and not found.secondary, path.stem
 
 
 @pytest.mark.parametrize("name", [name for name in PLANTED if name != "memory-bound-plateau-stream"])
@@ -130,7 +142,7 @@ def test_the_default_sections_show_what_they_can():
 
 @pytest.mark.parametrize("value", [None, 0])
 def test_no_missing_or_zero_counter_breaks_it(value):
-    fields = set(Counters.model_fields) - {"kernel", "launches"}
+    fields = set(Counters.model_fields) - {"kernel", "launches", "instructions", "sequence_ms"}
     for name in PLANTED:
         for gone in [*([field] for field in fields), fields]:
             profile = report_alone(SEEN[name].counters.model_copy(update=dict.fromkeys(gone, value)))
@@ -175,7 +187,7 @@ def test_the_fp32_rate_is_a_ceiling_while_the_tensor_cores_are_idle(tensor_perce
 def test_a_kernel_with_no_fault_is_told_how_to_relieve_its_busiest_unit_or_how_little_is_left():
     assert "several results" in report_alone(NAIVE).advice
     assert "fewer instructions" in report_alone(PATCHES).advice
-    assert "at most 15% of its time" in report_alone(TILES).advice
+    assert "up to about 1.2 times" in report_alone(TILES).advice
 
 
 @pytest.mark.parametrize(
@@ -193,4 +205,4 @@ def test_a_kernel_with_no_fault_is_told_how_to_relieve_its_busiest_unit_or_how_l
 def test_idle_tensor_cores_come_first_for_a_product_of_narrow_floats(counters, facts, told):
     facts = {"flops": 2 * 4096**3, "bytes": 6 * 4096**2, "narrow_inputs": True} | facts
     profile = classify(Observation(kernel="k", counters=counters, **facts))
-    assert profile.advice.startswith("The tensor cores are idle") == could_move_to_tensor_cores(profile) == told
+    assert profile.advice.startswith("The tensor cores are idle") == could_change_its_arithmetic(profile) == told

@@ -99,7 +99,7 @@ def test_each_ending_of_a_pass(facts, category, types, words):
     assert all(each.trials == (2,) and each.evidence.startswith("trial 2") for each in found.new_constraints)
     assert not found.freeze_recommendation and not found.state_vector_advance
     assert words in diagnosis_markdown(found)
-    assert Diagnosis.model_validate_json(found.model_dump_json()) == found
+    assert Diagnosis.model_validate_json(found.stored_json()) == found
 
 
 def test_the_output_has_the_promised_keys():

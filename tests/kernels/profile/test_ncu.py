@@ -44,11 +44,11 @@ def binary_report(tmp_path):
 
 
 def test_every_counter_has_a_metric():
-    assert set(METRICS) == set(Counters.model_fields) - {"kernel", "launches"}
+    assert set(METRICS) == set(Counters.model_fields) - {"kernel", "launches", "instructions", "sequence_ms"}
 
 
 def test_one_launch_of_one_kernel_with_the_clocks_left_alone():
-    words = ncu.ncu_arguments("/bin/ncu", "_Z4gemmPf", "/tmp/a b.csv")
+    words = ncu.ncu_arguments("/bin/ncu", ["_Z4gemmPf"], "/tmp/a b.csv")
     value = dict(pairwise(words))
     assert (value["--kernel-name-base"], value["--kernel-name"]) == ("mangled", "_Z4gemmPf")
     assert (value["--launch-count"], value["--clock-control"]) == ("1", "none")

@@ -1,0 +1,1 @@
+"""Machine code beside its source: SASS from nvdisasm, PTX, and the arrays that each instruction accesses."""
