@@ -49,7 +49,7 @@ def init(
     if source is None:
         raise InputError("init takes a FILE, or a command after `--`", "write `mctl init -- ./app ARGUMENTS`")
     o.refuse_given(context, ("build", "data_mib"), "goes only with a command, as in `mctl init -- ./app`")
-    from ..control.project.init import TargetDrafter
+    from ..control.project.init import FROM_A_RUN, TargetDrafter
 
     approved, project = o.approved_classes(approve), open_project(folder)
     drafter = TargetDrafter(project, source, kernel, output)
@@ -72,8 +72,9 @@ def init(
         lines.append(f"Unchecked: {draft.detail}. A task checks the arguments before it runs anything.")
     if draft.blanks:
         lines.append(f'Fill in the "?" at: {", ".join(draft.blanks)}.')
+        lines += [] if "mctl init --" in draft.detail else [FROM_A_RUN]
     if not only_print:
         lines.append(f"Read it over, then: mctl plan {name}, and mctl tune {name}")
     print(printable("\n".join(lines)), file=sys.stderr)
     if draft.check == "failed":
-        raise_reported(KernelError(f"the draft fails its check: {draft.detail}", _FIX))
+        raise_reported(KernelError(f"the draft fails its check: {draft.detail}", draft.fix or _FIX))

@@ -27,6 +27,7 @@ from .file_writes import JointWrite, PendingAction, can_be_target
 from .project import Project
 
 Check = Literal["passed", "failed", "not_run"]
+FROM_A_RUN = "`mctl init -- COMMAND` reads the sizes, the launch and the data from a run of your program."
 
 
 class Draft(Record):
@@ -41,6 +42,8 @@ class Draft(Record):
     """Whether the baseline compiles, and the arguments agree with its cubin."""
     detail: str = ""
     """Why the check failed or did not run."""
+    fix: str = ""
+    """What is likely to mend a baseline that does not compile."""
 
 
 class TargetDrafter:
@@ -92,7 +95,7 @@ class TargetDrafter:
                 return self._result(text, "not_run", f"compile not approved ({answer.note or answer.by})")
             build = self._compile(target)
             if build.binary is None:
-                return self._result(text, "failed", f"the baseline does not compile: {first_error(build.log)}")
+                return self._uncompiled(text, target, build.log)
             text = compose(subject, self.path, build.binary.signature)
             if unknown := [key for key in blanks(tomllib.loads(text)) if key.endswith(".dtype")]:
                 return self._result(text, "not_run", f"the baseline compiles, but {unknown[0]} is not known")
@@ -104,6 +107,17 @@ class TargetDrafter:
         except InputError as error:
             return self._result(text, "failed", error.within(self.path))
         return self._result(text, "failed", ": ".join(wrong)) if wrong else self._result(text, "passed")
+
+    def _uncompiled(self, text: str, target: Target, log: str) -> Draft:
+        """What the draft left blank or guessed in `kernel` is likelier to be the cause than the build is."""
+        error = first_error(log)
+        fix = target.compile_fix(log, target.arch_on(DEFAULT_ARCH))
+        if not (fix or target.hint(log)):
+            if unknown := [key for key in blanks(tomllib.loads(text)) if key.startswith("params.")]:
+                return self._result(text, "not_run", f"it does not compile without {unknown[0]} ({error})")
+            if "<" in target.file.kernel:
+                fix = f"give `kernel` the template arguments that you launch it with, in place of {target.file.kernel}"
+        return self._result(text, "failed", f"the baseline does not compile: {error}").replace(fix=fix or "")
 
     def _of_triton(self, subject: TritonSubject) -> Draft:
         """Compiling Triton runs the user's Python, and needs the types and sizes that are still blank."""
@@ -140,4 +154,5 @@ class TargetDrafter:
         state = "checked against the cubin" if check == "passed" else "NOT checked against the cubin"
         head = f"# Drafted by `mctl init`; the arguments were {state}."
         head += ' Fill in each "?".\n' if left else "\n"
+        head += f"# {FROM_A_RUN}\n" if left or "a guess" in text else ""
         return Draft(path=self.path, kernel=tables["kernel"], text=head + text, blanks=left, check=check, detail=detail)

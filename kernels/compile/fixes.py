@@ -3,6 +3,12 @@
 import re
 
 _FIXES = {
+    r"(torch|ATen|c10)/\S+: No such file|cannot open source file \"(torch|ATen|c10)/": (
+        "no PyTorch was found: activate its environment, or add to `include` the folders that this prints: "
+        'python -c "import sysconfig, torch.utils.cpp_extension as t; print(t.include_paths(), '
+        "sysconfig.get_path('include'))\""
+    ),
+    r"Python\.h: No such file": "install your Python's headers (python3-dev), or add their folder to `include`",
     r"Undefined reference to|Unresolved extern function": (
         "the kernel calls device code of another file: list that file under `link`"
     ),

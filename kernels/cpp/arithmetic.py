@@ -172,6 +172,12 @@ def _rounded(total: ast.BinOp, by: ast.expr) -> ast.expr | None:
     match total, by:
         case ast.BinOp(op=ast.Add(), right=ast.Constant(value=int(less))), ast.Constant(value=int(whole)):
             return total.left if less == whole - 1 else None
+        case ast.BinOp(
+            op=ast.Sub(), left=ast.BinOp(op=ast.Add()) as both, right=ast.Constant(value=int(less))
+        ), ast.BinOp(op=ast.Sub(), right=ast.Constant(value=int(fewer))) as difference if (
+            less == fewer + 1 and ast.dump(both.right) == ast.dump(difference.left)
+        ):
+            return both.left
         case ast.BinOp(op=ast.Sub(), left=ast.BinOp(op=ast.Add()) as both, right=ast.Constant(value=1)), _:
             return both.left if ast.dump(both.right) == ast.dump(by) else None
     return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from tree_sitter import Node
 
 from ..dtypes import DTYPES
-from .declarations import Variable, declared_in, template_of, variables
+from .declarations import Variable, aliases_of, declared_in, template_of, variables
 from .syntax import child, last_name, parse, parts, template_arguments, text
 from .translation_unit import TranslationUnit
 
@@ -24,6 +24,7 @@ _VECTORS |= {f"__nv_fp8x{n}_{kind}": (f"float8_{kind}", n) for n in (2, 4) for k
 _VECTORS |= {"dim3": ("uint32", 3), "cuDoubleComplex": ("float64", 2)}
 _VECTORS |= dict.fromkeys(("cuComplex", "cuFloatComplex", "cufftComplex"), ("float32", 2))
 _ALIGNED = re.compile(r"\b(alignas|__align__|aligned|packed)\b\s*[()]")
+_ALIASES = ("type_definition", "alias_declaration")
 _MAX_ALIASES = 20
 _FIELD_STEPS = 6  # A field counts as several aliases, since a struct may point to itself many times over.
 
@@ -86,11 +87,13 @@ def spelled(spelling: str, unit: TranslationUnit, bound: Bound | None = None, de
 
 def members(node: Node | None, unit: TranslationUnit, bound: Bound, depth: int = 0) -> tuple[list[Variable], Bound]:
     """Those of the struct that this type names, and what its template's types stand for."""
-    node, struct = _struct(node, unit)
+    node, struct = definition_of(node, unit)
     if struct is None:
         return [], bound
     given = zip(template_of(struct), template_arguments(node), strict=False)
     inner = {each.name: spelled(text(argument), unit, bound, depth + 1) for each, argument in given}
+    for declared in (each for each in parts(child(struct, "body")) if each.type in _ALIASES):
+        inner |= {name: type_of(each, unit, inner, depth + _FIELD_STEPS) for name, each in aliases_of(declared).items()}
     found = (variable for field in _fields(struct) for variable in variables(field))
     return [each for each in found if each.name and (each.value is None or each.value.type != "parameter_list")], inner
 
@@ -99,7 +102,7 @@ def _fields(struct: Node | None) -> list[Node]:
     return [each for each in parts(child(struct, "body")) if each.type == "field_declaration"]
 
 
-def _struct(node: Node | None, unit: TranslationUnit) -> tuple[Node | None, Node | None]:
+def definition_of(node: Node | None, unit: TranslationUnit) -> tuple[Node | None, Node | None]:
     """The type past its aliases, and its definition."""
     for _ in range(_MAX_ALIASES):
         alias = unit.aliases.get(last_name(node))
@@ -111,7 +114,7 @@ def _struct(node: Node | None, unit: TranslationUnit) -> tuple[Node | None, Node
 
 def _with_layout(ctype: CType, node: Node | None, unit: TranslationUnit) -> CType:
     """A wrong layout often has the right size, and then no check against the cubin finds it."""
-    struct = _struct(node, unit)[1]
+    struct = definition_of(node, unit)[1]
     head, _, body = unit.as_written(struct).partition("{") if struct else ("", "", "")
     bases = (each for clause in parts(struct) if clause.type == "base_class_clause" for each in parts(clause))
     bases = [each for each in bases if each.type != "access_specifier"]
@@ -134,7 +137,7 @@ def _is_unnamed(field: Node) -> bool:
 
 
 def _is_empty(base: Node, unit: TranslationUnit) -> bool:
-    struct = _struct(base, unit)[1]
+    struct = definition_of(base, unit)[1]
     holds_data = any("static" not in each.words for field in _fields(struct) for each in variables(field))
     return bool(struct) and not holds_data and all(each.type != "base_class_clause" for each in parts(struct))
 
@@ -145,6 +148,9 @@ def _named(node: Node | None, unit: TranslationUnit, bound: Bound, depth: int) -
         return bound[name]
     if depth > _MAX_ALIASES:
         return CType(name)
+    named = parts(node)[-1] if node and node.type == "dependent_type" else node
+    if (owner := child(named, "scope")) and (member := members(owner, unit, bound, depth + 1)[1].get(name)):
+        return member
     if (alias := unit.aliases.get(name)) and last_name(alias.base) != name:
         is_function = alias.value is not None
         return CType(name) if is_function else type_of(alias, unit, bound, depth + 1)

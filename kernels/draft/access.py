@@ -9,6 +9,7 @@ from ..cpp.declarations import Function, declared_in, variables
 from ..cpp.syntax import (
     CASTS,
     ancestors,
+    bare,
     callee_name,
     child,
     operator,
@@ -23,6 +24,7 @@ _LOADS = re.compile(r"__ld\w+|load\w*|\w*prefetch\w*|printf|assert|__builtin_ass
 _STORES = re.compile(r"__st\w+|store\w*|memset")
 _COPIES = re.compile(r"\w*memcpy\w*")
 _ATOMICS = re.compile(r"(unsafe)?atomic\w*", re.IGNORECASE)
+_ONE_ELEMENT = re.compile(r"atomic\w+|__(ld|st)\w+")
 _PLAIN = re.compile(r"__\w+|atomic\w+|u?min|u?max|abs|\w+_cast|float|double|int|make_\w+|shfl\w*|printf")
 _MAX_CALL_DEPTH = 8
 
@@ -58,12 +60,44 @@ def _uses(path: str, function: Function) -> list[Node]:
     return [each for each in walk(function.body, kind) if text(each).replace(" ", "") == path]
 
 
-def _indices(use: Node, function: Function) -> list[Index | None]:
+def _indices(use: Node, function: Function, unit: TranslationUnit) -> list[Index | None]:
     offset = use.parent
+    address, step = None, None
+    if offset and operator(offset) == "+" and parts(offset)[0] == use:
+        address, step = offset, parts(offset)[1]
+    elif offset and offset.parent and offset.parent.type == "pointer_expression" and operator(offset.parent) == "&":
+        address, step = offset.parent, next(iter(parts(child(offset, "indices"))), None)
+    if address and step and _reaches_one(address, unit, _is_a_multiple(step, function)):
+        return [(step,)]
     if offset and operator(offset) == "+" and offset.parent and offset.parent.type == "init_declarator":
         inner = (_index(each) for each in _uses(_declared(offset.parent), function) if each.start_byte > use.start_byte)
         return [each and (parts(offset)[1], each) for each in inner]
     return [(index,) if (index := _index(use)) else None]
+
+
+def _is_a_multiple(index: Node, function: Function) -> bool:
+    """Whether the index is scaled, as that of a vector's first element is."""
+    values = (each.value for each in declared_in(function.body) if each.name == text(index) and each.value)
+    return operator(bare(next(values, index))) in ("*", "<<")
+
+
+def _reaches_one(address: Node, unit: TranslationUnit, may_widen: bool, depth: int = 0) -> bool:
+    """Whether only the element or the vector at this address is used, here or in the functions that get it."""
+    parent = address.parent
+    call = parent.parent if parent and parent.type == "argument_list" else None
+    if parent is None or depth > _MAX_CALL_DEPTH:
+        return False
+    if parent.type in ("parenthesized_expression", "cast_expression") or callee_name(call) in CASTS:
+        is_plain = parent.type == "parenthesized_expression"
+        return (is_plain or may_widen) and _reaches_one(call or parent, unit, may_widen, depth)
+    if parent.type == "subscript_expression":
+        return text(child(parent, "indices")).replace(" ", "") == "[0]"
+    if call is None:
+        return parent.type == "pointer_expression" and operator(parent) == "*"
+    position = parts(parent).index(address)
+    uses = [use for each in unit.callees(call, position) for use in _uses(each.parameters[position].name, each)]
+    is_built_in = bool(_ONE_ELEMENT.fullmatch(callee_name(call)))
+    return all(_reaches_one(use, unit, may_widen, depth + 1) for use in uses) if uses else is_built_in
 
 
 def _index(use: Node) -> Node | None:
@@ -76,7 +110,7 @@ def _index(use: Node) -> Node | None:
     # `&x[i]` may be the start of any number of elements.
     if parent.parent and operator(parent.parent) == "&" and parent.parent.type == "pointer_expression":
         call = parent.parent.parent and parent.parent.parent.parent
-        if not re.fullmatch(r"atomic\w+|__(ld|st)\w+", callee_name(call)):
+        if not _ONE_ELEMENT.fullmatch(callee_name(call)):
             return None
     return next(iter(parts(child(parent, "indices"))), None)
 
@@ -97,7 +131,7 @@ class _Tracker:
         uses = _uses(path, function)
         for use in uses:
             if is_own:
-                self.access.indices += _indices(use, function)
+                self.access.indices += _indices(use, function, self.unit)
             self.climb(use, function, is_pointer, depth)
         if "." in path and is_own:
             self.follow_struct(path, function, depth)

@@ -9,6 +9,8 @@ from .document import BLANK
 
 # A size of 64 divides by most tiles. The others only have to be valid.
 _STAND_INS = {"shapes": 64, "block": 32, "shared_bytes": 0, "high": 2, "dtype": "float32"}
+_STAND_INS |= {"memory": "array", "filter": "point", "address": "clamp", "normalized_coordinates": False}
+_STAND_INS |= {"data_type": 7, "strides": 256, "box": 32, "swizzle": 0}
 _MAX_TRIED = 50_000
 
 
@@ -37,13 +39,17 @@ def with_stand_ins(tables: dict[str, object]) -> dict[str, object]:
     match tables:
         case {"baseline": dict(baseline), "params": dict(params)}:
             rules = tables.get("restrictions")
-            stood_in["baseline"] = _allowed(baseline, params, rules if isinstance(rules, list) else [])
+            sizes = shapes[0] if isinstance(shapes := stood_in.get("shapes"), list) and shapes else {}
+            sizes = sizes if isinstance(sizes, dict) else {}
+            stood_in["baseline"] = _allowed(baseline, params, rules if isinstance(rules, list) else [], sizes)
     if isinstance(flags := tables.get("flags"), list):
         stood_in["flags"] = [flag for flag in flags if flag != BLANK]
     return stood_in
 
 
-def _allowed(baseline: Configuration, params: dict[str, list[Value]], rules: list[str]) -> Configuration:
+def _allowed(
+    baseline: Configuration, params: dict[str, list[Value]], rules: list[str], sizes: Configuration
+) -> Configuration:
     """With a value for each blank that passes the restrictions, from the middle of its list if possible."""
 
     def choices(name: str) -> list[Value]:
@@ -53,4 +59,5 @@ def _allowed(baseline: Configuration, params: dict[str, list[Value]], rules: lis
     rows = itertools.islice(itertools.product(*map(choices, baseline)), _MAX_TRIED)
     filled = (dict(zip(baseline, row, strict=True)) for row in rows)
     first = next(filled)
-    return next((each for each in itertools.chain([first], filled) if all(value_of(r, each) for r in rules)), first)
+    tried = itertools.chain([first], filled)
+    return next((each for each in tried if all(value_of(r, sizes | each) in (True, None) for r in rules)), first)

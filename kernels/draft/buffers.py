@@ -31,6 +31,8 @@ class Buffers:
     extents: Extents
     blocks: str | None
     """The grid's x."""
+    shares_vary: bool = False
+    """Whether a parameter changes which data each block takes, even if the grid stays."""
 
     def argument(self, path: str, name: str, ctype: CType) -> Entry:
         """`path` is how the kernel's code names it."""
@@ -51,10 +53,10 @@ class Buffers:
             notes.append(f"passed to {access.unknown}, so the role is a guess")
         if role == "out" and self.is_partial(access):
             keys |= {"shape": [as_data(self.blocks), *shape[1:], *lanes], "init": "zeros", "reduce": "sum"}
-            notes.append("one result a block, taken for partial sums")
+            notes.append("one result a block; that only their sum counts is a guess")
         elif role == "out" and (counter := counter_behind(access, self.reach.kernel)):
             keys |= {"init": "zeros", "any_order": counter}
-            notes.append("an atomic hands out its places, so it is taken for a list in any order")
+            notes.append("an atomic hands out its places; that their order is free is a guess")
         elif role != "in" and access.atomic:
             keys["init"] = "zeros"
         elif role != "out":
@@ -63,7 +65,7 @@ class Buffers:
 
     def is_partial(self, access: Access) -> bool:
         """Whether it gets one result from each block, and a parameter changes how many there are."""
-        varies = bool(self.blocks and names_in(self.blocks) & self.extents.scope.barred)
+        varies = bool(self.blocks and (self.shares_vary or names_in(self.blocks) & self.extents.scope.barred))
         return varies and {each and key_of(each[0]) for each in access.indices} == {"blockIdx.x"}
 
     @cached_property

@@ -8,10 +8,10 @@ from tree_sitter import Node
 from ...records.base import Value, spell
 from ..cpp.arithmetic import value_of, value_of_text
 from ..cpp.binding import Usage
-from ..cpp.declarations import TemplateParameter, declared_in
+from ..cpp.declarations import TemplateParameter, aliases_of, declared_in, template_of
 from ..cpp.names import IDENTIFIER
-from ..cpp.syntax import parse_expression, text
-from ..cpp.types import CType, spelled, type_of
+from ..cpp.syntax import last_name, parse_expression, parts, template_arguments, text, walk
+from ..cpp.types import CType, definition_of, members, spelled, type_of
 from ..languages.cuda.launch_sites import LaunchSite
 from ..languages.cuda.reachable import Reach
 from ..languages.cuda.scope import FunctionScope, key_of
@@ -33,7 +33,7 @@ class CompiledIn:
     guesses: list[str] = field(default_factory=list)
     """The template's types that no launch gives."""
     modes: list[str] = field(default_factory=list)
-    """The template's switches that no launch gives. They choose the problem, so the user must."""
+    """The template's switches and structs that no launch gives. They choose the problem, so the user must."""
     in_kernel: dict[str | int, str] = field(default_factory=dict)
     in_caller: dict[str | int, str] = field(default_factory=dict)
     """What the kernel's and the caller's code mean by these, for a Scope."""
@@ -126,10 +126,16 @@ class _ValueReader:
                 self.found.in_kernel[name] = self.found.in_caller[name] = name
 
     def type_argument(self, parameter: TemplateParameter, argument: Node | None) -> None:
+        if self.traits(parameter.name, argument):
+            return
         choices = [spelled(self.site.spelling(argument), self.site.unit)] if argument and self.site else []
         choices += self.deduced(parameter.name)
         choices += [spelled(text(parameter.default), self.unit, self.found.types)] if parameter.default else []
         chosen = next((each for each in choices if each.dtype or each.spelling in self.unit.structs), None)
+        if chosen is None and f"{parameter.name}::" in text(self.reach.kernel.node).replace(" ", ""):
+            self.found.modes.append(parameter.name)  # No number's type has members.
+            self.found.template.append(parameter.name)
+            return
         if chosen is None:
             self.found.guesses.append(parameter.name)
             is_index = parameter.name.lower().startswith(("ind", "idx", "int", "size", "offset"))
@@ -137,6 +143,37 @@ class _ValueReader:
         spelling = text(argument) if argument and "<" in text(argument) else chosen.spelling
         self.found.types[parameter.name] = chosen
         self.found.template.append(spelling)
+
+    def traits(self, name: str, argument: Node | None) -> bool:
+        """Reads a struct whose template takes numbers, and whose constants the kernel and its launcher use."""
+        if not (self.site and self.caller and argument):
+            return False
+        declared = walk(self.site.caller.body, "type_definition", "alias_declaration")
+        local = {key: each.base for node in declared for key, each in aliases_of(node).items()}
+        named = local.get(key_of(argument)) or next(iter(parts(argument)), argument)
+        named, struct = definition_of(named, self.site.unit)
+        statics = [each for each in members(named, self.site.unit, {})[0] if "static" in each.words and each.value]
+        own, given = template_of(struct) if struct else (), template_arguments(named)
+        if not statics or len(own) != len(given):
+            return False
+        numbers = {each.name: node for each, node in zip(own, given, strict=True) if each.type_name != "typename"}
+        values = {key: value_of(self.caller.expression(parse_expression(text(n)))) for key, n in numbers.items()}
+        if None in values.values():
+            return False
+        known: dict[str | int, str] = {key: spell(value) for key, value in values.items() if value is not None}
+        for key, value in values.items():
+            copies = (each.name for each in statics if text(each.value) == key)
+            is_free = key not in (*self.found.knobs, *self.reach.names) and text(numbers[key]).isdigit()
+            if isinstance(value, int) and is_free and any(map(is_schedule, (key, *copies))):
+                self.found.knobs[key], known[key] = Knob(key, value, "template", f"of {last_name(named)}"), key
+        spellings = [known.get(each.name, text(node)) for each, node in zip(own, given, strict=True)]
+        for each in statics:
+            if meaning := FunctionScope(self.site.unit, None, known).expression(each.value):
+                self.found.in_kernel[f"{name}::{each.name}"] = known[each.name] = meaning
+                self.found.in_caller[f"{key_of(argument)}::{each.name}"] = meaning
+        self.found.types[name] = spelled(text(named), self.site.unit)
+        self.found.template.append(text(named).partition("<")[0] + (f"<{', '.join(spellings)}>" if own else ""))
+        return True
 
     def deduced(self, name: str) -> list[CType]:
         """From the variables that the caller passes."""

@@ -1,6 +1,7 @@
 """One kernel's draft: the search for the kernel and its launches, and the text made from what is read of them."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from tree_sitter import Node
 from ...records.build import Parameter
 from ...records.errors import InputError, suggest
 from ..buildfiles.compile_commands import InheritedFlags
-from ..cpp.arithmetic import names_in, value_of
+from ..cpp.arithmetic import conversion, names_in, value_of
 from ..cpp.binding import Usage
 from ..cpp.declarations import Function
 from ..cpp.names import AXES, IDENTIFIER
@@ -22,21 +23,25 @@ from ..cpp.types import CType, spelled, type_of
 from ..languages.cuda.launch_sites import LaunchSite
 from ..languages.cuda.reachable import Reach
 from ..languages.cuda.repository import HEADERS, Repository
-from ..languages.cuda.scope import FunctionScope
+from ..languages.cuda.scope import FunctionScope, key_of
 from ..target.steps import MAX_ALIGNMENT, rounded_up
 from . import document as d
 from . import launch
 from .buffers import Buffers
+from .choices import Choices, Launched
 from .compiled import compiled_values
+from .coverage import Coverage
 from .extents import Extents
+from .handles import handle_entries, is_handle
 from .needs import size_needs
 from .restrictions import asserted_at
-from .scalars import ScalarValue, Sizes, is_size, plausible, sized, with_free_sizes
+from .scalars import ScalarValue, Sizes, from_callers, is_size, plausible, sized, with_free_sizes
 from .space import DraftSpace
 
 _MAX_LISTED = 64  # Elements of an array that is passed by value.
 _MAX_SITES = 8
 MAX_ENTRIES = 20_000
+_NULL = re.compile(r"nullptr|NULL|__null|0")
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,12 @@ def compose(subject: Subject, path: Path, signature: Sequence[Parameter] = ()) -
     """
     reach, usage = Reach(subject.kernel, subject.unit), Usage(subject.unit.tree)
     sites = subject.sites[:_MAX_SITES] or [None]
-    texts = (_Composer(subject, reach, usage, site, signature).text(path) for site in sites)
+    composers = [_Composer(subject, reach, usage, site, signature) for site in sites]
+    launches = [((each.compiled.template, set(each.knobs)), each.launched) for each in composers]
+    for at, composer in enumerate(composers):
+        ordered = (*launches[at:], *launches[:at])
+        composer.leave_open(Choices([each for kind, each in ordered if kind == launches[at][0]]))
+    texts = (each.text(path) for each in composers)
     return min(texts, key=lambda text: (text.count(f'"{d.BLANK}"'), text.count("guess")))
 
 
@@ -101,25 +111,40 @@ class _Composer:
             self.read_scalars(name, ctype, passed[index] if index < len(passed) else None)
         self.extents = Extents(self.data_scope(), {})
         if site and self.caller:
-            self.caller = with_free_sizes(self.caller, passed, sizes)
+            of_file = [name for name, each in compiled.knobs.items() if each.binding != "template"]
+            self.caller = with_free_sizes(self.caller, passed, sizes, from_callers(site, self.caller, of_file))
             self.block = launch.translated(site.sizes[1], self.caller)
             self.grid = launch.launched_grid(site, self.caller, self.block, self.knobs, reach, self.extents)
         else:
-            self.grid = launch.inferred_grid(reach, self.block, self.extents)
+            self.grid = launch.inferred_grid(reach, self.block, self.knobs, self.extents)
         self.shared = launch.launched_shared(site, self.caller, reach)
+        self.launched = Launched(dict(sizes.values), self.baseline, self.grid, self.block, self.shared)
+        self.choices = Choices([self.launched])
+        self.shown: list[d.Entry] = []
+        """The buffers of its textures, surfaces and tensor maps."""
+
+    def leave_open(self, choices: Choices) -> None:
+        """Blanks a size that the launches differ in, and what goes with it."""
+        self.choices = choices
+        self.sizes.values |= dict.fromkeys(choices.sizes)
+        self.knobs |= {name: replace(self.knobs[name], is_shipped=False) for name in choices.baseline if choices.sizes}
+        self.grid, self.block = choices.general("grid") or self.grid, choices.general("block") or self.block
+        self.shared = choices.general("shared")
 
     @property
     def names(self) -> list[str]:
         return [each.name or f"arg{index}" for index, each in enumerate(self.kernel.parameters)]
 
     def corrected(self, read: CType, compiled: Parameter) -> CType:
+        if is_handle(read):  # To the compiler, a texture is a number.
+            return read
         real = spelled(compiled.c_type, self.unit)
         agrees = real.is_like(read) and real.spelling in self.unit.structs
         return real if (real.dtype or not (read.dtype or read.fields)) and not agrees else read
 
     def read_scalars(self, path: str, ctype: CType, passed: Node | None) -> None:
         name = path.rpartition(".")[2]
-        if ctype.pointers or (ctype.extents and "." not in path):
+        if ctype.pointers or (ctype.extents and "." not in path) or is_handle(ctype):
             return
         if pieces := self.pieces(path, ctype):
             for inner, each in pieces:
@@ -157,6 +182,12 @@ class _Composer:
         name = path.rpartition(".")[2].replace("[", "_").replace("]", "")
         name = path.replace(".", "_") if name in taken or ("." in path and name in self.names) else name
         taken.add(name)
+        if is_handle(ctype):
+            entry, shown = handle_entries(path, name, ctype, self.reach)
+            self.shown.append(shown)
+            return entry
+        if ctype.pointers and self.is_null(path):
+            return d.Entry({"name": name, "null": True}, "as launched")
         if ctype.pointers or (ctype.extents and "." not in path):
             return buffers.argument(path, name, ctype)
         pieces = self.pieces(path, ctype)
@@ -169,9 +200,15 @@ class _Composer:
             return d.Entry({"name": name, "dtype": d.BLANK, "value": d.BLANK}, about)
         if pieces:
             return d.Entry({"name": name}, ctype.spelling, tuple(self.fields(pieces, buffers, taken)))
-        is_handle = ctype.spelling.startswith(("cudaTexture", "cudaSurface", "CUtensorMap"))
-        about = f"a target cannot make a {ctype.spelling}" if is_handle else f"unknown layout: {ctype.spelling}"
-        return d.Entry({"name": name, "dtype": d.BLANK, "value": d.BLANK}, about)
+        return d.Entry({"name": name, "dtype": d.BLANK, "value": d.BLANK}, f"unknown layout: {ctype.spelling}")
+
+    def is_null(self, path: str) -> bool:
+        """Whether every launch passes a null pointer for that parameter, or leaves it a default that is null."""
+        if path not in self.names or not self.site:
+            return False
+        at, default = self.names.index(path), self.kernel.parameters[self.names.index(path)].value
+        given = ((each.arguments[at:] or [default])[0] if each.arguments else None for each in self.subject.sites)
+        return all(each and _NULL.fullmatch(key_of(c[1] if (c := conversion(each)) else each)) for each in given)
 
     def fields(self, pieces: list[tuple[str, CType]], buffers: Buffers, taken: set[str]) -> Iterator[d.Entry]:
         """A target cannot tell a vector from an array, so where that matters, the field states its offset."""
@@ -195,9 +232,11 @@ class _Composer:
             for axis, each in zip(AXES, size.axes, strict=False)
             if each and names_in(each) <= set(self.sizes.values)
         }
-        buffers = Buffers(self.reach, replace(self.extents, limits=steady), self.grid.axes[0])
+        shares_vary = bool(Coverage("x", self.reach, self.extents, self.block.axes, self.knobs).steps)
+        buffers = Buffers(self.reach, replace(self.extents, limits=steady), self.grid.axes[0], shares_vary)
         taken: set[str] = set()
         args = [self.entry(*each, buffers, taken) for each in zip(self.names, self.types, strict=True)]
+        args += self.shown
         launching = [each.unit for each in self.subject.sites]
         symbols, private = buffers.symbols(launching), buffers.workspace(launching)
         workspace = [d.Line("workspace", [*private], "only the kernel uses them, so they are not compared")]
@@ -240,6 +279,7 @@ class _Composer:
             return ""
         shape = {name: d.BLANK if value is None else value for name, value in values.items()}
         about = "the sizes that you run" if None in values.values() else "as launched; use the sizes that you run"
+        about += "".join(f"; your launches have {name} = {each}" for name, each in self.choices.sizes.items())
         return d.lines([d.Line("shapes", [shape], about)])
 
     def space(self) -> DraftSpace:
@@ -248,8 +288,9 @@ class _Composer:
         scope = self.kernel_scope().knowing(self.extents.scope.known)
         shipped = {name: each.baseline for name, each in self.knobs.items() if each.is_shipped}
         grid = self.grid.axes if self.site else ()
-        needs = size_needs(self.reach, scope, grid, shipped, [self.sizes.values], False)
-        return DraftSpace(*known, asserted, grid, frozenset(self.sizes.values), needs=needs)
+        needs = size_needs(self.reach, scope, grid, shipped, [self.sizes.values], False) | self.choices.needs(grid)
+        taken = frozenset(self.sizes.values)
+        return DraftSpace(*known, asserted, grid, taken, needs=needs, choices=self.choices.baseline)
 
     def launch(self) -> list[d.Line]:
         sizes = {"grid": replace(self.grid, axes=self.space().tuned_grid() or self.grid.axes), "block": self.block}

@@ -7,21 +7,24 @@ from dataclasses import dataclass
 from tree_sitter import Node
 
 from ...records.base import Value
-from ..cpp.arithmetic import names_in, tidy, value_of
+from ..cpp.arithmetic import names_in, value_of
 from ..cpp.declarations import declared_in
 from ..cpp.names import AXES, IDENTIFIER
 from ..cpp.syntax import LOOPS, attribute, operator, parts, text, walk
+from ..languages.cuda.features import waits_for_its_grid
 from ..languages.cuda.launch_sites import LaunchSite
 from ..languages.cuda.reachable import Reach
 from ..languages.cuda.scope import FunctionScope, key_of
 from ..languages.cuda.tunable_names import Knob, axis_of, counts_threads, is_fixed, is_schedule, words_of
 from ..limits import MAX_THREADS
 from .compiled import CompiledIn
+from .coverage import Coverage
 from .extents import Extents
 from .scalars import Sizes
 
 _DEFAULT_BLOCKS = ((256,), (32, 8), (32, 4, 2))
 _BLOCK = "the block's size"
+_FROM_BOUNDS = "a guess from the kernel's bounds checks"
 _BLOCKS_PER_SM = 8  # For a kernel that strides by its grid, where any grid is right.
 
 
@@ -93,7 +96,12 @@ def _callers_choice(
 def _compiled_in(value: Value | None, axis: str, count: int, compiled: CompiledIn) -> str | None:
     """The parameter that the caller repeats as a number, as in `kernel<256><<<blocks, 256>>>`."""
     for name, knob in compiled.knobs.items():
-        is_side = counts_threads(name) or words_of(name) in (["tile"], ["tile", "size"], ["tile", "dim"])
+        copies = (str(key).rpartition(":")[2] for key, meaning in compiled.in_kernel.items() if meaning == name)
+        is_side = any(map(counts_threads, (name, *copies))) or words_of(name) in (
+            ["tile"],
+            ["tile", "size"],
+            ["tile", "dim"],
+        )
         if value == knob.baseline and (axis_of(name) == axis or is_side):
             return name
         if is_side and count == 1 and isinstance(knob.baseline, int) and value == knob.baseline**2:
@@ -105,25 +113,36 @@ def launched_grid(
     site: LaunchSite, caller: FunctionScope, block: Size, knobs: Mapping[str, Knob], reach: Reach, extents: Extents
 ) -> Size:
     """It must follow the parameters that set how much a block covers, also where the caller repeats their values."""
-    size, axes = translated(site.sizes[0], caller), []
+    size = translated(site.sizes[0], caller)
     is_tuned = any(each in knobs for each in block.axes)
     if size.axes == ("1",) and is_tuned and "blockIdx" in reach.code and not _takes_any_grid("x", reach):
-        return inferred_grid(reach, block, extents)
-    for axis, blocks, threads in zip(AXES, size.axes, (*block.axes, "1", "1"), strict=False):
-        # Where any grid is right, the kernel cannot tell which one is shipped, and a guess would be a false baseline.
-        covering = None if _takes_any_grid(axis, reach) else _covering(axis, threads, reach, extents)
-        widths = [name for name in knobs if _steps_by(name, axis, reach)]
-        widths += [threads] if threads and threads in knobs and _steps_by(f"blockDim.{axis}", axis, reach) else []
-        if blocks and widths and not names_in(blocks) & set(widths):
-            name, was = widths[0], knobs[widths[0]].baseline
-            repeated = re.sub(rf"(?<=, ){was}(?=\)$)|(?<=// ){was}$", name, blocks)
-            if repeated != blocks or f"gridDim.{axis}" in reach.code:
-                blocks = repeated
-            else:
-                scaled = tidy(f"({blocks}) * {was} // {name}") if knobs[name].is_shipped else None
-                blocks = covering or scaled
-        axes.append(blocks or covering)
-    return Size(tuple(axes), size.comment if None in axes else "")
+        return inferred_grid(reach, block, knobs, extents)
+    pairs = zip(AXES, size.axes, strict=False)
+    found = [_following(blocks, Coverage(axis, reach, extents, block.axes, knobs)) for axis, blocks in pairs]
+    axes, notes = tuple(blocks for blocks, _ in found), [note for _, note in found if note]
+    if None in axes:
+        notes.insert(0, f"the source has {_shown(site.sizes[0], caller)}")
+    return Size(axes, "; ".join(dict.fromkeys(notes)))
+
+
+def _following(blocks: str | None, coverage: Coverage) -> tuple[str | None, str]:
+    """One axis, which is the source's own or else is seen to cover as much for every value, and a comment."""
+    if blocks and (coverage.is_followed_by(blocks) or coverage.holds(blocks)):
+        return blocks, ""
+    if respelled := blocks and next(filter(coverage.holds, coverage.respelled(blocks)), None):
+        return respelled, ""
+    if blocks and f"gridDim.{coverage.axis}" in coverage.reach.code:
+        return blocks, ""
+    # Where a loop strides, the kernel cannot tell which grid is shipped, and a guess would be a false baseline.
+    bounded = None if _takes_any_grid(coverage.axis, coverage.reach) else coverage.from_bounds()
+    if bounded and coverage.holds(bounded):
+        is_comparable = blocks and names_in(blocks) and names_in(blocks) <= names_in(bounded)
+        if not (blocks and is_comparable) or coverage.agree(blocks, bounded):
+            return bounded, _FROM_BOUNDS
+    if (scaled := blocks and coverage.scaled(blocks)) and coverage.holds(scaled):
+        return scaled, f"the source has {blocks}, scaled to cover as much for every value"
+    tuned = sorted({name for step in coverage.steps for name in names_in(step) & coverage.knobs.keys()})
+    return None, f"it must follow {', '.join(tuned)}" if tuned else ""
 
 
 def launched_shared(site: LaunchSite | None, caller: FunctionScope | None, reach: Reach) -> Size | None:
@@ -158,11 +177,11 @@ def inferred_block(reach: Reach, compiled: CompiledIn, sizes: Sizes) -> tuple[li
     return knobs, Size(tuple(axes), "threads in a block" if None in axes else "" if knobs else "a guess")
 
 
-def inferred_grid(reach: Reach, block: Size, extents: Extents) -> Size:
+def inferred_grid(reach: Reach, block: Size, knobs: Mapping[str, Knob], extents: Extents) -> Size:
     count = max((index + 1 for index, axis in enumerate(AXES) if f"blockIdx.{axis}" in reach.code), default=1)
-    pairs = zip(AXES[:count], (*block.axes, "1", "1"), strict=False)
-    axes = tuple(_covering(axis, threads, reach, extents) for axis, threads in pairs)
-    return Size(axes, "blocks, such as ceil_div(n, 256)" if None in axes else "from the kernel's bounds checks")
+    axes = tuple(_covering(Coverage(axis, reach, extents, block.axes, knobs)) for axis in AXES[:count])
+    about = "a guess, since any grid is right" if _takes_any_grid("x", reach) else _FROM_BOUNDS
+    return Size(axes, "blocks, such as ceil_div(n, 256)" if None in axes else about)
 
 
 def _thread_name(axis: str, count: int) -> str:
@@ -181,12 +200,6 @@ def _shown(node: Node, caller: FunctionScope) -> str:
     return ", ".join(text(caller.definition(each) or each) for each in axes)[:100]
 
 
-def _steps_by(width: str, axis: str, reach: Reach) -> bool:
-    copies = (each.name for each in declared_in(reach.kernel.body) if text(each.value) == f"blockIdx.{axis}")
-    index, width = "|".join(map(re.escape, (f"blockIdx.{axis}", *copies))), re.escape(width)
-    return bool(re.search(rf"\b(({index})\*\(?{width}|{width}\*({index}))\b", reach.code))
-
-
 def _takes_any_grid(axis: str, reach: Reach) -> bool:
     """Whether a loop steps by the grid's size, or steps an index that starts at the block's number."""
     body = reach.kernel.body
@@ -196,15 +209,12 @@ def _takes_any_grid(axis: str, reach: Reach) -> bool:
     return bool(loops) and (f"gridDim.{axis}" in reach.code or any(text(parts(each)[0]) in starts for each in steps))
 
 
-def _covering(axis: str, threads: str | None, reach: Reach, extents: Extents) -> str | None:
-    """The blocks that give one thread to each index, where the kernel checks such an index against a size."""
-    width = "|".join(map(re.escape, (f"blockDim.{axis}", threads or "?")))
-    tile, thread = rf"(blockIdx\.{axis}\*({width})|({width})\*blockIdx\.{axis})", rf"threadIdx\.{axis}"
-    for variable in declared_in(reach.kernel.body) if threads else ():
-        value = re.sub(r"\((unsigned|long|int|size_t|u?int\d+_t)+\)|[()]", "", text(variable.value).replace(" ", ""))
-        if re.fullmatch(rf"{tile}\+{thread}|{thread}\+{tile}", value):
-            uses = (each for each in walk(reach.kernel.body, "identifier") if text(each) == variable.name)
-            if len(limits := {extents.limit(variable.name, each) for each in uses} - {None}) == 1:
-                return tidy(f"ceil_div({limits.pop()}, {threads})")
-    strides = f"gridDim.{axis}*blockDim.{axis}" in reach.code or f"blockDim.{axis}*gridDim.{axis}" in reach.code
-    return f"{_BLOCKS_PER_SM} * sm_count" if strides and axis == "x" and "for(" in reach.code else None
+def _covering(coverage: Coverage) -> str | None:
+    axis, code = coverage.axis, coverage.reach.code
+    strides = f"gridDim.{axis}*blockDim.{axis}" in code or f"blockDim.{axis}*gridDim.{axis}" in code
+    strides = strides and axis == "x" and "for(" in code
+    if strides and waits_for_its_grid(coverage.reach.kernel):  # All of its blocks must be resident at once.
+        return "sm_count"
+    if (blocks := coverage.from_bounds()) and coverage.holds(blocks):
+        return blocks
+    return f"{_BLOCKS_PER_SM} * sm_count" if strides else None

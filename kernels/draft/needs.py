@@ -62,7 +62,7 @@ def _of_the_grid(reach: Reach, grid: Sequence[str | None], tuned: Collection[str
     for axis, blocks in zip(AXES, grid, strict=False):
         for node in ast.walk(ast.parse(blocks or "1", mode="eval")):
             _, step, _ = _division(node) or ("", "1", False)
-            if "-" in step and not names_in(step) <= {*tuned}:
+            if "-" in step:
                 yield _Need(f"{step} > 0", step, "the grid divides by it")
         if not (division := _division(ast.parse(blocks or "1", mode="eval").body)):
             continue

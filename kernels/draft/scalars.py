@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tree_sitter import Node
@@ -10,10 +10,13 @@ from tree_sitter import Node
 from ...records.base import Value
 from ..cpp.arithmetic import names_in, value_of
 from ..cpp.binding import Usage
+from ..cpp.names import IDENTIFIER
 from ..cpp.syntax import text, walk
 from ..cpp.types import CType
 from ..dtypes import DTYPES
 from ..expr import RESERVED
+from ..languages.cuda.call_paths import Route, is_open
+from ..languages.cuda.launch_sites import LaunchSite
 from ..languages.cuda.scope import FunctionScope
 from ..languages.cuda.tunable_names import is_schedule
 from .document import as_data
@@ -96,15 +99,47 @@ def sized(
     return ScalarValue(size), caller.naming(passed, size)
 
 
-def with_free_sizes(caller: FunctionScope, passed: Sequence[Node], sizes: Sizes) -> FunctionScope:
+def from_callers(site: LaunchSite, caller: FunctionScope, tuned: Collection[str]) -> dict[str, str | None]:
+    """The launcher's parameters that its callers compute from a macro or a constant that is `tuned`.
+
+    Each has the callers' formula. That is None unless they agree on one, in the draft's names.
+    """
+
+    def knowing(route: Route) -> Route:
+        return replace(route, known={name: name for name in tuned}, outer=route.outer and knowing(route.outer))
+
+    found: dict[str, str | None] = {}
+    uses = {text(each): each for each in walk(site.caller.declarator, "identifier")}
+    routes = [knowing(each.route) for each in site.arrivals]
+    for name in (name for name in uses if name in caller.known):
+        routes = [each.naming(uses[name], caller.known[name]) for each in routes]
+    for name in (each.name for each in site.caller.parameters if each.name in uses and each.name not in caller.known):
+        formulas = {each.expression(uses[name]) for each in routes}
+        given = (given for each in routes if (given := each.passed(name)))
+        written = {word for route, node in given for each in route.copies(node) for word in _words(each)}
+        if not written.union(*(names_in(each or "") for each in formulas)).isdisjoint(tuned):
+            formula = formulas.pop() if len(formulas) == 1 else None
+            found[name] = None if formula is None or is_open(formula) else formula
+    return found
+
+
+def _words(node: Node) -> list[str]:
+    return IDENTIFIER.findall(text(node))
+
+
+def with_free_sizes(
+    caller: FunctionScope, passed: Sequence[Node], sizes: Sizes, computed: Mapping[str, str | None]
+) -> FunctionScope:
     """A scope in which the caller's own parameters become sizes when they are met.
 
-    Not one that an argument is computed from: the two sizes could then be set at odds.
+    Not one that an argument is computed from: the two sizes could then be set at odds. Nor one that is `computed`.
     """
     tied = {text(each) for node in passed for part in caller.copies(node) for each in walk(part, "identifier")}
     made: dict[str, str] = {}
 
     def free(name: str) -> str | None:
+        if name in computed:
+            return computed[name]
         if name not in tied and name not in made:
             made[name] = sizes.add(name)
         return made.get(name)

@@ -43,6 +43,8 @@ class DraftSpace:
     """The launch's dynamic shared memory."""
     needs: Mapping[str, str] = field(default_factory=dict)
     """What the kernel needs of its sizes, each with its reason."""
+    choices: Mapping[str, str] = field(default_factory=dict)
+    """For a parameter that the launches give several values, a comment that lists them."""
 
     def sections(self) -> list[str]:
         """The first is a key of the file's top table, and the others are tables. Some may be empty."""
@@ -63,7 +65,9 @@ class DraftSpace:
         params += (d.Line(name, [d.BLANK], "the value that you ship; not tuned") for name in compiled.modes)
         params += (d.Line(each.name, each.values, f"{each.about}; 0 changes nothing") for each in added)
         shipped = [
-            d.Line(name, each.baseline) if each.is_shipped else d.Line(name, d.BLANK, "the value that you ship")
+            d.Line(name, each.baseline, self.choices.get(name, ""))
+            if each.is_shipped
+            else d.Line(name, d.BLANK, self.choices.get(name, "the value that you ship"))
             for name, each in knobs.items()
         ]
         shipped += (d.Line(each.name, 0) for each in added if not each.binding)

@@ -44,7 +44,8 @@ def on_shape(
             scope = space.scope(params, shape)
             sizes = max(sizes, tuple(size.whole(scope) for size in argument.shape), key=math.prod)
     if any(size < 1 for size in sizes):
-        raise ExpressionError(f"`{argument.name}` has the shape {list(sizes)}", "make every size 1 or more")
+        fix = "make every size 1 or more, or for a null pointer write null = true"
+        raise ExpressionError(f"`{argument.name}` has the shape {list(sizes)}", fix)
     views = (each for each in pointers([*(file.args or ()), *file.symbols]) if each.view == argument.name)
     return Buffer(
         name=argument.name,

@@ -119,6 +119,8 @@ def _dimensions(raw: object) -> tuple[Expression, ...]:
 
 
 def _scalar(raw: object) -> Expression | tuple[Expression, ...]:
+    if raw in ("nullptr", "NULL", "null", "None"):
+        raise ValueError(f"cannot be {raw!r}", "for a null pointer, write null = true in place of `value`")
     return tuple(map(_expression, raw)) if isinstance(raw, list) and raw else _expression(raw)
 
 

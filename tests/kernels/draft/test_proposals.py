@@ -62,7 +62,7 @@ def test_a_kernel_that_is_declared_with_launch_bounds_gets_no_cap(draft):
     ("host", "grid"),
     [
         ("int blocks = (n + 255) / 256; if (blocks > 1024) blocks = 1024;", "min(ceil_div(n, 256), 1024)"),
-        ("int blocks = n / 256; if (1 > blocks) { blocks = 1; }", "max(1, n // 256)"),
+        ("int blocks = n / 256; if (1 > blocks) { blocks = 1; }", "max(1, n // THREADS)"),
         (
             "int sms = 0; cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0); int blocks = 5 * sms;",
             "5 * sm_count",

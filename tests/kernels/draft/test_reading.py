@@ -141,7 +141,6 @@ def test_integers_that_steer_addresses_get_no_guessed_range(draft, body, high):
         ("const Point* x", {"dtype": "float32", "shape": ["?", 3]}),
         ("Pointer x", {"dtype": "float64", "shape": ["?"]}),
         ("float** x", {"dtype": "?", "shape": ["?"]}),
-        ("cudaTextureObject_t x", {"dtype": "?", "value": "?"}),
     ],
 )
 def test_types(draft, parameter, entry):

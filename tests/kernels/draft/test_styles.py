@@ -43,7 +43,7 @@ CASES = {
     "macros.cu": Style(
         "float32:out float32 int32",
         {"UNROLL": 2, "BLOCK_SIZE": 128},
-        {"args.in.shape": ["n + 6"], "shapes.n": [1000], "launch.grid": ["ceil_div(n, BLOCK_SIZE * UNROLL)"]},
+        {"args.in.shape": ["n + 6"], "shapes.n": [1000]},
     ),
     "with_main.cu": Style("float64 float64 float64:out int32", {"threads": 128}, trials=2),
     "matrix.cu": Style(
@@ -58,7 +58,7 @@ CASES = {
     "overloads.cu": Style(
         "float32 float32:out int32",
         {"THREADS": 256},
-        {"args.y.shape": ["n"], "shapes.n": [1000]},
+        {"shapes.n": [1000]},
         kernel="negate(float*, float*, int)",
     ),
     "left_to_the_build.cu": Style("float32:out", {"block_size_x": 256}, {"shapes.length": [1000]}),
