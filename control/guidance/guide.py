@@ -86,7 +86,8 @@ def _evidence(subject: Subject, history: History, report: Path | None) -> Iterat
         flags = shlex.join(target.flags) or "no flags"
         yield f"The source is {target.tree.main.name}, which {plan.compiler} builds with {flags}."
     if not subject.source:
-        shapes = "; ".join(each.label for each in plan.timed_shapes)
+        timed = plan.timed_shapes
+        shapes = f"{len(timed)} shapes" if len(timed) > 3 else "; ".join(each.label for each in timed)
         yield f"{plan.target} has {plan.valid} valid configurations" + (f", timed on {shapes}." if shapes else ".")
     if plan.baseline and not any(each.startswith("baseline") for each in subject.blanks):
         yield f"The baseline is {describe(plan.baseline)}."

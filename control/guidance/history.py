@@ -78,7 +78,7 @@ def _add(project: Project, history: History, task: Task) -> bool:
     history.is_timed, history.task_id = True, history.task_id or task.id
     if history.seconds_a_trial is None and len(trials) > 2:
         history.seconds_a_trial = task.seconds_used / len(trials)
-    found = project.diagnosis(task.id).of_champion
+    found = project.champion_profile(task.id)
     if found and (history.profile is None or (found.basis == "counters" and not history.has_counters)):
         history.profile = found
     return True

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...ledger import Ledger
 from ...records.base import STATE_FOLDER
-from ...records.diagnosis import Diagnosis, Remembered
+from ...records.diagnosis import Diagnosis, Profile, Remembered
 from ...records.errors import InfrastructureError, InputError, suggest
 from ...records.handoff import Descendant, Handoff, Validation
 from ...records.rewrite import Rewrite
@@ -118,6 +118,14 @@ class Queries:
 
         found = self._ledger.diagnoses(self.task(task_id).id) if task_id or self.task_ids() else []
         return found[-1] if found else no_candidate()
+
+    def champion_profile(self, task_id: str) -> Profile | None:
+        """Also where it was taken after the task's last diagnosis."""
+        from ..benches.profiling import kept_inspection
+
+        task_id = self.task(task_id).id
+        kept = self._ledger.trial(task_id, 1) and kept_inspection(self._ledger, task_id, self._ledger.champion(task_id))
+        return kept.profile if kept else self.diagnosis(task_id).of_champion
 
     def constraints(self, retired: bool = False) -> list[Remembered]:
         """What the project's diagnoses have learned, oldest first; on request, the retired ones too."""
