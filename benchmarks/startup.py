@@ -27,6 +27,19 @@ MOST_ADDED_SECONDS = 2.0
 OPEN_A_CONTEXT = "from cuda.bindings import driver as d; d.cuInit(0); d.cuDevicePrimaryCtxRetain(d.cuDeviceGet(0)[1])"
 
 
+def descendants(pid: int) -> list[int]:
+    children = (int(each) for path in Path(f"/proc/{pid}/task").glob("*/children") for each in path.read_text().split())
+    return [each for child in children for each in (child, *descendants(child))]
+
+
+def judge_idleness() -> bool:
+    idle = descendants(os.getpid())
+    opened = (os.path.realpath(path) for pid in idle for path in Path(f"/proc/{pid}/fd").glob("*"))
+    held = sorted({name for name in opened if name.startswith("/dev/nvidia")})
+    figure = f"{len(idle)} processes hold {', '.join(held) or 'no file of the driver'}"
+    return report("between tasks", figure, "a spare that holds none", bool(idle) and not held)
+
+
 def as_the_app_does(folder: Path, targets: list[str]) -> list[Tuned]:
     """One task after another, each approved beforehand."""
     os.environ.update(cold_environment(folder))
@@ -65,6 +78,8 @@ def main(target: str, second: str, against: Path | None) -> bool:
         for kernel, tuned in zip(("the same kernel", "another kernel"), further, strict=True):
             tuned.show(f"A further task in the app, on {kernel}")
             met &= judge_first_result(f"a further task on {kernel}", tuned, FURTHER_RESULT_SECONDS)
+        time.sleep(IDLE_SECONDS)
+        met &= judge_idleness()
         if against:
             write_bytecode(against / "mctl")
             os.environ["PYTHONPATH"] = str(against.resolve())

@@ -5,7 +5,7 @@ from functools import partial
 from importlib import import_module
 
 from ..kernels.examples import FOLDER
-from ..records.base import Record
+from ..records.base import build_validators
 from .runners import has_news
 from .wiring import target_kinds
 
@@ -25,7 +25,7 @@ def get_ready() -> None:
         target_kinds,
         *(partial(import_module, f"..{module}", __package__) for module in _MODULES),
         _read_an_example,
-        _build_validators,
+        partial(build_validators, has_news),
         gc.freeze,
     ]
     for step in steps:
@@ -44,11 +44,3 @@ def _read_an_example() -> None:
     from ..kernels.load.target import read_target
 
     read_target(FOLDER / "rmsnorm" / "rmsnorm.toml")
-
-
-def _build_validators(record: type[Record] = Record) -> None:
-    """Each record would otherwise build its own on first use."""
-    for kind in record.__subclasses__():
-        if not has_news():
-            kind.model_rebuild(raise_errors=False)
-            _build_validators(kind)

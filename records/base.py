@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Annotated, ParamSpec, Protocol, TypeVar
@@ -46,6 +46,14 @@ class Record(BaseModel):
             return self.model_dump_json()
         finally:
             _storing.reset(token)
+
+
+def build_validators(is_busy: Callable[[], bool], kind: type[Record] = Record) -> None:
+    """For a process that is waiting for its work: those of every record so far, until `is_busy`."""
+    for own in kind.__subclasses__():
+        if not is_busy():
+            own.model_rebuild(raise_errors=False)
+            build_validators(is_busy, own)
 
 
 def now() -> datetime:

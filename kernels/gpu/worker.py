@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from importlib import import_module
 
+from ...records.base import build_validators
 from ...records.errors import InfrastructureError, MctlError
 from ...system.worker import attach_to_parent, serve
 from .driver import Driver, DriverError
@@ -16,6 +17,7 @@ def main(driver: Driver) -> None:
     for module in _FOR_HOST_DATA:
         if not attach_to_parent().poll():  # A worker that was started ahead has time to spare.
             import_module(module)
+    build_validators(attach_to_parent().poll)
 
     def handle(call: Callable[[Harness], object]) -> object:
         try:
