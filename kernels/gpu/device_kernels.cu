@@ -305,12 +305,18 @@ extern "C" __global__ void mctl_same_bytes(const u8* live, const u8* original, u
   report(mine, finding);
 }
 
-// An allocation is a band, `bytes` of data, and another band. Both bands repeat `word`.
+// An allocation is a band, `bytes` of data, and another band. Both bands repeat `word`, and `band` is a multiple of 16.
 extern "C" __global__ void mctl_bands(const u8* allocation, u64 band, u64 bytes, unsigned word, Finding* finding) {
   Finding mine = {};
-  EACH(j, 2 * band) {
-    const u64 i = j < band ? j : j + bytes;
-    if (allocation[i] != (u8)(word >> 8 * (i & 3))) note(mine.count, mine.first, i);
+  const u64 twice = word | (u64)word << 32, end = 2 * band + bytes;
+  EACH(j, 2 * band / 16 + 1) {
+    const u64 chunk = j < band / 16 ? j : j + bytes / 16;
+    if (chunk < end / 16) {
+      const Chunk found = ((const Chunk*)allocation)[chunk];
+      if (found.low == twice && found.high == twice) continue;
+    }
+    for (u64 i = 16 * chunk; i < 16 * chunk + 16 && i < end; i++)
+      if ((i < band || i >= band + bytes) && allocation[i] != (u8)(word >> 8 * (i & 3))) note(mine.count, mine.first, i);
   }
   report(mine, finding);
 }

@@ -261,7 +261,7 @@ class DeviceKernels:
         return lambda result: self._run("same_bytes", -(-size // 16), "QQQQ", live, original, size, result)
 
     def broken_bands(self, allocation: int, band: int, size: int, word: int) -> Search:
-        return lambda result: self._run("bands", 2 * band, "QQQIQ", allocation, band, size, word, result)
+        return lambda result: self._run("bands", band // 8 + 1, "QQQIQ", allocation, band, size, word, result)
 
     def find(self, searches: Sequence[Search]) -> list[Finding]:
         """Runs them all, and reads the results back in one copy."""

@@ -28,8 +28,8 @@ def tick_of(readings_ms: Sequence[float]) -> float:
     """The largest step of which most readings are multiples. They must be of many different times."""
 
     def fits(step: float) -> bool:
-        on_a_tick = sum(abs(reading / step - round(reading / step)) < 0.05 for reading in readings_ms)
-        return on_a_tick >= _ON_A_TICK * len(readings_ms)
+        between = (reading for reading in readings_ms if 0.05 <= reading / step % 1 <= 0.95)
+        return next(itertools.islice(between, int((1 - _ON_A_TICK) * len(readings_ms)), None), None) is None
 
     steps = {round(later - earlier, 6) for earlier, later in itertools.combinations(sorted(set(readings_ms)), 2)}
     return next(filter(fits, sorted((s for s in steps if s > FINEST_TICK_MS), reverse=True)), FINEST_TICK_MS)
