@@ -1,6 +1,6 @@
 """A stand-in for the CUDA driver, so that the real GPU worker can run where there is no GPU.
 
-Memory is the host's, a "cubin" is a shared library (see backends.py), and a thread plays the stream.
+Memory is the host's, a "cubin" is a shared library (see backends.py), and the stream runs when it is waited for.
 """
 
 import ctypes
@@ -22,6 +22,45 @@ libc = ctypes.CDLL(None)
 libc.aligned_alloc.restype = ctypes.c_void_p
 
 
+class Stream:
+    """Work is queued until somebody waits for it. Work that may hang runs in a thread, so that a wait can give up."""
+
+    def __init__(self):
+        self.queued, self.may_hang = [], False
+        self.seconds = self.origin = 0.0
+        self.handed, self.idle = queue.SimpleQueue(), threading.Lock()
+        threading.Thread(target=self.serve, daemon=True).start()
+
+    def put(self, work, may_hang=False):
+        self.queued.append(work)
+        self.may_hang |= may_hang
+
+    def clock(self):
+        """The processor time of the work so far. Other tests' load is not in it."""
+        return time.thread_time() - self.origin
+
+    def join(self, timeout=-1):
+        """Whether all the work is done. Waking a thread costs more than most work does, so the rest runs here."""
+        while self.idle.acquire(timeout=timeout):
+            batch, may_hang, self.queued, self.may_hang = self.queued, self.may_hang, [], False
+            if not may_hang:
+                self.play(batch)
+                return True
+            self.handed.put(batch)
+        return False
+
+    def serve(self):
+        while True:
+            self.play(self.handed.get())
+
+    def play(self, batch):
+        self.origin = time.thread_time() - self.seconds
+        for work in batch:
+            work()
+        self.seconds = self.clock()
+        self.idle.release()
+
+
 class EmulatedDriver:
     def probe(self):
         limits = Limits(arch="sm_90", sm_count=1, shared_bytes=227 * 1024)
@@ -29,13 +68,7 @@ class EmulatedDriver:
         return DeviceInfo(name="Emulated", uuid=uuid, driver="none", limits=limits, memory_bytes=2**30, l2_bytes=4096)
 
     def open(self):
-        self.stream = queue.Queue()
-        threading.Thread(target=self.play, daemon=True).start()
-
-    def play(self):
-        while True:
-            self.stream.get()()
-            self.stream.task_done()
+        self.stream = Stream()
 
     def allocate(self, size):
         return libc.aligned_alloc(256, ctypes.c_size_t(-(-size // 256) * 256))
@@ -73,7 +106,9 @@ class EmulatedDriver:
         self.stream.join()
 
     def function(self, module, name):
-        return module[f"launch_{name}"]
+        function = module[f"launch_{name}"]
+        function.may_hang = not hasattr(module, "launch_mctl_hold")  # The worker's own kernels do not.
+        return function
 
     def allow_shared(self, function, dynamic_bytes):
         pass
@@ -110,14 +145,14 @@ class EmulatedDriver:
         if (broken := os.environ.get("EMULATED_GPU_BROKEN_IF")) and Path(broken).exists():
             raise DriverError("CUDA_ERROR_UNKNOWN")
         sizes = (ctypes.c_uint * 6)(*grid, *block)
-        self.stream.put(lambda: function(ctypes.c_void_p(arguments.address), sizes))
+        self.stream.put(lambda: function(ctypes.c_void_p(arguments.address), sizes), function.may_hang)
 
     def event(self):
         return [0.0]
 
     def record(self, event):
         event[0] = None
-        self.stream.put(lambda: event.__setitem__(0, time.thread_time()))  # Other tests' load is not in this clock.
+        self.stream.put(lambda: event.__setitem__(0, self.stream.clock()))
 
     def elapsed_ms(self, start, end):
         return (end[0] - start[0]) * 1000
@@ -125,11 +160,10 @@ class EmulatedDriver:
     def reached(self, event=None):
         """It waits a little, since a caller that spins would keep the interpreter from the stream's thread."""
 
-        def is_reached():
-            return not self.stream.unfinished_tasks if event is None else event[0] is not None
+        def is_recorded():
+            return event is not None and event[0] is not None
 
-        with self.stream.all_tasks_done:
-            return self.stream.all_tasks_done.wait_for(is_reached, 0.005)
+        return is_recorded() or self.stream.join(0.005) or is_recorded()
 
 
 if __name__ == "__main__":
