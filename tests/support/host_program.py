@@ -3,6 +3,7 @@
 import re
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -60,7 +61,17 @@ struct cudaDeviceProp {{ const char* name; }};
 #define cudaDeviceGetAttribute(at, ...) (*(at) = 132)
 #define LAUNCH(...) for (long thread_ = host::begin(__VA_ARGS__); host::place(thread_); thread_++)
 """
+_COMPILER = ("g++", "-std=c++17", "-w")
 _LAUNCH = re.compile(r"((?:\(\*\w+\)|[\w:]+)(?:<[^<>;]*>)?)\s*<<<(.*?)>>>(\((?:[^()]|\([^()]*\))*\))", re.DOTALL)
+
+
+@cache
+def _precompiled():
+    """A folder with runtime.h, which is most of each compile. g++ reads the text again where a flag would change it."""
+    folder = tempfile.TemporaryDirectory()
+    Path(folder.name, "runtime.h").write_text(_RUNTIME)
+    subprocess.run([*_COMPILER, "-x", "c++-header", "runtime.h"], cwd=folder.name, check=True)
+    return folder
 
 
 def run_on_host(folder, units, main, flags=()):
@@ -70,7 +81,8 @@ def run_on_host(folder, units, main, flags=()):
             (copy := Path(name, path.relative_to(folder))).parent.mkdir(parents=True, exist_ok=True)
             # The arguments are evaluated once, as a launch does.
             copy.write_text(_LAUNCH.sub(r"[&](auto... given_) { LAUNCH(\2) \1(given_...); }\3", path.read_text()))
-        text = _RUNTIME + "".join(f'#include "{each}"\n' for each in units) + f"int main() {{ {main} }}\n"
-        command = ["g++", "-std=c++17", "-w", "-I.", *flags, "-x", "c++", "-", "-o", "program"]
+        included = (f"{_precompiled().name}/runtime.h", *units)
+        text = "".join(f'#include "{each}"\n' for each in included) + f"int main() {{ {main} }}\n"
+        command = [*_COMPILER, "-I.", *flags, "-x", "c++", "-", "-o", "program"]
         subprocess.run(command, input=text, text=True, cwd=name, check=True)
         return subprocess.run(["./program"], cwd=name, capture_output=True, text=True, check=True).stdout.splitlines()
