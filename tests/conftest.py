@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from mctl.cli.wiring import open_project
+from support import fork_server
 from support.backends import EmulatedBackend, GpuBackend, require_gpu
 
 # The same examples on every run and every machine, however loaded. MCTL_TEST_EXAMPLES=20000 is for hunting bugs.
@@ -36,8 +37,24 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session")
+def forking():
+    with fork_server.running() as variables:
+        yield variables
+
+
+@pytest.fixture(autouse=True)
+def forked_processes(request, monkeypatch, forking):
+    """A profiler or a sanitizer would watch only the stand-in, so nothing is forked on a GPU."""
+    if not request.node.get_closest_marker("real_processes") and not request.node.get_closest_marker("gpu"):
+        for name, value in forking.items():
+            monkeypatch.setenv(name, value)
+
+
+@pytest.fixture(scope="session")
 def cache_home(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+    """The processes of a parallel run share it."""
+    own = tmp_path_factory.getbasetemp()
+    return (own.parent if own.name.startswith("popen-") else own) / "cache"
 
 
 @pytest.fixture(autouse=True)

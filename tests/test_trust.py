@@ -122,6 +122,7 @@ def test_a_project_cannot_raise_what_a_chat_may_spend_on_the_users_key(clone):
     assert ["`chat.tokens` is ignored" in each for each in settings.warnings] == [True]
 
 
+@pytest.mark.real_processes
 def test_files_named_like_our_modules_and_tools_do_not_run(clone, marker, no_gpu):
     for name in ("numpy", "pydantic", "cuda", "json", "sitecustomize", "mctl"):
         (clone / f"{name}.py").write_text(f"open({str(marker)!r}, 'w')")

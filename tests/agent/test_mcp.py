@@ -52,6 +52,7 @@ async def read(client, project_id, name):
     return (await client.read_resource(f"mission-control://projects/{project_id}/{name}")).contents[0].text
 
 
+@pytest.mark.real_processes
 async def test_a_task_waits_outlives_its_client_and_is_approved_from_a_shell(connect):
     async with connect() as client:
         assert [each.name for each in (await client.list_tools()).tools] == list(TOOLS)

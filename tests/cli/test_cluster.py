@@ -95,6 +95,7 @@ def children(pid):
     return [int(word) for each in lists for word in each.read_text().split()]
 
 
+@pytest.mark.real_processes
 def test_real_compilers_on_two_nodes_give_this_machines_results(cluster, mctl, tmp_path, monkeypatch):
     (tmp_path / "size.h").write_text("#define SIZE (V * 4)\n")
     body = """float a[SIZE];

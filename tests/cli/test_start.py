@@ -5,6 +5,10 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.real_processes
+
 WATCHED = """
 import atexit, json, sys
 import mctl.cli

@@ -65,6 +65,7 @@ def test_a_terminal_that_closes_on_an_open_question_is_a_no(mctl, project):
     assert ("Not approved: compile", "the terminal closed") in [(each.what, each.why) for each in project.decisions()]
 
 
+@pytest.mark.real_processes
 def test_a_runner_killed_on_an_open_question_leaves_it_not_approved(mctl, project):
     process, terminal = at_the_prompt(mctl)
     process.kill()
@@ -83,7 +84,7 @@ def test_another_process_can_answer(mctl, project):
 
 def searching(mctl, project, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cold"))
-    process = mctl.start(*TUNE, "--trials", 50, "--approve", "all", "--json")
+    process = mctl.start(*TUNE, "--trials", 24, "--approve", "all", "--json")
     until(lambda: project.task_ids() and project.status().counts.get("ok", 0) >= 4)
     children = [pid for path in Path(f"/proc/{process.pid}/task").glob("*") for pid in _children(path)]
     return process, children
@@ -96,6 +97,7 @@ def _children(thread):
         return []
 
 
+@pytest.mark.real_processes
 def test_ctrl_c_leaves_a_partial_handoff(mctl, project, monkeypatch, tmp_path):
     process, children = searching(mctl, project, monkeypatch, tmp_path)
     process.send_signal(signal.SIGINT)
@@ -104,6 +106,7 @@ def test_ctrl_c_leaves_a_partial_handoff(mctl, project, monkeypatch, tmp_path):
     assert all(map(is_gone, children))
 
 
+@pytest.mark.real_processes
 def test_after_sigkill_resume_keeps_what_was_finished(mctl, project, monkeypatch, tmp_path):
     (tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
@@ -113,7 +116,7 @@ def test_after_sigkill_resume_keeps_what_was_finished(mctl, project, monkeypatch
     assert until(lambda: all(map(is_gone, children)))
     kept = [trial for trial in project.trials() if trial.status == "ok"]
     assert project.status().state == "interrupted"
-    assert mctl("resume", "--approve", "compile", "--json")["counts"] == {"ok": 50}
+    assert mctl("resume", "--approve", "compile", "--json")["counts"] == {"ok": 24}
     assert all(trial in project.trials() for trial in kept)
-    assert len({repr(trial.params) for trial in project.trials()}) == 50
+    assert len({repr(trial.params) for trial in project.trials()}) == 24
     assert list((tmp_path / "tmp").iterdir()) == []

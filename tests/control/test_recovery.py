@@ -170,6 +170,7 @@ def recording(tmp_path):
     (tmp_path / "space.csv").write_text("A,time_ms\n" + "".join(f"{a},{1000 - a}\n" for a in range(700)))
 
 
+@pytest.mark.real_processes
 def test_an_approved_task_outlives_its_terminal(recording, tmp_path, project):
     ours, theirs = pty.openpty()
     process = subprocess.Popen([*MCTL, *REPLAY], cwd=tmp_path, preexec_fn=lambda: os.login_tty(theirs))
@@ -181,6 +182,7 @@ def test_an_approved_task_outlives_its_terminal(recording, tmp_path, project):
     assert (process.wait(), project.handoff().state, project.handoff().counts) == (0, "finished", {"ok": 600})
 
 
+@pytest.mark.real_processes
 def test_a_ledger_that_cannot_grow_ends_the_task_and_resume_carries_on(recording, tmp_path, project):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
@@ -272,11 +274,13 @@ def kills(*words):
 @pytest.mark.parametrize(
     ("kind", "count", "trials"), [("replayed", 2, 200), ("compile-only", 2, 20), ("measured", 3, 10)]
 )
+@pytest.mark.real_processes
 def test_sigkills_at_random_moments_lose_nothing(kind, count, trials):
     if kind == "measured" and not shutil.which("g++"):
         pytest.skip("the emulated driver needs g++")
     assert f"{count} kills in" in kills("--kinds", kind, "--kills", str(count), "--trials", str(trials), "--emulated")
 
 
+@pytest.mark.real_processes
 def test_each_check_of_the_kills_can_fail():
     assert kills("--prove").count("met ") == 8

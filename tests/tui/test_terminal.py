@@ -75,6 +75,7 @@ def test_case_19_a_terminal_that_closes_on_an_open_question_approves_nothing(ter
     assert any(each.what.startswith("Not approved") and each.by == "nobody" for each in project.decisions())
 
 
+@pytest.mark.real_processes
 def test_an_approved_task_outlives_the_app_which_says_so(terminal, project):
     terminal.type(TUNE)
     terminal.sees("Approval needed")

@@ -146,6 +146,7 @@ def test_without_a_gpu_nothing_runs(tmp_path, no_gpu):
 
 
 @pytest.mark.parametrize("how", ["stop", "SIGTERM", "SIGKILL"])
+@pytest.mark.real_processes
 def test_a_campaign_that_is_ended_leaves_no_process(tmp_path, how):
     words = ["tune", "--approve", "all", "--", "sh", "-c", "sleep 600 & echo $! > pid.new; mv pid.new pid; wait"]
     with subprocess.Popen([*EMULATED, *words], cwd=tmp_path, stdout=subprocess.DEVNULL) as running:

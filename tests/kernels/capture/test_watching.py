@@ -214,6 +214,7 @@ def test_a_run_that_gives_no_good_profile_says_why(tmp_path, fake, statements, s
 
 
 @pytest.mark.parametrize("number", [None, signal.SIGINT, signal.SIGKILL])
+@pytest.mark.real_processes
 def test_a_command_that_hangs_is_ended_with_all_that_it_started(tmp_path, fake, number):
     command = fake("start(); kernel(b'a', 0, 1); os.fork() or os.setsid(); hang()")
     process = start(tmp_path, "--minutes", "5" if number else "0.04", *YES, *command)
