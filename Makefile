@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install --no-compile
 # One more than the cores, up to four, since many tests wait for other processes.
 WORKERS ?= $(shell $(PYTHON) -c "import os; print(min(4, os.cpu_count() + 1))")
 
@@ -38,5 +39,5 @@ $(BIN)/pip:
 
 # Most of what these bring is never imported, so its bytecode is made on first use.
 .venv/.test .venv/.lint: .venv/.%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
+	$(INSTALL) --quiet --editable '.[$*]'
 	@touch $@ .venv/.run
