@@ -13,6 +13,8 @@ from mctl.records.task import TaskRequest
 from support.targets import write_target
 from support.waiting import is_gone, until
 
+pytestmark = pytest.mark.real_processes
+
 
 def children(pid):
     return [int(each) for path in Path(f"/proc/{pid}/task").glob("*/children") for each in path.read_text().split()]
