@@ -44,6 +44,9 @@ class Tensor(Record):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     """In elements."""
+    block: tuple[int, ...] = ()
+    """Its block shape, if it was given as a descriptor."""
+    padding: str = "zero"
 
 
 class TritonCall(Record):

@@ -30,6 +30,14 @@ params = { BM = [64, 128], BN = [32, 128] }
 launch = { grid = ["ceil_div(M, BM)", "ceil_div(N, BN)"] }
 check = { reference = "right.py:right", rtol = 1e-2, atol = 1e-2 }
 """
+HOOKED = """
+def blocks(nargs):
+    rows = nargs["BM"]
+    nargs["a"].block_shape = [rows, 64]
+    nargs["b"].block_shape = [64, nargs["BN"]]
+    nargs["c"].block_shape = [rows, %s]
+
+@triton.autotune([triton.Config({"BM": m, "BN": 32}, pre_hook=blocks) for m in (64, 128)], key=["K"])"""
 RIGHT = "def right(A, B):\n    return {'C': A.astype('float32') @ B.astype('float32')}\n"
 
 

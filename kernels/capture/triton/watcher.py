@@ -22,7 +22,7 @@ _HOOK = Path(__file__).with_name("hook")
 _INSTALLED = ("site-packages", "dist-packages")
 _BY_HAND = "describe the kernel in a target file by hand"
 _KINDS = {
-    "TensorDescriptor": ("a descriptor that was made on the host", "write its target by hand, with `descriptor`"),
+    "TensorDescriptor": ("a descriptor of strided or rounded data", "pass a descriptor of a contiguous tensor"),
     "JITFunction": ("a function", "call that function by its name in the kernel"),
     "tuple": ("a tuple", "pass its items one by one"),
 }

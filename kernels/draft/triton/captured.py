@@ -64,7 +64,7 @@ def variant(launch: SeenLaunch) -> object:
 
     def kind(name: str, value: Tensor | Value | None) -> object:
         if isinstance(value, Tensor):
-            return value.dtype, len(value.shape)
+            return value.dtype, len(value.shape), bool(value.block), value.padding
         is_number = type(value) is int or (type(value) in (float, bool) and name not in call.constants)
         return type(value) if is_number else value
 
@@ -108,6 +108,7 @@ class _Composition:
         self._subject, self._launches = subject, launches
         self._problem = problem = Problem(launches, subject.body, site)
         self._buffers = Buffers(launches, problem.sizes, problem.layouts, subject.body).entries()
+        self._buffers |= {name: self._described(name, block) for name, block in problem.blocks.items()}
         self._derived = dict(problem.derived)
         for name, formula in problem.follows.items():  # A tile with one value on all shapes can be tuned.
             if name not in problem.free or len({problem.value(name, index) for index in range(captured)}) > 1:
@@ -116,6 +117,17 @@ class _Composition:
         self.kept = [at for at in range(captured) if all(problem.value(n, at) == problem.value(n, 0) for n in fixed)]
         self.rows: list[int] = []
         """For each shape of the file, its launch."""
+
+    def _described(self, name: str, block: Sequence[str]) -> d.Entry:
+        """A buffer's entry, with its descriptor."""
+        keys, padding = self._buffers[name].keys, tensors_of(self._problem.call)[name].padding
+        if "view" in keys:
+            raise InputError(f"the descriptor `{name}` overlaps another argument", "write its target by hand")
+        table: dict[str, d.Data] = {"block": list(map(d.as_data, block))}
+        table |= {} if padding == "zero" else {"padding": padding}
+        return d.Entry(
+            {**keys, "shape": list(map(d.as_data, self._problem.layouts.of[name].axes)), "descriptor": table}
+        )
 
     def _settings(self) -> list[str]:
         """The constants and the options that are neither sizes nor made from them."""
@@ -138,6 +150,7 @@ class _Composition:
             if type(value) in (float, bool) and name not in (*call.constants, *call.computed, *problem.listed):
                 problem.formulas[name] = sizes.add(name, sizes.argument(name), is_argument=True)
         formulas: list[Value] = [*problem.grid, *self._derived.values()]
+        formulas += (axis for block in problem.blocks.values() for axis in block)
         formulas += (text for name, text in problem.formulas.items() if name not in (text, *call.computed))
         for keys in (each.keys for each in self._buffers.values()):
             listed = [*shape] if isinstance(shape := keys.get("shape"), list) else [keys["start"]]

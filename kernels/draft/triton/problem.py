@@ -8,6 +8,7 @@ from ....records.capture import SeenLaunch
 from ...expr import parse
 from ...languages.triton.options import OPTIONS
 from .body import Body, divisors
+from .descriptors import blocks_of
 from .grid import grid_dividers, grid_of
 from .site import Site, spelled
 from .sizes import Sizes, names_in
@@ -24,6 +25,8 @@ class Problem:
         self.sizes = sizes = Sizes([each.call for each in launches if each.call])
         self.call = call = sizes.calls[0]
         self.listed = listed_values(call.configurations)
+        self.blocks = blocks_of(sizes.calls, body, site)
+        """Of its descriptors."""
         whole = [name for name, value in call.arguments.items() if type(value) is int and name not in OPTIONS]
         own = [name for name in whole if name not in self.listed and name not in call.computed]
         self.free = [name for name in whole if name not in call.computed and self._is_free(name, whole)]
@@ -74,11 +77,12 @@ class Problem:
     def _is_free(self, name: str, whole: Sequence[str]) -> bool:
         """A tile that a loop or the grid steps by covers the same problem at any size."""
         body, site = self._body, self._site
-        if name not in self.call.constants or name not in {*body.tiles, *body.orders} or self._is_axis(name):
+        tiles = {*body.tiles, *body.orders, *names_in(axis for each in self.blocks.values() for axis in each)}
+        if name not in self.call.constants or name not in tiles or self._is_axis(name):
             return False
         axes = site.grid({each: each for each in whole}, lambda _: "size") if site else []
         dividers = grid_dividers(self._launches[0]).union(*(divisors(parse(each)) for each in axes if each))
-        return name in {*body.steps, *body.orders, *dividers} and not (site and site.is_shared(name))
+        return name in {*body.steps, *body.orders, *dividers} and not (site and site.is_shared(name, self.blocks))
 
     def _counts_a_buffer(self, name: str) -> bool:
         """Whether some tensor has an axis with one item for each tile, such as a buffer of partial sums."""

@@ -1,7 +1,7 @@
 """The Python that launches a kernel, read as a target's formulas."""
 
 import ast
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 
 from ...languages.tiles.modules import Module
@@ -126,7 +126,7 @@ class Site:
                     return len(names)
         return len(self.allocated(tensor)) or None
 
-    def is_shared(self, parameter: str) -> bool:
+    def is_shared(self, parameter: str, descriptors: Collection[str] = ()) -> bool:
         """Whether its value also decides the size of an allocation, or another argument of this or another launch."""
         node = self.given.get(parameter)
         if not isinstance(node, ast.Name):
@@ -137,7 +137,8 @@ class Site:
                 reached.add(target.id)
         calls = (each for each in ast.walk(self._scope) if isinstance(each, ast.Call))
         users = [argument for each in calls if last_name(each) in _ALLOCATIONS for argument in each.args]
-        users += (each for name, each in self.given.items() if name != parameter and not name.startswith("num_wa"))
+        others = (name for name in self.given if name not in (parameter, *descriptors))
+        users += (self.given[name] for name in others if not name.startswith("num_wa"))
         return any(reached & {*names_read(each)} for each in users)
 
     def formula(self, node: ast.expr, known: Mapping[str, str], leaf: Leaf, meta: str = "") -> str | None:

@@ -38,6 +38,7 @@ from mctl.records.capture import SeenLaunch, TritonCall
 from mctl.records.errors import InputError
 from mctl.records.program import KernelShare, ProgramProfile
 from support.backends import require_gpu
+from support.host_descriptors import HOOKED, write_product
 
 pytest.importorskip("triton")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reason="an Observer needs g++")]
@@ -291,3 +292,31 @@ def test_on_a_gpu_each_kernel_is_timed_captured_and_replayed(tmp_path):
             path.write_text(draft.text)
             found = replayer.replay(read_target(path), draft.shapes).measurement
             assert found.status == "ok", (symbol, found.detail)
+
+
+DESCRIBED = """
+import cpu_triton, torch
+from triton.tools.tensor_descriptor import TensorDescriptor
+TensorDescriptor.__post_init__ = lambda _: None  # It asks for more of torch than the stand-in has.
+from k import run
+run(torch.rand(256, 192), torch.rand(192, 96), torch.empty((256, 96)), 256, 96, 192)
+"""
+
+
+@pytest.mark.parametrize("is_autotuned", [False, True])
+def test_a_descriptor_is_captured_with_the_formula_of_its_block(tmp_path, is_autotuned):
+    (project := tmp_path / "project").mkdir()
+    shutil.copy(PROGRAMS / "cpu_triton.py", project)
+    write_product(project, *([HOOKED % 'nargs["BN"]', ""] if is_autotuned else ["", ", BM=rows, BN=columns"]))
+    text = (project / "k.py").read_text().replace("    a, b = T", "    rows, columns = 64, 32\n    a, b = T")
+    named = text.replace("x, [64,", "x, [rows,").replace("y, [64, 32", "y, [64, columns")
+    (project / "k.py").write_text(text if is_autotuned else named.replace("z, [64, 32", "z, [rows, columns"))
+    (project / "main.py").write_text(DESCRIBED)
+    (seen,) = (each.launch for each in surveyed_calls(run(project, ["main.py"])[0], project))
+    launch = captured_call(run(project, ["main.py"], [seen])[0], project, seen, LIMIT, WHOLE_RUN)
+    draft = draft_captured([launch], [launch], project / "k.py", project, project / "new.toml", None)
+    tables = tomllib.loads(draft.text)
+    a, b, c, _ = tables["args"]
+    assert [each["descriptor"]["block"] for each in (a, b, c)] == [["BM", 64], [64, "BN"], ["BM", "BN"]]
+    assert (c["role"], len(tables["params"]["BN"]) > 1) == ("out", True), draft.text
+    assert np.fromfile(draft.shapes[0].regions["b"].memory.before, "float32").size == 192 * 96

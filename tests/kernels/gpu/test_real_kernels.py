@@ -1,12 +1,19 @@
 """Kernels that need more than buffers and a plain launch, from the target file to the verdict."""
 
+import importlib.util
 import json
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
+from mctl.cli.wiring import open_project
+from mctl.control.project.replay import Replayer
+from mctl.kernels.capture.observer import Observer, Program
 from mctl.kernels.compile.nvcc import identify
+from mctl.kernels.draft.triton.captured import draft_captured
+from mctl.kernels.load.target import read_target
 from support.backends import GpuBackend, require_gpu
 from support.host_descriptors import write_product
 from support.targets import run_task, write_target
@@ -398,3 +405,28 @@ def test_a_triton_kernel_is_tuned_with_the_blocks_of_its_host_descriptors(tmp_pa
     result = run_task(card, write_product(tmp_path))
     assert result.handoff.state == "finished", details(result)
     assert [trial.status for trial in result.trials] == ["ok"] * 4, details(result)
+
+
+DESCRIBED = """import torch
+from k import run
+x, y = (torch.randn(shape, device="cuda", dtype=torch.bfloat16) for shape in ((1000, 272), (272, 528)))
+run(x, y, torch.empty((1000, 528), device="cuda"), 1000, 528, 272)
+torch.cuda.synchronize()
+"""
+
+
+def test_a_programs_host_descriptors_are_captured_and_replayed(tmp_path, card):
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("the program needs torch")
+    (project := tmp_path / "project").mkdir()
+    write_product(project)
+    (project / "main.py").write_text(DESCRIBED)
+    observer, program = Observer(tmp_path / "runs"), Program([sys.executable, "main.py"], project, 120, quiet=True)
+    survey = observer.survey(program, project)
+    assert survey.profile.exit_status == 0, survey.output
+    own = observer.capture(program, project, [each for each in survey.launches if each.call], 10**8).launches
+    draft = draft_captured(own, own, project / "k.py", project, path := project / "new.toml", None)
+    path.write_text(draft.text)
+    with closing(Replayer(open_project(project))) as replayer:
+        found = replayer.replay(read_target(path), draft.shapes).measurement
+    assert found.status == "ok", (found.detail, draft.text)

@@ -10,16 +10,7 @@ from mctl.kernels.limits import nominal_limits
 from mctl.kernels.load.target import read_target
 from mctl.kernels.patch.python.parameters import python_patch
 from mctl.records.errors import InputError
-from support.host_descriptors import write_product
-
-HOOKED = """
-def blocks(nargs):
-    rows = nargs["BM"]
-    nargs["a"].block_shape = [rows, 64]
-    nargs["b"].block_shape = [64, nargs["BN"]]
-    nargs["c"].block_shape = [rows, %s]
-
-@triton.autotune([triton.Config({"BM": m, "BN": 32}, pre_hook=blocks) for m in (64, 128)], key=["K"])"""
+from support.host_descriptors import HOOKED, write_product
 
 
 def launch_on(arch, pool, folder):

@@ -50,8 +50,24 @@ def is_tensor(value: Object) -> bool:
     return hasattr(value, "data_ptr") and hasattr(value, "stride") and hasattr(value, "shape")
 
 
+def is_descriptor(value: Object) -> bool:
+    """Whether it is one of Triton's host-side descriptors, and of contiguous data that it passes on unrounded."""
+    if type(value).__module__ != "triton.tools.tensor_descriptor" or getattr(value, "round_f32_to_tf32", False):
+        return False
+    shape = list(getattr(value, "shape", ()))
+    usual = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return is_tensor(getattr(value, "base", None)) and list(value.strides) == usual
+
+
 def tensors_of(given: dict[str, Object]) -> dict[str, Tensor]:
-    return {
+    shown = {
+        name: Tensor(
+            each.base.data_ptr(), each.base.dtype, tuple(each.shape), tuple(each.strides), each.base.element_size()
+        )
+        for name, each in given.items()
+        if is_descriptor(each)
+    }
+    return shown | {
         name: Tensor(each.data_ptr(), each.dtype, tuple(each.shape), tuple(each.stride()), each.element_size())
         for name, each in given.items()
         if is_tensor(each)
@@ -99,9 +115,13 @@ def described(value: Object) -> Object:
     return int(value) if isinstance(value, int) else {"other": kind.__name__}
 
 
-def described_tensor(tensor: Tensor) -> dict[str, Object]:
+def described_tensor(tensor: Tensor, value: Object) -> dict[str, Object]:
+    """`value` is what was passed."""
     dtype = str(tensor.dtype).rpartition(".")[2]
-    return dict(address=tensor.address, dtype=_DTYPES.get(dtype, dtype), shape=tensor.shape, strides=tensor.strides)  # noqa: C408
+    found = dict(address=tensor.address, dtype=_DTYPES.get(dtype, dtype), shape=tensor.shape, strides=tensor.strides)  # noqa: C408
+    if is_descriptor(value):
+        found.update(block=tuple(map(int, value.block_shape)), padding=getattr(value, "padding", "zero"))
+    return found
 
 
 def variables_of(frame: FrameType) -> dict[str, int]:

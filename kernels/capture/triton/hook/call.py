@@ -6,6 +6,7 @@ import inspect
 import math
 import sys
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from types import FrameType
 
@@ -86,6 +87,8 @@ class Call:
         self._copy("after")
         values, metadata = entry["call"]["arguments"], compiled.metadata
         passed = [values.get(name) for name, kind in compiled.src.signature.items() if kind != "constexpr"]
+        # A descriptor becomes several parameters, and so moves those behind it.
+        passed = list(takewhile(lambda each: not (isinstance(each, dict) and "block" in each), passed))
         memory = [
             {
                 "address": each.start - each.start % ALIGNMENT,
@@ -131,7 +134,7 @@ class Call:
             value = given.get(name, parameter.default)
             if isinstance(value, float) and math.isinf(value) and name not in self._constants:
                 value = math.copysign(_FLOAT32_INFINITY, value)
-            arguments[name] = described_tensor(tensor) if tensor else described(value)
+            arguments[name] = described_tensor(tensor, value) if tensor else described(value)
         options = {name: value for name, value in given.items() if name not in (*arguments, *_NOT_OPTIONS)}
         call = {
             "file": str(Path(function.__code__.co_filename).absolute()),
