@@ -10,8 +10,8 @@ from ...records.probe import Variation
 MARKER = -1
 _MOST_MOVED = 2**18  # More rows than this are permuted in runs, since moving each alone would take seconds.
 _CHUNK = 2**20
-_PERIOD_BYTES, _LARGE_BYTES = 2**21, 2**24
-_FEWEST_ROWS = 16
+_PERIOD_BYTES = 2**17
+_FEWEST_ROWS, _LONGEST_ROW_BYTES = 7, 2**19
 
 
 def finite_range(array: np.ndarray) -> tuple[float, float]:
@@ -29,12 +29,11 @@ def is_sorted(array: np.ndarray) -> bool:
 
 def period_of(shape: tuple[int, ...], element_bytes: int) -> tuple[int, ...] | None:
     """The shape of a start that stands for a large buffer. Its length is prime, so no stride of a kernel meets it."""
-    if math.prod(shape) * element_bytes <= _LARGE_BYTES:
+    row = shape[-1:] if len(shape) > 1 and 0 < shape[-1] * element_bytes <= _LONGEST_ROW_BYTES else ()
+    most = max(_PERIOD_BYTES // element_bytes // math.prod(row), _FEWEST_ROWS)
+    if math.prod(shape) <= 2 * most * math.prod(row):
         return None
-    most = _PERIOD_BYTES // element_bytes
-    row = shape[-1:] if shape[-1] * _FEWEST_ROWS <= most else ()
-    lengths = range(most // math.prod(row), 1, -1)
-    return next(n for n in lengths if all(n % factor for factor in range(2, math.isqrt(n) + 1))), *row
+    return next(n for n in range(most, 1, -1) if all(n % factor for factor in range(2, math.isqrt(n) + 1))), *row
 
 
 def may_repeat(start: np.ndarray) -> bool:
@@ -87,6 +86,8 @@ def resampled(
     if array.dtype.kind in "iu":
         bound = _index_bound(int(array.max()) if top is None else top, listed, sizes)
         array = array if bound is None else _first_below(array.ravel(), bound, math.prod(shape))
+    if array.ndim > len(shape) == 2:
+        array = array.reshape(-1, array.shape[-1])
     if array.ndim == len(shape) > 1:
         array = array[tuple(map(slice, shape))]
         return np.pad(array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)], mode="wrap")

@@ -74,7 +74,8 @@ def test_an_output_that_holds_the_last_iterations_answer_hides_nothing(backend, 
 
 
 @pytest.mark.parametrize(
-    ("shape", "size", "period"), [((2**22,), 4, None), ((2**23,), 4, (524287,)), ((8, 2**16, 64), 2, (16381, 64))]
+    ("shape", "size", "period"),
+    [((2**16,), 4, None), ((2**23,), 4, (32749,)), ((8, 99, 64, 64), 2, (1021, 64)), ((99, 2**16), 4, (7, 2**16))],
 )
 def test_only_a_large_buffer_has_a_period_which_is_a_prime_number_of_rows(shape, size, period):
     assert period_of(shape, size) == period
@@ -89,7 +90,6 @@ def test_sorted_data_and_distinct_indices_are_not_repeated(start, may):
 
 
 def test_a_period_fills_the_whole_of_a_large_probe(tmp_path, monkeypatch):
-    monkeypatch.setattr(resampling, "_LARGE_BYTES", 100)
     monkeypatch.setattr(resampling, "_PERIOD_BYTES", 48)
     target = read_target(captured_target(tmp_path, "", {"x": X, "y": X}))
     case, memory = case_on(target, Shape({"n": 777}, timed=True)), np.zeros(777, np.float32)
