@@ -19,6 +19,7 @@ from pathlib import Path
 
 COMMAND = [sys.executable, "-P", str(Path(__file__).with_name("traced.py"))]
 _CALLS = "calls.jsonl"
+TUNING = ["execute", "compile", "benchmark"]  # As for a campaign. Approving `profile` too adds a run of Nsight Compute.
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def tune_cold(target: object, *flags: object, project: Path | None = None) -> Tu
     write_bytecode(package_folder())
     with tempfile.TemporaryDirectory() as name:
         folder, started = project or Path(name), time.time()
-        handoff = mctl(folder, "tune", target, *flags, "--approve", "all")
+        handoff = mctl(folder, "tune", target, *flags, "--approve", ",".join(TUNING))
         assert isinstance(handoff, dict)
         return read_task(folder, handoff, started, time.time() - started)
 

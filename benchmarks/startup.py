@@ -13,7 +13,18 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import COMMAND, Tuned, cold_environment, machine, mctl, read_task, report, tune_cold, write_bytecode
+from harness import (
+    COMMAND,
+    TUNING,
+    Tuned,
+    cold_environment,
+    machine,
+    mctl,
+    read_task,
+    report,
+    tune_cold,
+    write_bytecode,
+)
 
 from mctl.cli.options import approved_classes
 from mctl.cli.wiring import LocalBackend, open_project
@@ -44,7 +55,7 @@ def as_the_app_does(folder: Path, targets: list[str]) -> list[Tuned]:
     """One task after another, each approved beforehand."""
     os.environ.update(cold_environment(folder))
     LocalBackend.mctl_command = tuple(COMMAND)
-    project, ended = open_project(folder, approved=approved_classes(["all"]), keeps_spare=True), []
+    project, ended = open_project(folder, approved=approved_classes(TUNING), keeps_spare=True), []
     for target in targets:
         time.sleep(IDLE_SECONDS)
         started = time.time()
