@@ -6,12 +6,13 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from ..records.errors import InfrastructureError, InputError, MctlError
 from . import machines, migrations
-from .damage import DamageError, check_header, check_inert, check_whole
+from .damage import DamageError, check_files, check_inert, check_whole
+from .working_copy import WorkingCopy
 
 BUSY_SECONDS = 30.0  # A write takes milliseconds, so a longer wait means that another process is stuck.
 
@@ -23,31 +24,37 @@ class Connection:
     write folds the write-ahead log into the file.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, copy: WorkingCopy | None = None) -> None:
+        """With a working copy, that is opened in place of the file at `path`."""
+        self._path, self._copy = path, copy
+        self._file = file = copy.path if copy else path
         self._turn = threading.RLock()
         self._damage: MctlError | None = None
         with self._explained():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            # Switching to WAL ignores the busy timeout, so first openers queue on a lock of their own.
-            with path.with_suffix(".lock").open("a") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                self._release = weakref.finalize(self, os.close, machines.claim(path))
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with self._first_in_line():
+                if copy:
+                    copy.refresh()
+                    self._release = weakref.finalize(self, copy.close)
+                else:
+                    self._release = weakref.finalize(self, os.close, machines.claim(path))
                 self._set_up()
 
+    @contextmanager
+    def _first_in_line(self) -> Iterator[None]:
+        """Switching to WAL ignores the busy timeout, so openers queue on a lock of their own."""
+        with self._file.with_suffix(".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
     def _set_up(self) -> None:
-        path = self._path
-        is_new = not path.exists() or not path.stat().st_size
-        if not is_new:
-            check_header(path)
-        elif path.exists() and (log := Path(f"{path}-wal")).exists() and log.stat().st_size:
-            raise DamageError("it is empty, and its write-ahead log is not")  # SQLite would delete the log.
+        is_new = check_files(self._file)
         # A journal is left by a kill while the file was being made, and only a writer can roll it back.
-        self._open(writable=is_new or Path(f"{path}-journal").exists())
+        self._open(writable=is_new or Path(f"{self._file}-journal").exists())
         applied = migrations.applied(self._db)
         if unknown := [name for name in applied if name not in migrations.NAMES]:
             raise InputError(
-                f"{path} was written by a newer mctl (schema {unknown[-1]}); it was left untouched",
+                f"{self._path} was written by a newer mctl (schema {unknown[-1]}); it was left untouched",
                 "upgrade mctl, or use another --project folder",
             )
         if (
@@ -57,17 +64,27 @@ class Connection:
             raise DamageError("it is a database, but no ledger")
         check_inert(self._db, migrations.TRIGGERS)
         if len(applied) < len(migrations.NAMES):
-            with self.writing() as db:
+            with self._copy.upgrading() if self._copy else nullcontext(), self._writing() as db:
                 migrations.migrate(db)
 
     def _open(self, writable: bool) -> None:
-        address = f"{self._path.absolute().as_uri()}?mode={'rwc' if writable else 'ro'}"
+        address = f"{self._file.absolute().as_uri()}?mode={'rwc' if writable else 'ro'}"
         db = sqlite3.connect(address, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
         if writable:
             db.execute("PRAGMA journal_mode = WAL")
             db.execute("PRAGMA foreign_keys = ON")
             db.execute("PRAGMA synchronous = NORMAL")  # In WAL mode a killed process loses no commit.
         self._db, self._writable = db, writable
+
+    def _open_again(self) -> None:
+        self._db.close()
+        with self._first_in_line():
+            self._set_up()
+
+    def refresh(self) -> None:
+        with self._turn, self._explained():
+            if self._copy and not self._db.in_transaction and self._copy.refresh():
+                self._open_again()
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -77,6 +94,16 @@ class Connection:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
+        with self._turn, self._explained():
+            if self._copy and self._copy.begin_writing():
+                self._open_again()
+            with self._writing() as db:
+                yield db
+            if self._copy and not db.in_transaction:
+                self._copy.written()
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
         with self._turn, self._explained():
             if self._damage:
                 raise self._damage

@@ -11,10 +11,14 @@ class DamageError(Exception):
     """This says what is wrong with a ledger. The connection adds the file and the fix."""
 
 
-def check_header(path: Path) -> None:
-    """SQLite takes a file of one byte for a new database, and overwrites it."""
-    if path.stat().st_size < _SMALLEST_PAGE_BYTES:
+def check_files(path: Path) -> bool:
+    """Returns whether the ledger is new. SQLite takes a file of one byte for a new database, and overwrites it."""
+    size = path.stat().st_size if path.exists() else None
+    if size and size < _SMALLEST_PAGE_BYTES:
         raise DamageError("it is shorter than one page")
+    if size == 0 and (log := Path(f"{path}-wal")).exists() and log.stat().st_size:
+        raise DamageError("it is empty, and its write-ahead log is not")  # SQLite would delete the log.
+    return not size
 
 
 def check_inert(db: sqlite3.Connection, triggers: Collection[str]) -> None:

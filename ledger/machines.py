@@ -1,4 +1,7 @@
-"""One machine at a time has a ledger open. SQLite's write-ahead log needs shared memory, which no network carries."""
+"""One machine at a time has a ledger open. SQLite's write-ahead log needs shared memory, which no network carries.
+
+This guards a shared disk that is not known as one, such as a folder that a virtual machine shares with its host.
+"""
 
 import fcntl
 import os

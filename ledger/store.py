@@ -16,6 +16,7 @@ from ..records.rewrite import Rewrite
 from ..records.task import Decision, Pass, Task, Trial, TrialStatus
 from .connection import Connection
 from .damage import DamageError
+from .place import Place
 
 R = TypeVar("R", bound=Record)
 
@@ -26,9 +27,9 @@ _ON_TARGET = "select id from tasks where json_extract(record, '$.plan.target') =
 class Ledger:
     """The ledger stores and finds the records of one project."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, place: Place | None = None) -> None:
         self.path = path
-        self._connection = Connection(path)
+        self._connection = Connection(path, (place or Place(path.parent)).working_copy(path))
         with self._connection.reading() as db:
             if (row := db.execute("select id from project").fetchone()) is None:
                 raise DamageError("it names no project")
@@ -36,6 +37,10 @@ class Ledger:
 
     def close(self) -> None:
         self._connection.close()
+
+    def refresh(self) -> None:
+        """On a network file system, takes over what another machine has saved since the ledger was opened."""
+        self._connection.refresh()
 
     def together(self) -> AbstractContextManager[object]:
         """Writes inside the block land together or not at all."""

@@ -61,8 +61,7 @@ class Answers(Queries):
         classes that `by` has allowed beforehand. With `always`, only a denial can be settled without the user.
         """
         approval, question = action.approval, action.approval.question
-        ledger, lock, permits = self._ledger, self._lock(approval.id), {by: frozenset(approved)}
-        assert lock is not None
+        ledger, lock, permits = self._ledger, self._new_lock(approval.id), {by: frozenset(approved)}
         try:
             if question.may_stand:
                 permits["a standing grant"] = grants.standing(self.folder)

@@ -34,8 +34,7 @@ class Campaigns(Answers):
             if not 0 < value < math.inf:
                 raise InputError(f"{name} cannot be {value}", "give a number above 0")
         campaign = Campaign(id=f"p{secrets.token_hex(4)[1:]}", created_at=now(), started_by=by, request=request)
-        lock = self._lock(campaign.id)
-        assert lock is not None
+        lock = self._new_lock(campaign.id)
         try:
             self._ledger.save_campaign(campaign)
         except BaseException:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pydantic import ConfigDict, ValidationError
 
+from ...ledger import Place
 from ...records.base import STATE_FOLDER, Record
 from ...records.errors import InfrastructureError, InputError
 from ...system.locks import in_turn
@@ -55,7 +56,8 @@ class Journal:
     def turn(self) -> Iterator[str | None]:
         """One writer at a time. First settles what a killed one left, and yields what became of that."""
         require_no_links(self._state)
-        with in_turn(self._state / "locks" / "write"):
+        place = Place(self._state)
+        with in_turn(place.local / "locks" / "write"):
             yield self._settle() if self._path.is_file() else None
 
     def recover(self) -> str | None:

@@ -96,8 +96,7 @@ class Project(Rewriting):
         request = self._placed(request)
         plan, ledger = self.plan(request), self._ledger
         task = Task(id=secrets.token_hex(4), created_at=now(), started_by=by, request=request, plan=plan)
-        lock = self._lock(task.id)
-        assert lock is not None
+        lock = self._new_lock(task.id)
         what = f"{verb(request)} {plan.target} for {plan.objective}"
         why = f"within {plan.budget.trials} trials and {plan.budget.minutes:g} minutes"
         try:

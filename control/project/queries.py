@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from ...ledger import Ledger
+from ...ledger import Ledger, Place
 from ...records.base import STATE_FOLDER
 from ...records.diagnosis import Diagnosis, Profile, Remembered
 from ...records.errors import InfrastructureError, InputError, suggest
@@ -34,6 +34,7 @@ class Queries:
         self.folder = folder
         self.settings = settings
         self._state = folder / STATE_FOLDER
+        self.place = Place(self._state)
         self._opened: Ledger | None = None
         self._opening = threading.Lock()
 
@@ -46,9 +47,10 @@ class Queries:
         with self._opening:
             if self._opened is None:
                 require_no_links(self._state)
-                self._opened = Ledger(self._state / "ledger.db")
+                self._opened = Ledger(self._state / "ledger.db", self.place)
                 if not (ignore := self._state / ".gitignore").exists() or not ignore.stat().st_size:
                     with suppress(OSError):
+                        self._state.mkdir(exist_ok=True)
                         ignore.write_text("*\n")
             return self._opened
 
@@ -172,8 +174,27 @@ class Queries:
         return task
 
     def _lock(self, name: str) -> int | None:
-        return try_lock(self._state / "locks" / grants.digest_of(name)[:16])
+        """None if it has a holder, here or on another machine. Otherwise the ledger shows all that its last one did."""
+        file = _lock_file(name)
+        if self.place.is_held_elsewhere(file) or (lock := try_lock(self.place.local / file)) is None:
+            return None
+        try:
+            self._ledger.refresh()
+        except BaseException:
+            release(lock)
+            raise
+        return lock
+
+    def _new_lock(self, name: str) -> int:
+        """For an id that has just been made."""
+        lock = try_lock(self.place.local / _lock_file(name))
+        assert lock is not None
+        return lock
 
     def _in_turn(self, task_id: str) -> AbstractContextManager[None]:
         """Whoever looks for a runner holds the task's lock for a moment, and must not be taken for one."""
-        return in_turn(self._state / "locks" / f"{grants.digest_of(task_id)[:16]}.turn")
+        return in_turn(self.place.local / _lock_file(task_id).with_suffix(".turn"))
+
+
+def _lock_file(name: str) -> Path:
+    return Path("locks", grants.digest_of(name)[:16])
