@@ -1,6 +1,7 @@
 """The `mctl` command: which words reach which function, and how errors leave."""
 
 import gc
+import io
 import os
 import sys
 import warnings
@@ -51,7 +52,7 @@ _COMMANDS = {
     "stop": "tasks",
     "schema": "reports",
     "examples": "machine",
-    "doctor": "machine",
+    "doctor": "doctor",
     "mcp": "interactive",
     "runner": "tasks",
 }
@@ -106,6 +107,8 @@ def run() -> None:
     for name in _UNUSED:
         sys.modules.setdefault(name, None)  # pyright: ignore[reportArgumentType]
     warnings.filterwarnings("ignore", category=UserWarning, module="bs4.css")  # It misses soupsieve.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A user's text may hold more than the locale can show.
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:]
     try:
         words, program = _split_program(_with_command(words))

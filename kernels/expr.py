@@ -15,6 +15,7 @@ from ..records.errors import suggest
 MAX_LENGTH = 4000
 MAX_DEPTH = 100
 MAX_BITS = 128  # No size or count comes near it, and it keeps `9**9**9` from taking the machine.
+_LARGEST = 2**MAX_BITS
 
 Names = Mapping[str, Value]
 _Node = Callable[[Names], Any]
@@ -28,7 +29,7 @@ def _multiply(left: float, right: float) -> float:
     if isinstance(left, str) or isinstance(right, str):
         raise TypeError("text cannot be multiplied")
     product = left * right
-    if abs(product) > 2.0**MAX_BITS:
+    if abs(product) > _LARGEST:
         raise OverflowError("the result is too large")
     return product
 

@@ -47,6 +47,17 @@ class Place:
         name = hashlib.sha256(os.fsencode(os.path.realpath(self.state))).hexdigest()[:16]
         return _local_root() / name
 
+    def describe(self) -> str:
+        """Raises InfrastructureError."""
+        if self.is_read_only:
+            return f"{self.state} cannot be written, so its tasks can only be read"
+        if not self.network:
+            return f"{self.state}, on a local disk"
+        text = f"{self.state} is on {self.network}, so the ledger is opened in {self.local} and saved back"
+        if other := Leases(self.state, self.local).other_machine():
+            text += f"; {other} is writing it, so here it can only be read"
+        return text + "".join(f"; other tasks are in --project {each}" for each in self.state.glob("set-aside/*"))
+
     def working_copy(self, ledger: Path) -> WorkingCopy | None:
         return None if self.local == self.state else WorkingCopy(ledger, self.local / ledger.name)
 

@@ -37,6 +37,8 @@ class DeviceInfo(Record):
     limits: Limits
     memory_bytes: int
     l2_bytes: int
+    has_watchdog: Unprinted[bool] = False
+    """Whether the driver ends a launch that keeps the card's display waiting for a few seconds."""
     sanitizer: tuple[str, ...] | None = None
     """The command that checks a kernel's memory accesses, where it is installed. `{TOOL}` stands for the check."""
 
@@ -50,6 +52,8 @@ class Conditions(Record):
     throttling: tuple[str, ...] = ()
     other_processes: int | None = None
     utilization_percent: int | None = None
+    graphics_percent: Unprinted[int] = 0
+    """The part of the card's time that a display and other graphics programs take."""
 
 
 class Init(Record):

@@ -1,6 +1,7 @@
 """Finding the programs of the CUDA toolkit. Each caller lists the places to look in, in its own order."""
 
 import os
+import shlex
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -20,6 +21,11 @@ def chosen_tool(program: str | os.PathLike[str]) -> list[Path]:
     """The one that the user names, by its path or as a command on the PATH, if it is installed."""
     found = shutil.which(Path(program).expanduser())
     return [Path(found).absolute()] if found else []
+
+
+def pip_install(python: str, has_pip: bool) -> str:
+    """The start of a command that installs for that Python. An environment that uv made has no pip."""
+    return f"{shlex.quote(python)} -m pip install" if has_pip else f"uv pip install --python {shlex.quote(python)}"
 
 
 def on_path(name: str) -> list[Path]:

@@ -1,14 +1,16 @@
 """Temporary files: scratch folders that do not pile up even when their owner is killed, and a new file's draft."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 
-from ..records.errors import InfrastructureError
+from ..records.errors import InfrastructureError, InputError
 
 PREFIX = "mctl-scratch-"
 
@@ -57,6 +59,23 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def creating(path: Path, fix: str) -> Iterator[None]:
+    """For a block that makes this file or folder for the user. If it fails, no part is left to block the next try."""
+    existed = os.path.lexists(path)
+    try:
+        yield
+    except BaseException as error:
+        if not existed and not isinstance(error, FileExistsError):
+            shutil.rmtree(path, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                path.unlink()
+        if not isinstance(error, OSError):
+            raise
+        fix = "free some disk space, or name another place" if error.errno in (errno.ENOSPC, errno.EDQUOT) else fix
+        raise InputError(f"cannot write {path}: {error.strerror}", fix) from None
 
 
 def remove_abandoned() -> None:

@@ -7,6 +7,7 @@ from typing import Literal
 from ...records.base import describe
 from ...records.errors import InputError
 from ...records.task import CONTROLS, Task
+from ...system.scratch import creating
 from ..apply.champion import delivered_task
 from ..project.project import Project
 from ..task.formatting import EVIDENCE
@@ -31,24 +32,23 @@ def save_controls(
     about = f"{found.plan.target} at {describe(trial.params)} on {found.environment.arch}: {standing}"
     if kind == "pack":
         device = found.environment.device
-        write_booster_pack(
-            path,
-            {f"{name}.acf": acf},
-            description=about,
-            controls_stage="nvcc" if compiler.name.endswith("nvcc") else "ptxas",
-            supported_gpus=[device.name] if device else [],
-            caveats=[f"Found for one kernel; {EVIDENCE[found.plan.evidence]}. Check any other use of it."],
-        )
+        with creating(path, "choose another path"):
+            write_booster_pack(
+                path,
+                {f"{name}.acf": acf},
+                description=about,
+                controls_stage="nvcc" if compiler.name.endswith("nvcc") else "ptxas",
+                supported_gpus=[device.name] if device else [],
+                caveats=[f"Found for one kernel; {EVIDENCE[found.plan.evidence]}. Check any other use of it."],
+            )
         return [f"Wrote {path}: {about}."]
     kept = {each: project.artifact(found.id, f"{name}.{each}") for each in ("ptx", "cubin", "command")}
-    try:
+    with creating(path, "name a new folder in one that exists"):
         path.mkdir()
         acf.write(path / ACF_NAME)
         for file, content in ((PTX_NAME, kept["ptx"]), ("expected.cubin", kept["cubin"])):
             if content:
                 (path / file).write_bytes(content)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}", "name a new folder in one that exists") from None
     told = [f"Wrote {path / ACF_NAME}: {about}."]
     if kept["ptx"] and kept["command"]:
         command = shlex.join(kept["command"].decode().split("\0"))

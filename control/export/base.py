@@ -13,6 +13,7 @@ from ...records.errors import InputError
 from ...records.handoff import Handoff
 from ...records.rewrite import Rewrite
 from ...records.task import Task, Trial
+from ...system.scratch import creating
 from ..apply.champion import delivered_task, handoff_of, recheck_mark, rewrite_behind
 from ..project.project import Project
 from ..project.reread import hashes_then, read_kernel_again
@@ -36,15 +37,11 @@ class Export:
         files = {path: self.data, **{path.parent / name: data for name, data in (self.beside or {}).items()}}
         with ExitStack() as undo:
             for each, data in files.items():
-                try:
-                    with each.open("xb") as file:
-                        undo.callback(each.unlink)
-                        file.write(data)
-                except FileExistsError:
-                    raise InputError(f"{each} exists", "name a new one, or remove it") from None
-                except OSError as error:
-                    fix = "name a new file in a folder that exists"
-                    raise InputError(f"cannot write {each}: {error.strerror}", fix) from None
+                if os.path.lexists(each):
+                    raise InputError(f"{each} exists", "name a new one, or remove it")
+                with creating(each, "name a new file in a folder that exists"), each.open("xb") as file:
+                    file.write(data)
+                undo.callback(each.unlink)
             undo.pop_all()
         return list(files)
 
@@ -104,7 +101,10 @@ class TaskResult:
 
 
 def without_paths(folder: Path, task: Task) -> Callable[[str], str]:
-    """For text that leaves the machine: a path in the project becomes relative, and any other only a file's name."""
+    """For text that leaves the machine: a path in the project becomes relative, and any other only a file's name.
+
+    A parameter's value is kept as it is, even if it is a path.
+    """
     sources = (*(task.environment.sources if task.environment else ()), task.plan.file)
     # Known folders go by their exact names, which may hold spaces.
     outside = {Path(each).parent for each in sources if not Path(each).is_relative_to(folder)}
@@ -116,4 +116,13 @@ def without_paths(folder: Path, task: Task) -> Callable[[str], str]:
             return f"{os.sep}home{match[2]}"  # The pattern below then takes the rest of it.
         return "" if match[2] else "."
 
-    return lambda text: _ABSOLUTE.sub("", inside.sub(relative, text) if known else text)
+    listed = (*(value for each in task.plan.parameters for value in each.values), *task.plan.baseline.values())
+    values = sorted({each for each in listed if isinstance(each, str) and "/" in each}, key=len, reverse=True)
+    kept = re.compile(rf"(?<![\w./])({'|'.join(map(re.escape, values)) or '(?!)'})(?![\w/-]|\.\w)")
+
+    def public(text: str) -> str:
+        parts = kept.split(text)
+        parts[::2] = (_ABSOLUTE.sub("", inside.sub(relative, each) if known else each) for each in parts[::2])
+        return "".join(parts)
+
+    return public

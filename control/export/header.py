@@ -16,6 +16,8 @@ from .base import Export, TaskResult
 
 _STALE = "The target file has changed since the task, so its derived values, its flags and its launch are left out."
 _WIDTH = 117
+_WITHOUT_HEADER = "set it by hand, or use `mctl export t4`, which holds any text"
+_LITERAL = re.compile(r"""(?<![\w.])\d[\w.']*|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)+'""")
 
 
 class _Champion:
@@ -59,9 +61,14 @@ def header(result: TaskResult) -> Export:
     lines = [f"// {line}" for each in remarks for line in textwrap.wrap(printable(each).replace("\\", "/"), _WIDTH)]
     lines += ["#pragma once", ""]
     prefixed = False
+    defined: dict[str, str] = {}
     for name, value in found.values.items():
         binding, plain = found.bindings.get(name), re.sub(r"\W", "_", name, flags=re.ASCII)
-        text = " ".join(printable(spell(value)).split())
+        if not plain.isidentifier() or defined.setdefault(plain, name) != name:
+            clash = f"would be `{plain}` in C++, as `{defined[plain]}` is" if plain in defined else "is no name in C++"
+            raise InputError(f"`{name}` {clash}", _WITHOUT_HEADER)
+        if not _stands_alone(text := spell(value)):
+            raise InputError(f"a header cannot hold the value of `{name}`, {text!r}, as it is", _WITHOUT_HEADER)
         if binding == "constant":
             lines.append(f"constexpr auto {plain} = {text};")
         else:
@@ -70,6 +77,12 @@ def header(result: TaskResult) -> Export:
             lines.append(f"#define {plain if own else f'{prefix}_{plain}'} {text}")
     note = [f"Use the {prefix}_ names in your source and launch: it does not read them by itself."] if prefixed else []
     return Export(("\n".join(lines) + "\n").encode(), (*note, *found.caveats))
+
+
+def _stands_alone(text: str) -> bool:
+    """Whether the preprocessor would neither lose a part of it, nor take the next line for one."""
+    is_one_line = text == printable(text) and "\n" not in text
+    return is_one_line and not re.search(r"""["'\\]|/[/*]|\?\?/|^\s*##|##\s*$""", _LITERAL.sub("0", text))
 
 
 def flags(result: TaskResult) -> Export:

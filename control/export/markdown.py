@@ -112,7 +112,7 @@ def _ticks(top: float, whole: bool) -> list[float]:
 
 
 def _safe(text: str) -> str:
-    return escape(printable(text))
+    return escape(re.sub("[\ufffe\uffff]", "\ufffd", printable(text)))  # XML has no place for those two.
 
 
 def _text(x: float, y: float, text: str, anchor: str = "start", size: int = 12, more: str = "") -> str:

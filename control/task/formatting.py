@@ -54,6 +54,7 @@ def gpu_rows(machine: Machine) -> list[tuple[str, str]]:
     if (device := machine.device) is None:
         return [("GPU", "none")]
     card = f"{device.name}, {device.limits.arch}, {device.memory_bytes / 2**30:.0f} GiB, driver {device.driver}"
+    card += ", with a display's watchdog, which ends a launch after a few seconds" if device.has_watchdog else ""
     return [("GPU", card), ("Sanitizer", device.sanitizer[0] if device.sanitizer else "not installed (optional)")]
 
 

@@ -92,6 +92,12 @@ def bound_of(task: Task, counts: Mapping[TrialStatus, int]) -> Bound:
 
 def busy(idle: Conditions | None) -> Obstacle | None:
     """`idle` is read before this task launches anything."""
+    if idle and idle.graphics_percent >= BUSY_PERCENT:
+        return Obstacle(
+            problem=f"a display or another graphics program kept the GPU {idle.graphics_percent}% busy, "
+            "so timings include its work",
+            fix="close what is drawing, or run on a card that drives no display (CUDA_VISIBLE_DEVICES picks one)",
+        )
     if not idle or (idle.utilization_percent or 0) < BUSY_PERCENT or idle.other_processes == 0:
         return None
     return Obstacle(

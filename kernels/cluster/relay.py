@@ -11,7 +11,6 @@ import os
 import pickle
 import secrets
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable
 from multiprocessing import AuthenticationError
@@ -19,8 +18,8 @@ from multiprocessing.connection import Connection, Listener
 from typing import Any
 
 import ray
-from ray._private.state import available_resources_per_node
 from ray.exceptions import GetTimeoutError, RayActorError, RayTaskError
+from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ...system.worker import serve
@@ -67,12 +66,19 @@ class Relay:
         return Joined(context.address_info["gcs_address"], nodes, socket, key)
 
     def free_gpus(self, node: NodeInfo) -> int:
-        deadline = time.monotonic() + RELEASE_SECONDS
-        while True:
-            free = int(available_resources_per_node().get(node.id, {}).get("GPU", 0))
-            if free >= node.gpus or time.monotonic() > deadline:
-                return free
-            time.sleep(0.1)
+        """Ray publishes only the cluster's total, so where some are taken, each card is reserved for a moment."""
+        if ray.available_resources().get("GPU", 0) >= ray.cluster_resources().get("GPU", 0):
+            return node.gpus
+        groups: list[PlacementGroup] = []
+        try:
+            for free in range(node.gpus):
+                groups.append(placement_group([{"GPU": 1}], bundle_label_selector=[{"ray.io/node-id": node.id}]))
+                if not groups[-1].wait(RELEASE_SECONDS):
+                    return free
+            return node.gpus
+        finally:
+            for each in reversed(groups):
+                remove_placement_group(each)
 
     def start(self, node: NodeInfo, with_gpu: bool) -> Greeting:
         actor = self._host.options(

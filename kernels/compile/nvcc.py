@@ -6,22 +6,23 @@ import re
 import resource
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import metadata, util
 from pathlib import Path
 from typing import NamedTuple
 
 from ...records.errors import InfrastructureError
-from ...system.cuda_tools import chosen_tool, find_cuda_tool, in_nvcc_wheel, in_toolkits, on_path
+from ...system.cuda_tools import chosen_tool, find_cuda_tool, in_nvcc_wheel, in_toolkits, on_path, pip_install
 from ...system.run import run
 from ..cpp.names import address_of, demangle, has_closure, split_list, split_overload, type_of
 from ..pathfinder import by_pathfinder
 from .flags import is_relocatable
 from .messages import Compiled, Entry, Identity, Request
 
-INSTALL = "install the CUDA toolkit or `pip install 'cuda-toolkit[nvcc]==13.*'`, or set MCTL_NVCC to an nvcc"
 _ASK_SECONDS = 30.0  # Printing a version takes milliseconds; this allows for a cold network disk.
 _QUESTIONS = ("--version", "--list-gpu-code")
 _LOG_BYTES = 2**22
@@ -45,7 +46,10 @@ def identify(_python: str = "") -> Identity:
             release = tuple(map(int, match[1].split(".")))
             return Identity(release, str(path), path.stat().st_size, architectures, program=str(path))
     why = f"{chosen} is not a working nvcc" if chosen else "none was found"
-    fix = f'{INSTALL}. If the source has no host code, set compiler = "nvrtc"'
+    # The release that is installed stays, since torch pins it.
+    release = next((each.version for each in metadata.distributions(name="cuda-toolkit")), "13.*")
+    install = f"{pip_install(sys.executable, bool(util.find_spec('pip')))} 'cuda-toolkit[nvcc]=={release}'"
+    fix = f'run `{install}`, or set MCTL_NVCC to an nvcc. If the source has no host code, set compiler = "nvrtc"'
     raise InfrastructureError(f"this target needs nvcc, and {why}", fix)
 
 

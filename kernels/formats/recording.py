@@ -14,6 +14,7 @@ from pathlib import Path
 from ...records.base import Configuration, Value, describe, parse_value, spell
 from ...records.errors import InputError, suggest
 from ...records.task import Outcome, PlannedShape, Trial, TrialStatus
+from ...system.scratch import creating
 from ...system.text import read_text
 from ..scoring import shape_times_ms
 from ..target.checks import at
@@ -229,11 +230,8 @@ def write_recording(
             values = (*(trial.params[name] for name in names), *(shape[name] for name in sizes))
             writer.writerow([*map(spell, values), f"{time_ms:.7g}" if trial.status == "ok" else "", trial.status])
     data = text.getvalue().encode()
-    try:
-        with path.open("xb") as file:
-            file.write(gzip.compress(data, mtime=0) if path.suffix.lower() == ".gz" else data)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}", "name a new file in a folder that exists") from None
+    with creating(path, "name a new file in a folder that exists"), path.open("xb") as file:
+        file.write(gzip.compress(data, mtime=0) if path.suffix.lower() == ".gz" else data)
     return len(rows)
 
 
@@ -250,7 +248,7 @@ def _column(name: str) -> str:
 
 
 def _records(path: Path, lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader((f"{line}\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True)
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]

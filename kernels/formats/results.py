@@ -1,15 +1,17 @@
 """What other tuners measured: Kernel Tuner's cache files, T4 results and KTT's own JSON output."""
 
+import json
 import math
 import re
 import statistics
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from ...records.base import Configuration, Value
-from ...records.errors import suggest
+from ...records.errors import InputError, suggest
 from ...records.task import TrialStatus
 from ...system.jsonfile import is_json, parse_json
 from ...system.text import read_start, read_text
@@ -19,6 +21,7 @@ from ..target.checks import at
 MAX_RESULTS_BYTES = 2**30
 _START_BYTES = 2**20
 _MARK = re.compile(r'"(cache|tune_params_keys|results|Results|ConfigurationSpace|KernelSpecification)"\s*:')
+_KEY = re.compile(r'\s*(,?)\s*("(?:[^"\\]|\\.)*")\s*:\s*')
 _OLD_FAILURE = 1e20  # The time that early versions of Kernel Tuner gave to a failure.
 
 # None: the other tuner ruled it out and never ran it, so it is no part of the recorded space.
@@ -77,7 +80,7 @@ def holds_results(path: Path) -> bool:
 
 def read_results(path: Path) -> tuple[str, list[Result]]:
     """Where they come from, in words, and the results in the file's order."""
-    top = parse_json(_closed(read_text(path, MAX_RESULTS_BYTES)), path, _without_samples)
+    top = _parsed(read_text(path, MAX_RESULTS_BYTES), path)
     with at(path, ""):
         if not isinstance(top, dict):
             raise ValueError("not a JSON object", "name a Kernel Tuner cache, T4 results or KTT's JSON output")
@@ -86,19 +89,32 @@ def read_results(path: Path) -> tuple[str, list[Result]]:
         return _ktt(top, path) if "Results" in top else _cache(top, path)
 
 
-def _closed(text: str) -> str:
-    """Kernel Tuner adds a line that ends in a comma for each result, and closes the file only if it finishes."""
-    opening = re.search(r'"cache"\s*:\s*\{', text[:_START_BYTES])
-    if opening is None:
-        return text
-    start = max(text.rfind("\n", opening.end(), len(text.rstrip())), opening.end())
-    last = text[start:].strip()
-    if last and (start == opening.end() or not last.startswith('"')):
-        return text
-    if last.count("{") <= last.count("}") - 2:
-        return text
-    is_whole = "{" in last and last.count("{") == last.count("}") and last.endswith(("}", "},"))
-    return (text if is_whole else text[:start]).rstrip().removesuffix(",") + "}}"
+def _parsed(text: str, path: Path) -> object:
+    """Kernel Tuner appends each result to its cache, and closes the file only if it finishes."""
+    if not (opening := re.search(r'"cache"\s*:\s*\{', text[:_START_BYTES])):
+        return parse_json(text, path, _without_samples)
+    text = text.rstrip("\0 \t\n")  # A crash of the machine can leave zeros in place of the last block.
+    entries, end, decoder = {}, opening.end(), json.JSONDecoder(object_hook=_without_samples)
+    with suppress(ValueError, RecursionError):
+        while (key := _KEY.match(text, end)) and bool(key[1]) == bool(entries):
+            entry, after = decoder.raw_decode(text, key.end())
+            entries[json.loads(key[2])], end = entry, after
+    head = text[: opening.end()]
+    if _is_only_an_end('{"":{' + ('"":0 ' if entries else "") + text[end:]):
+        with suppress(InputError):  # That `cache` was not the file's own key.
+            if isinstance(top := parse_json(head + "}}", path), dict):
+                return top | {"cache": entries}
+    return parse_json(text, path, _without_samples)
+
+
+def _is_only_an_end(text: str) -> bool:
+    """Whether it closes the file, or is sound as far as it goes, which may be to the middle of a word."""
+    try:
+        return len(json.loads(text)) == 1
+    except json.JSONDecodeError as error:
+        return error.msg.startswith("Unterminated") or bool(re.fullmatch(r"[\w.+\\-]*", text[error.pos :]))
+    except (ValueError, RecursionError):
+        return False
 
 
 def _without_samples(entry: dict[str, object]) -> dict[str, object]:

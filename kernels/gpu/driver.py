@@ -56,6 +56,11 @@ def _ok(result: tuple) -> Handle:
     return result[1] if len(result) == 2 else result[1:]
 
 
+def nvml_uuid(name: str, raw: bytes) -> str:
+    """As NVML and CUDA_VISIBLE_DEVICES spell it. A MIG instance has its own, and a name like `H100 MIG 1g.10gb`."""
+    return f"{'MIG' if 'MIG' in name.split() else 'GPU'}-{uuid.UUID(bytes=raw)}"
+
+
 class Driver:
     """The driver is the worker's only way to the card. Call `probe`, then `open`, then the rest."""
 
@@ -80,9 +85,10 @@ class Driver:
         def attribute(name: str) -> int:
             return _ok(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device))
 
+        name = _ok(cu.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()
         return DeviceInfo(
-            name=_ok(cu.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
-            uuid=f"GPU-{uuid.UUID(bytes=bytes(_ok(cu.cuDeviceGetUuid(device)).bytes))}",
+            name=name,
+            uuid=nvml_uuid(name, bytes(_ok(cu.cuDeviceGetUuid(device)).bytes)),
             driver=cuda,
             limits=Limits(
                 arch=f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}",
@@ -91,6 +97,7 @@ class Driver:
             ),
             memory_bytes=_ok(cu.cuDeviceTotalMem(device)),
             l2_bytes=attribute("L2_CACHE_SIZE"),
+            has_watchdog=bool(attribute("KERNEL_EXEC_TIMEOUT")),
         )
 
     def open(self) -> None:

@@ -55,6 +55,9 @@ def attempt(work: Callable[[], Measurement], launch_seconds: float) -> Measureme
         name = error.name.removeprefix("CUDA_ERROR_")
         if name in _MACHINE:
             raise InfrastructureError(f"the GPU failed ({error.name})", "check it with nvidia-smi") from None
+        if name == "LAUNCH_TIMEOUT":
+            detail = f"the display's watchdog ended a launch ({error.name})"
+            return Measurement(status="timeout", detail=detail, fix="use smaller `shapes`, or a card with no display")
         cause, fix = (_REFUSED | _CRASHES).get(name, (None, None))
         status = "launch_failed" if name in _REFUSED else "crashed"
         return Measurement(status=status, detail=error.name, cause=cause, fix=fix)

@@ -1,6 +1,7 @@
 """This machine's cards, and their clocks, throttling and other processes, through NVML. No setting is ever changed."""
 
 import os
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ import pynvml
 from ...records.device import Conditions
 from ...records.errors import InfrastructureError
 
+_RECENT_SECONDS = 1.0  # NVML's own figure covers up to this long.
 _REASONS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "temperature", 0x40: "overheating", 0x80: "power brake"}
 
 
@@ -56,18 +58,20 @@ def chosen_cards(wanted: Sequence[int] | Literal["all"]) -> dict[int, str]:
 
 
 class Monitor:
-    """A monitor reads the conditions of one card."""
+    """A monitor reads the conditions of one card, or of a MIG instance and the card that holds it."""
 
     def __init__(self, uuid: str) -> None:
-        self._card = _ask(pynvml.nvmlDeviceGetHandleByUUID, uuid)
+        self._card = self._instance = _ask(pynvml.nvmlDeviceGetHandleByUUID, uuid)
+        if self._instance is not None and uuid.startswith("MIG-"):
+            self._card = _ask(pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle, self._instance) or self._instance
         self.driver: str | None = _ask(pynvml.nvmlSystemGetDriverVersion)
 
     def conditions(self, own_processes: int) -> Conditions:
         if (card := self._card) is None:
             return Conditions()
         reasons = _ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, card) or 0
-        processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, card)
-        utilization = _ask(pynvml.nvmlDeviceGetUtilizationRates, card)
+        processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self._instance)
+        utilization = _ask(pynvml.nvmlDeviceGetUtilizationRates, self._instance)
         return Conditions(
             sm_clock_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, card, pynvml.NVML_CLOCK_SM),
             memory_clock_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, card, pynvml.NVML_CLOCK_MEM),
@@ -75,4 +79,17 @@ class Monitor:
             throttling=tuple(name for bit, name in _REASONS.items() if reasons & bit),
             other_processes=None if processes is None else max(0, len(processes) - own_processes),
             utilization_percent=None if utilization is None else utilization.gpu,
+            graphics_percent=_graphics_percent(card, utilization.gpu) if utilization and utilization.gpu else 0,
         )
+
+
+def _graphics_percent(card: object, busy_percent: int) -> int:
+    """An idle desktop is always there, and the card's own figure may still show our last launch."""
+    if not (drawing := {each.pid for each in _ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, card) or ()}):
+        return 0
+    try:
+        samples = pynvml.nvmlDeviceGetProcessUtilization(card, int(1e6 * (time.time() - _RECENT_SECONDS)))
+    except pynvml.NVMLError as error:  # Not found: no process has used the card in that time.
+        return 0 if getattr(error, "value", None) == pynvml.NVML_ERROR_NOT_FOUND else busy_percent
+    latest = {each.pid: each.smUtil for each in sorted(samples, key=lambda each: each.timeStamp)}
+    return min(100, sum(percent for pid, percent in latest.items() if pid in drawing))

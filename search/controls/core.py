@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import shlex
 import sys
 import sysconfig
 import tempfile
@@ -32,7 +33,10 @@ WHEEL_SHA256 = (
 OLDEST_RELEASE = (1, 1)
 # For each run of pip. The dependencies are some hundreds of megabytes.
 INSTALL_TIMEOUT_S = 1800.0
-INSTALL_FIX = f"run mctl.search.install_core(), or pip install {PACKAGE}=={VERSION}; NVIDIA's licence applies"
+INSTALL_FIX = (
+    f"run `{shlex.quote(sys.executable)} -c 'import mctl.search; mctl.search.install_core()'`, "
+    f"or pip install {PACKAGE}=={VERSION}; NVIDIA's licence applies"
+)
 # pip says what went wrong in its last lines.
 _QUOTED_CHARACTERS = 1500
 

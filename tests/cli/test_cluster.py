@@ -2,6 +2,7 @@
 
 import os
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -160,6 +161,21 @@ def test_a_node_gets_the_whole_folder_of_captured_data(cluster, tmp_path):
     with replaying():
         result = start(cluster, EmulatedNode(hidden=tmp_path / "k.data/0-0-x.npy"), target).result()
     assert [(trial.status, trial.card[:5]) for trial in result.trials] == [("ok", "a GPU"), ("wrong", "a GPU")]
+
+
+def test_the_cards_that_another_job_holds_are_counted_on_their_own_node(cluster):
+    code = """
+import sys, ray
+from mctl.kernels.cluster import relay
+asking = relay.Relay()
+nodes = {node.name: node for node in asking.join(sys.argv[1]).nodes}
+held = relay.placement_group([{"GPU": 1}], bundle_label_selector=[{"ray.io/node-id": nodes["a"].id}])
+assert held.wait(60)
+while ray.available_resources().get("GPU") == ray.cluster_resources()["GPU"]:
+    pass
+print(*(asking.free_gpus(nodes[name]) for name in "ab"))
+"""
+    assert subprocess.check_output([sys.executable, "-P", "-c", code, cluster.address]).split()[-2:] == [b"1", b"2"]
 
 
 def test_four_cards_and_a_node_killed_midway_give_the_recorded_results(cluster, tmp_path):

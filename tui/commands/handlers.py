@@ -16,6 +16,7 @@ from ...records.campaign import Campaign
 from ...records.errors import InputError, suggest
 from ...records.handoff import Handoff
 from ...records.task import TaskRequest
+from ...system.scratch import creating
 from ..chat import messages
 from ..chat.controller import ChatController
 from ..state.controller import Controller
@@ -70,11 +71,8 @@ def _markdown(handoff: Handoff | Campaign) -> str:
 
 def _save(handoff: Handoff | Campaign, path: Path) -> None:
     text = handoff.model_dump_json(indent=2) + "\n" if path.suffix == ".json" else _markdown(handoff)
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        raise InputError(f"cannot create {path}: {error.strerror}", "name a new file: /save FILE") from None
+    with creating(path, "name a new file: /save FILE"), path.open("x", encoding="utf-8") as file:
+        file.write(text)
 
 
 def _report_page(path: Path) -> str:

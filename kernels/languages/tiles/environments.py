@@ -5,7 +5,6 @@ An interpreter may have come with a clone, so it runs only once the user has app
 
 import os
 import re
-import shlex
 import sys
 from collections.abc import Iterator
 from importlib import metadata, util
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ....records.errors import InfrastructureError
+from ....system.cuda_tools import pip_install
 
 _ENVIRONMENT_FOLDERS = (".venv", "venv", "env")
 
@@ -109,19 +109,14 @@ def require_package(name: str, label: str, oldest: str, python: str, also: str =
         fix = "correct `python` in the target file, MCTL_PYTHON, or `python` under [compiler] in your settings"
         raise InfrastructureError(f"{python} is no Python that can be run", fix)
     where = python or sys.executable
-    install = f"{pip_install(where)} '{name}>={oldest}' {also}".strip()
+    pip = pip_install(where, bool(find_package("pip", python)))
+    install = f"{pip} '{name}>={oldest}' {also}".strip()
     if (found := find_package(name, python)) is None:
         fix = f"run `{install}`, or set MCTL_PYTHON to the Python of your program"
         raise InfrastructureError(f"{label} is not installed for {where}", fix)
     if found.version < version_of(oldest):
         problem = f"{where} has {label} {found.release or 'of an unknown version'}, and mctl needs {oldest} or later"
         if find_package("torch", python) and name == "triton":  # Each torch pins its own.
-            install = f"{pip_install(where)} --upgrade torch"
+            install = f"{pip} --upgrade torch"
         raise InfrastructureError(problem, f"run `{install}`")
     return found
-
-
-def pip_install(python: str) -> str:
-    """The start of a command that installs for that Python. An environment that uv made has no pip."""
-    has_pip = find_package("pip", unless_own(Path(python)))
-    return f"{shlex.quote(python)} -m pip install" if has_pip else f"uv pip install --python {shlex.quote(python)}"

@@ -47,6 +47,36 @@ def test_a_recordings_header_cannot_be_a_formula(tmp_path, mctl):
     assert lines[1].startswith("1,1,ok,'@x,2.0,replayed")
 
 
+def replayed(folder, name, baseline, champion):
+    with (folder / "r.csv").open("w", encoding="utf-8") as file:
+        csv.writer(file).writerows([(name, "N", "time_ms"), (baseline, 1, 9), (champion, 2, 1)])
+    return run_task(Simulated(), folder / "r.csv").project
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [*(("K", each) for each in ("a\\", "a/*", "http://a", "it's", 'a"b', "a\nb", "a\x1b")), ("2d", "a")],
+)
+def test_a_header_refuses_what_it_cannot_hold(tmp_path, mctl, name, value):
+    project = replayed(tmp_path, name, "base", value)
+    assert not mctl(project, "export", "header", "-", status=2) and f"`{name}`" in mctl.errors
+    assert {name: value, "N": 2} in [
+        each["configuration"] for each in json.loads(mctl(project, "export", "t4", "-"))["results"]
+    ]
+
+
+@pytest.mark.parametrize("value", ['"a  // b\\\\"', "'\\''", "1'000", "Pair<int, 2>", "Zoë"])
+def test_a_header_keeps_a_value_as_it_is(tmp_path, mctl, value):
+    assert f"#define K {value}\n#define N 2\n" in mctl(replayed(tmp_path, "K", "base", value), "export", "header", "-")
+
+
+def test_a_value_that_is_a_path_keeps_its_text(tmp_path, mctl):
+    project = replayed(tmp_path, "DIR", "/dev/shm/x", "/mnt/my disk/x")
+    page = mctl(project, "export", "markdown", "-")
+    assert "DIR=/dev/shm/x N=1" in page and "--set 'DIR=/mnt/my disk/x'" in page
+    assert without_paths(tmp_path, project.task())("/dev/shm/x. /dev/shm/x/own/k.cu") == "/dev/shm/x. k.cu"
+
+
 def test_t4_has_the_required_keys_and_words(measured, mctl):
     document = json.loads(mctl(measured.project, "export", "t4", "-"))
     assert re.fullmatch(r"\d+\.\d+\.\d+", document["schema_version"])

@@ -1,5 +1,6 @@
 import gzip
 import json
+import math
 
 import pytest
 
@@ -86,11 +87,27 @@ def test_every_form_gives_the_same_rows(tmp_path, form):
     assert read(tmp_path, FILES[form]).rows == ROWS
 
 
-def test_a_cache_cut_off_anywhere_keeps_its_whole_entries(tmp_path):
-    last_line = OPEN.rindex("\n")
-    for end in range(last_line - 1, len(OPEN) - 1):
-        assert list(read(tmp_path, OPEN[:end].encode()).rows) == list(ROWS)[:-1], OPEN[:end]
-    assert read(tmp_path, OPEN[:-1].encode()).rows == ROWS
+ODD = {
+    '16,}"{': {"tile": 16, "mode": '}"{é\n', "time": 1.5e-05, "low": -2, "best": True, "none": None, "nan": math.inf}
+}
+
+
+@pytest.mark.parametrize("layout", ["as appended", "one line", "indented", "zeros after it"])
+def test_a_cache_cut_off_anywhere_keeps_its_whole_entries(tmp_path, layout):
+    entries, indent = ODD | ENTRIES, 1 if layout == "indented" else None
+    whole = json.dumps({**HEAD, "cache": entries}, indent=indent)
+    if layout == "as appended":
+        whole = OPEN.replace('"cache": {', f'"cache": {{\n{json.dumps(ODD)[1:-1]},')[:-1] + "}\n}"
+    starts = (whole.index("{", whole.index(json.dumps(key)) + len(json.dumps(key))) for key in entries)
+    ends = [json.JSONDecoder().raw_decode(whole, start)[1] for start in starts]
+    for cut in range(whole.index('"cache"'), len(whole) + 1):
+        content = whole[:cut].encode() + b"\0" * 9 * (layout == "zeros after it")
+        kept = [(each["tile"], each["mode"]) for each, end in zip(entries.values(), ends, strict=True) if end <= cut]
+        if kept:
+            assert list(read(tmp_path, content).rows) == [key for key in kept if key != (96, "b")], content
+        else:
+            with pytest.raises(InputError, match=r"no row has a time|not valid JSON"):
+                read(tmp_path, content)
 
 
 def test_a_t4_result_that_failed_its_check_has_no_time_and_a_measurement_has_its_own_unit(tmp_path):
@@ -107,12 +124,14 @@ def test_a_t4_result_that_failed_its_check_has_no_time_and_a_measurement_has_its
         ("cache", b'"tile": 64, ', b"", 'cache."64,a": `tile` is missing'),
         ("cache", b"RuntimeFailedConfig", b"Melted", 'cache."64,b": unknown status `Melted`'),
         ("indented", b'"time": 2.0,', b'"time": 2.0', "line 18, column 7: not valid JSON"),
+        ("never closed", b'"time": 2.0,', b'"time": 2.0', "line 10, column 47: not valid JSON"),
+        ("never closed", b"7},", b"7}", "line 11, column 1: not valid JSON"),
         ("t4", b"microseconds", b"weeks", r"results\[1\]: unknown unit of time `weeks`"),
         ("t4", b'"tile": 128', b'"tiles": 128', r"results\[4\]: its parameters are not those of results\[0\]"),
         ("ktt", b"]}", b"", "not valid JSON: it ends early"),
         ("packed", FILES["packed"][-20:], b"", "damaged gzip file"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_fault_is_named_with_its_place(tmp_path, form, old, new, message):
     with pytest.raises(InputError, match=message):

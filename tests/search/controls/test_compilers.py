@@ -1,7 +1,9 @@
+import shlex
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -161,6 +163,16 @@ def test_one_that_is_new_enough_is_preferred_and_then_the_release_asked_for(bare
     assert (find_tool("ptxas").path, find_tool("ptxas").version) == (at_home, "13.3.73")
     on_path = script(tmp_path / "path", "13.10.1")
     assert (find_tool("ptxas").path, find_tool("ptxas", version="13.3").path) == (on_path, at_home)
+
+
+def test_one_is_found_where_the_fix_installs_it_apart_from_torchs(bare_machine, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a cache"))
+    script(tmp_path / "path", "13.0.88")
+    with pytest.raises(InfrastructureError) as raised:
+        find_tool("ptxas")
+    words = shlex.split(raised.value.fix.split("`")[1])
+    installed = script(Path(words[words.index("--target") + 1], "nvidia/cu13/bin"), "13.3.73")
+    assert (words[-1], find_tool("ptxas").path) == ("cuda-toolkit[nvcc]==13.3.*", installed)
 
 
 def test_a_chosen_compiler_is_never_swapped_for_another(bare_machine, tmp_path, monkeypatch):
