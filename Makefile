@@ -7,7 +7,7 @@ WORKERS ?= $(shell $(PYTHON) -c "import os; print(min(4, os.cpu_count() + 1))")
 # Tests start hundreds of workers, and without bytecode each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run quick test lint clean
+.PHONY: run quick test versions lint clean
 
 run: .venv/.run
 	@$(BIN)/mctl $(ARGS)
@@ -18,6 +18,14 @@ quick: .venv/.test .venv/.lint
 
 test: .venv/.test
 	$(BIN)/pytest -n $(WORKERS) --dist loadgroup $(ARGS)
+
+# The lowest version of each dependency that pyproject.toml allows, and beside them the newest Triton.
+VERSIONS := .venv/versions
+versions: .venv/.test
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VERSIONS)
+	$(BIN)/uv pip install --quiet --python $(VERSIONS) --resolution lowest-direct --editable . --group versions
+	$(BIN)/uv pip install --quiet --python $(VERSIONS) --upgrade-package triton triton
+	$(VERSIONS)/bin/pytest --quiet -p no:cacheprovider -m versions $(shell grep -rl --include='*.py' 'mark.versions' tests)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
