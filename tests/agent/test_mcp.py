@@ -203,6 +203,7 @@ async def test_a_call_that_waits_sends_progress(connect, project):
         (("make", *(f"OPTION_{number}=1" for number in range(20))), None),
     ],
 )
+@pytest.mark.versions
 def test_a_form_shows_a_command_in_its_first_lines_or_is_not_offered(tmp_path, command, second_line):
     words = tuple(word.format(project=tmp_path) for word in command)
     actions = (

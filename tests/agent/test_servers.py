@@ -141,6 +141,7 @@ async def test_a_server_that_takes_no_limit_is_given_up_on(connect, server, say)
 
 
 @pytest.mark.parametrize("api", APIS)
+@pytest.mark.versions
 async def test_a_rate_limit_is_waited_out_and_cached_input_costs_a_tenth(connect, server, say, api):
     script = Refusal(429, headers={"Retry-After": "0.01"}), Reply("Here.", tokens=9000, cached=8000)
     bridge = connect(*script, api=api, retries=1, settings='reasoning_effort = "low"')

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from mctl.cli.app import command_line
 from mctl.cli.doctor import parts_of
 from mctl.cli.machine import examples
 from mctl.records.errors import InputError
@@ -27,6 +28,12 @@ def test_a_copy_on_a_full_disk_says_so_and_leaves_nothing(tmp_path, monkeypatch)
     with pytest.raises(InputError, match="File exists"):
         examples("gemm", folder=tmp_path)
     assert (tmp_path / "gemm/gemm.toml").stat().st_size
+
+
+@pytest.mark.versions
+def test_every_commands_options_can_be_built_and_shown(capsys):
+    assert command_line([])(["--help"], standalone_mode=False) == 0
+    assert "doctor" in capsys.readouterr().out
 
 
 def test_what_the_locale_cannot_show_is_escaped(mctl, tmp_path, monkeypatch):

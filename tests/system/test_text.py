@@ -26,6 +26,7 @@ def no_guessing(monkeypatch):
 
 @pytest.mark.parametrize(("mark", "encoding"), FORMS)
 @pytest.mark.parametrize("text", ["x", "é", "€5", "“µs”\n", '<?xml version="1.0" encoding="koi8-r"?> é'])
+@pytest.mark.versions
 def test_a_short_file_is_read_as_it_was_saved(mark, encoding, text):
     assert decode(mark + text.encode(encoding)) == text
 

@@ -60,6 +60,7 @@ async def test_a_task_from_another_process_can_be_paused_resumed_and_stopped(ope
     assert not project.handoff().confirmed
 
 
+@pytest.mark.versions
 async def test_the_trials_sort_and_open(opened, replayed):
     async with opened() as user:
         await user.send("/trials")

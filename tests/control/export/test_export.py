@@ -32,6 +32,7 @@ def test_text_cannot_be_a_formula(text):
     assert cell(text) == f"'{text}"
 
 
+@pytest.mark.versions
 def test_csv_has_every_trial_and_keeps_numbers(measured, mctl):
     rows = {row["V"]: row for row in csv.DictReader(io.StringIO(mctl(measured.project, "export", "csv", "-")))}
     assert {v: row["status"] for v, row in rows.items()} == {"0": "ok", "-1": "ok", "1": "ok", "2": "compile_failed"}

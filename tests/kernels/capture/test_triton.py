@@ -107,6 +107,7 @@ def test_the_hook_runs_the_sitecustomize_that_it_hides_and_imports_nothing(tmp_p
     assert run(project, ["-c", code], environment={"PYTHONPATH": str(project)})[1] == "1 []\n"
 
 
+@pytest.mark.versions
 def test_the_autotuners_own_launches_are_not_the_programs(watched):
     square, wide = watched.of("doubled")
     assert (square.count, wide.count, square.grid) == (2, 1, (2, 2, 1))
@@ -114,6 +115,7 @@ def test_the_autotuners_own_launches_are_not_the_programs(watched):
     assert [each["BM"] for each in square.call.configurations] == [16, 32]
 
 
+@pytest.mark.versions
 def test_an_autotuned_kernel_becomes_a_target_with_its_data(watched):
     draft, tables, target = watched.draft("doubled")
     args = tables["args"]

@@ -41,6 +41,7 @@ def build(pool, tmp_path_factory):
         ("", '[bind]\nV = "constant"'),
     ],
 )
+@pytest.mark.versions
 def test_every_binding_reaches_the_code_and_leaves_the_users_file_alone(build, tmp_path, preamble, tables):
     body = "__shared__ float s[V]; s[i % V] = x[i]; __syncthreads(); y[i] = s[n % V];"
     path = write_target(tmp_path, body, "V = [5, 64]", preamble=preamble, tables=tables)

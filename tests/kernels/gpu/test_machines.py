@@ -31,6 +31,7 @@ def nvml(monkeypatch):
     return answering
 
 
+@pytest.mark.versions
 def test_a_mig_instance_has_its_own_processes_and_its_cards_clocks(nvml):
     assert nvml_uuid("NVIDIA H200", bytes(range(16))) == f"GPU-{UUID}"
     nvml(

@@ -40,6 +40,7 @@ def code(cubin, entry):
     return ELFFile(io.BytesIO(cubin)).get_section_by_name(f".text.{entry}").data()
 
 
+@pytest.mark.versions
 def test_each_shape_runs_the_code_that_triton_builds_for_it(builder, gemm, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
@@ -88,6 +89,7 @@ def test_registers_and_spills_are_those_in_the_cubin(builder, small, tmp_path):
     assert (used.registers, used.spill_bytes > 0, candidate.launches[0].block) == (32, True, (64, 1, 1))
 
 
+@pytest.mark.versions
 def test_a_sequence_and_its_reference_share_a_cubin_whatever_their_symbols(builder, small):
     helpers = """
 @triton.jit(noinline=True)

@@ -24,6 +24,7 @@ def launch_on(arch, pool, folder):
     return [values.get(p.members[0].name, p.members[0].name) if p.members else p.layout for p in launch.arguments]
 
 
+@pytest.mark.versions
 def test_with_tma_a_descriptor_is_a_tensor_map_and_then_its_shape_and_strides(pool, tmp_path):
     passed = launch_on("sm_90", pool, tmp_path)
     a, c = passed[0], passed[10]
@@ -32,6 +33,7 @@ def test_with_tma_a_descriptor_is_a_tensor_map_and_then_its_shape_and_strides(po
     assert (a.data_type, c.data_type) == (9, 7)  # The driver's numbers for bfloat16 and float32.
 
 
+@pytest.mark.versions
 def test_without_tma_it_is_a_pointer_and_numbers(pool, tmp_path):
     assert launch_on("sm_80", pool, tmp_path)[:6] == ["A", 1000, 272, 272, 1, 0]
 
