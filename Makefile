@@ -25,7 +25,7 @@ versions: .venv/.test
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VERSIONS)
 	$(BIN)/uv pip install --quiet --python $(VERSIONS) --resolution lowest-direct --editable . --group versions
 	$(BIN)/uv pip install --quiet --python $(VERSIONS) --upgrade-package triton triton
-	$(VERSIONS)/bin/pytest --quiet -p no:cacheprovider -m versions $(shell grep -rl --include='*.py' 'mark.versions' tests)
+	$(VERSIONS)/bin/pytest --quiet --disable-warnings -p no:cacheprovider -m versions $(shell grep -rl --include='*.py' 'mark.versions' tests)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
