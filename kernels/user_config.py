@@ -43,7 +43,9 @@ def configured_python(folder: Path) -> Path | None:
     """For a target in that folder: from MCTL_PYTHON, or the settings of the nearest project, or the user's own."""
     if named := os.environ.get("MCTL_PYTHON"):
         return python_at(named, Path.cwd())
-    nearest = next((found for found in map(project_settings, (folder, *folder.parents)) if found[0]), None)
+    # Another user's file, in a shared folder such as /tmp, is none of the project's.
+    above = (project_settings(each) for each in (folder, *folder.parents) if os.access(each, os.X_OK))
+    nearest = next((each for each in above if each[0] and each[1].stat().st_uid == each[1].parent.stat().st_uid), None)
     own = (read_toml(path), path, "") if (path := config_file()).is_file() else None
     for tables, path, key in filter(None, (nearest, own)):
         given = tables.get("compiler", {}) if isinstance(tables, dict) else tables

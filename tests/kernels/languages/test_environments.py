@@ -43,8 +43,8 @@ def test_each_way_of_naming_a_python_overrules_the_one_before(small, tmp_path, m
     monkeypatch.setenv("MCTL_PYTHON", sys.executable)
     assert read_target(path).python == ""
     path.write_text(f'python = "targets"\n{path.read_text()}')
-    target = read_target(path)
-    assert made("targets") == target.python
+    stated, target = made("targets"), read_target(path)
+    assert stated == target.python
     own = {key: target.tables[key] for key in ("kernel", "params", "launch")}
     assert read_rewritten(target, tmp_path / "k.py", own).python == target.python
 
