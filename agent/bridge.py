@@ -24,7 +24,7 @@ from .llm.author import RewriteAuthor
 from .llm.conversation import Conversation, Message
 from .llm.endpoint import NO_MODEL, configured_model, endpoint_for
 from .llm.loop import ModelLoop, Spent
-from .rules.dispatch import LABEL, Rules
+from .rules.dispatch import LABEL, Memory, Rules
 from .tools.apply import conclude_applies
 from .tools.context import OpenQuestion, ToolContext
 
@@ -35,6 +35,7 @@ class _Saved(Record):
     conversation: Conversation
     spent: Spent
     charges: tuple[Charge, ...]
+    rules: Memory = Memory()
 
 
 class Bridge:
@@ -183,7 +184,8 @@ class Bridge:
 
     def save(self) -> str:
         """The conversation, for `restore`. It holds no key."""
-        saved = _Saved(conversation=self._conversation, spent=self._spent, charges=self._context.allowance.charges)
+        charges, rules = self._context.allowance.charges, self._rules.memory
+        saved = _Saved(conversation=self._conversation, spent=self._spent, charges=charges, rules=rules)
         return without_keys(saved.model_dump_json())
 
     def restore(self, saved: str) -> None:
@@ -193,4 +195,5 @@ class Bridge:
             self._unsaid.append(Notice("The earlier conversation cannot be read, so this one starts afresh.", "info"))
             return
         self._conversation, self._spent = earlier.conversation, earlier.spent
+        self._rules.memory = earlier.rules
         self._context.allowance.carry_over(earlier.charges)

@@ -1,418 +1,358 @@
-"""The bridge without a model: fixed rules turn a plain request into one tool call."""
+"""The bridge without a model: a plain request becomes one tool call, one slash command or one question."""
 
 import asyncio
-import difflib
 import json
-import os
+import re
 import secrets
 import shlex
-from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...control.reports.campaign import campaign_markdown
-from ...control.reports.pages import handoff_markdown
-from ...control.task import markdown as md
-from ...kernels.formats.recording import is_recording
-from ...kernels.languages import rewrite_suffixes
+from ...control.project.blanks import blanks_in, filled
+from ...records.base import Record
 from ...records.errors import InputError, MctlError
 from ...records.task import TaskRequest
 from ..events import CommandMeant, Event, Text, ToolStarted
 from ..tools import table
-from ..tools.base import Failure, Tool
-from ..tools.campaigns import CampaignBrief, start_campaign
+from ..tools.base import Failure, Result
 from ..tools.context import Call, ToolContext
-from ..tools.diagnosis import DiagnosisBrief, get_diagnosis, list_constraints, read_profile_report
-from ..tools.status import HandoffBrief, StatusBrief, get_handoff_summary, get_overview, get_status
-from ..tools.tasks import (
-    Profiling,
-    Tuning,
-    pause_task,
-    plan_task,
-    request_of,
-    resume_task,
-    start_comparison,
-    start_profile,
-    start_task,
-    stop_task,
-)
+from ..tools.diagnosis import DiagnosisBrief
+from ..tools.drafts import unfinished_target, write_answered
+from ..tools.tasks import Tuning
 from . import replies as say
-from .parse import Intent, Phrase, Setting, read_phrase
-from .programs import ProgramPhrase, read_program
+from .inspections import INSPECTIONS, inspection_text
+from .intent import intent_of
+from .parse import REPORTS, SOURCES, Phrase, read_phrase
+from .questions import Lack, Pending, Request, named_values
+from .subjects import Subject, Subjects
 
-_Arguments = dict[str, Setting | list[str]]
 LABEL = "rules (no model)"
 _MAX_MESSAGE = 2000
 _RECENT_TASKS = 50
-_WRITE_ONE = "name the command that runs it, as in `make ./app faster`, or draft a target file with `/init FILE.cu`"
-_STEERING = {"stop": stop_task, "pause": pause_task, "resume": resume_task}
-_COURTESIES: frozenset[Intent] = frozenset({"help", "assent"})  # "Hi, tune gemm" and "yes, stop" are plain requests.
-_WORK: frozenset[Intent] = frozenset({"tune", "compare", "replay", "plan", "profile"})
-_REPORTS = (".csv", ".ncu-rep", ".ncu-repz")
+_LISTED = 9
 # A task's limits were for that task. What it measured, and how, holds for the next one too.
-_LASTING = {"target", "objective", "arch", "l2"}
-_SLASH_INTENTS: frozenset[Intent] = frozenset({"submit", "brief", "apply", "init", "lineage"})
-_LOOKS = {"brief": "/brief", "lineage": "/rewrites"}
-_NO_FILE = {
-    "submit": "The rules cannot write code. `/brief` tells an author what they need, and `submit FILE` tries it.",
-    "init": "Which source? Say `draft a target for FILE.cu`.",
+_LASTING = {"objective", "arch", "l2"}
+_ON_A_SUBJECT = {"tune": "start_task", "plan": "plan_task", "compare": "start_comparison", "profile": "start_profile"}
+_ON_A_TASK = {"status": "get_status", "handoff": "get_handoff_summary", "trials": "get_trials"}
+_ON_A_TASK |= {"diagnose": "get_diagnosis", "stop": "stop_task", "pause": "pause_task", "resume": "resume_task"}
+_COMMANDS = ("brief", "rewrites", "apply", "undo")
+_TRIAL_STATUSES = {
+    "compile_failed": "compil|build",
+    "wrong": "wrong|incorrect|mismatch",
+    "crashed": "crash",
+    "timeout": "timed? ?out|hung",
+    "pruned": "prune",
 }
 
 
-@dataclass(frozen=True)
-class _Step:
-    """A tool to call, and how to word its result."""
+class Memory(Record):
+    """This is what the rules keep from one message to the next."""
 
-    tool: Tool
-    arguments: _Arguments
-    words: Callable[[Any], str]
+    question: Pending | None = None
+    planned: TaskRequest | None = None
+    latest_then: tuple[str, ...] = ()
+    """The latest task and campaign when that plan was seen."""
+
+
+@dataclass(frozen=True)
+class _Call:
+    tool: str
+    arguments: Mapping[str, object]
+    before: str = ""
+    after: str = ""
+    unmeasured: Subject | None = None
+    """What a diagnosis was asked for, if no task has run on it."""
+
+
+_Step = _Call | CommandMeant | str
 
 
 class Rules:
-    """The rules answer a message with one tool call, one slash command, or the reason for neither."""
+    """The rules answer a message with one tool call, one slash command, one question, or the reason for none."""
 
     def __init__(self, context: ToolContext, by: str) -> None:
-        self._context = context
-        self._project = context.project
-        self._by = by
-        self._planned: TaskRequest | None = None
-        self._latest_then: list[str] = []
-        self._proposed: _Step | None = None
+        self._context, self._project, self._by = context, context.project, by
+        self.memory = Memory()
 
     def look_at(self, planned: TaskRequest) -> None:
-        self._remember(planned)
-        self._proposed = _Step(start_task, self._current_terms(), self._started)
+        question = Pending(request=Request(action="tune"), lacks="consent")
+        self.memory = Memory(question=question, planned=planned, latest_then=self._latest())
 
-    def _remember(self, planned: TaskRequest) -> None:
-        self._planned, self._latest_then = planned, self._latest()
-
-    def _latest(self) -> list[str]:
-        return self._project.task_ids()[:1] + self._project.campaign_ids()[:1]
-
-    def _current_program(self, phrase: Phrase) -> ProgramPhrase | None:
-        """What "make it faster" means after a campaign, unless a plan has been seen since."""
-        is_planned = self._planned and self._latest() == self._latest_then
-        if is_planned or phrase.names or not phrase.refers_back or phrase.intents - _COURTESIES != {"tune"}:
-            return None
-        campaign = self._project.campaign_meant(None)
-        return campaign and ProgramPhrase.again(campaign.request, phrase)
-
-    def _current_terms(self) -> _Arguments:
-        """What "it" means: the plan last seen, until a task is started, and then the latest task. Else nothing."""
-        latest = self._project.task_ids()[:1]
-        if self._planned and self._latest() == self._latest_then:
-            return self._planned.model_dump(include=set(Tuning.model_fields), exclude_defaults=True)
-        if not latest:
-            return {}
-        task = self._project.task(latest[0])
-        return task.request.model_dump(include=_LASTING, exclude_defaults=True) | {"target": task.plan.target}
+    def _latest(self) -> tuple[str, ...]:
+        return (*self._project.task_ids()[:1], *self._project.campaign_ids()[:1])
 
     async def reply(self, message: str) -> AsyncIterator[Event]:
         try:
             step = await asyncio.to_thread(self._choose, message)
-            if isinstance(step, str):
-                yield Text(step)
+            if not isinstance(step, _Call):
+                yield Text(step if isinstance(step, str) else f"That is {say.code(step.line)}.")
+                if isinstance(step, CommandMeant):
+                    yield step
                 return
-            if isinstance(step, CommandMeant):
-                yield Text(f"That is {say.code(step.line)}.")
-                yield step
-                return
-            call_id, name, arguments = secrets.token_hex(6), step.tool.name, json.dumps(step.arguments)
+            call_id, name, arguments = secrets.token_hex(6), f"mission_control_{step.tool}", json.dumps(step.arguments)
             yield ToolStarted(call_id, name, arguments)
             result = await table.call_tool_in_thread(self._context, name, arguments, Call(self._by))
             for event in table.events_after(call_id, name, result, result.as_json()):
                 yield event
             if isinstance(result, Failure):
                 raise InputError(result.error.problem, result.error.fix)
-            yield Text(await asyncio.to_thread(step.words, result))
+            words = await asyncio.to_thread(self._words, step, result)
+            yield Text(f"{step.before} {words.strip()}\n\n{step.after}".strip())
         except MctlError as error:
             yield Text(f"That did not work: {say.obstacle_text(error)}")
 
-    def _choose(self, message: str) -> _Step | CommandMeant | str:
-        proposed, self._proposed = self._proposed, None
+    def _choose(self, message: str) -> _Step:
+        question, self.memory = self.memory.question, self.memory.replace(question=None)
         if len(message) > _MAX_MESSAGE:
             return f"That is too long for the rules to read, so nothing was done.\n\n{say.HELP}"
-        known = self._known_names()
-        phrase = read_phrase(message, known)
-        if program := read_program(message, self._context.workspace, known) or self._current_program(phrase):
-            return self._campaign(program)
-        intents = (phrase.intents - _COURTESIES) or phrase.intents
-        bare = not (phrase.names or phrase.settings or phrase.changes or phrase.unknown or phrase.task_ids)
-        if intents == {"proceed"} and proposed and bare and not (phrase.negated or phrase.question):
-            return proposed
-        if intents and intents <= {"proceed", "assent"} and not phrase.names:
-            return (
-                "Nothing was started or approved. Typing never answers an approval; to start a task, name its target."
-            )
-        if intents & _SLASH_INTENTS:
-            return _slash_command(phrase, intents)
-        if phrase.negated and intents & {*_WORK, *_STEERING} and "plan" not in intents:
-            return "I read a negation in that, so I did nothing. To start or steer a task, say only what to do."
-        if steering := sorted(intents & set(_STEERING)):
-            return self._steer(phrase, steering[0], intents)
-        if "constraints" in intents and not intents & (_WORK - {"plan"}):
-            named = {"target": self._one_target(phrase.names[0])} if phrase.names else {}
-            return _Step(list_constraints, {**named}, say.constraints)
-        if intents & {"diagnose", "profile"} and "status" not in intents:
-            return self._examine(phrase, intents)
-        if intents & {"status", "handoff"}:
-            return self._report(phrase, handoff="handoff" in intents)
-        if intents & {"examples", "machine"} and not phrase.names:
-            return _Step(get_overview, {}, say.catalogue)
-        if intents & _WORK or phrase.names:
-            return self._work(phrase, intents)
-        return say.HELP if "help" in intents else f"I did not understand that, and did nothing.\n\n{say.HELP}"
+        self._subjects, self._message = Subjects(self._context), message
+        phrase = read_phrase(message, self._subjects.names(), self._project.folder)
+        intent = intent_of(phrase.text)
+        if request := question and question.answered(message, phrase, intent):
+            return self._act(request)
+        if question and question.lacks == "values" and not intent.is_negated and intent.action != "nothing":
+            self.memory = self.memory.replace(question=question)  # A look at the source may come before the answer.
+            if intent.action in (None, "proceed"):
+                return self._act(question.request)
+        if intent.action:
+            return self._act(Request(action=intent.action, phrase=phrase))
+        if intent.is_negated:
+            return "I read a negation in that, so I did nothing."
+        if not intent.nearest:
+            return f"I did not understand that, and did nothing.\n\n{say.HELP}"
+        choices = tuple(Request(action=action, phrase=phrase) for action in intent.nearest)
+        self._ask(choices[0], "action", choices=choices)
+        return say.nearest(intent.nearest)
 
-    def _campaign(self, program: ProgramPhrase) -> _Step | str:
-        if program.problem:
-            return f"{program.problem} Nothing was started."
-        step = _Step(start_campaign, program.arguments, say.campaign_started)
-        if not (program.rest.question or "plan" in program.rest.intents):
-            return step
-        self._proposed = step
-        return say.campaign_offer(program.command, program.profile)
+    def _ask(self, request: Request, lacks: Lack, choices: Sequence[Request] = (), blanks: Sequence[str] = ()) -> None:
+        question = Pending(request=request, lacks=lacks, choices=tuple(choices), blanks=tuple(blanks))
+        self.memory = self.memory.replace(question=question)
 
-    def _known_names(self) -> set[str]:
-        own = {Path(each.name).stem for each in self._context.workspace.targets()}
-        # A file called tune.toml or kernel.toml must not turn that word into a target.
-        return {each.name for each in self._project.examples()} | {x for x in own if read_phrase(x, ()).unknown}
+    def _act(self, request: Request) -> _Step:
+        action, phrase = request.action, request.phrase
+        first = next(iter(phrase.names), None)
+        if report := action in ("report", "profile", "diagnose", "read", "counters") and _named(phrase, REPORTS):
+            return _Call("read_profile_report", {"path": report})
+        if action in _ON_A_SUBJECT:
+            return self._work(request)
+        if action in _ON_A_TASK:
+            return self._on_a_task(action, phrase)
+        if action in INSPECTIONS:
+            return self._inspect(action, phrase)
+        if action in _COMMANDS:
+            return CommandMeant(shlex.join([f"/{action}", *filter(None, [self._task_named(phrase)])]))
+        match action:
+            case "submit" | "draft" | "read" | "report":
+                return self._on_a_file(request)
+            case "guidance":
+                found = self._candidates(
+                    phrase.replace(names=tuple(x for x in phrase.names if not x.endswith(REPORTS)))
+                )
+                path, kernel = self._subjects.file_of(found[0]) if found else (None, None)
+                call = _fitted("guidance", {"path": path, "kernel": kernel, "report": _named(phrase, REPORTS)}, phrase)
+                return replace(call, after="")
+            case "constraints":
+                return _Call("list_constraints", {"target": self._subjects.named(first)[0].name} if first else {})
+            case "files":
+                kind = re.search(r"\b(cuh?|toml|py|h|cpp)\b|(cuda)|(python)", self._message.lower())
+                pattern = f"*.{kind[1] or ('cu*' if kind[2] else 'py')}" if kind else "*"
+                return _Call("list_files", {"path": first or ".", "pattern": pattern})
+            case "search":
+                code = re.findall(r"\b\w*(?:_|[a-z][A-Z]|[A-Z]{2})\w*", self._message)
+                after = re.findall(r"\b(?:for|grep|of|is|find|to|uses?|mentions?) (?!the\b|for\b)(\w+)", self._message)
+                wanted = [*phrase.unknown, *code, *phrase.names, *after[::-1]]
+                return _Call("search_files", {"text": wanted[0]}) if wanted else "Put what to look for in quotes."
+            case "overview" | "format":
+                return _Call("get_overview" if action == "overview" else "get_target_format", {})
+            case "proceed":
+                return self._unprompted_yes()
+        return say.HELP if action == "help" else "I did nothing. Say `help` for what I can do."
 
-    def _steer(self, phrase: Phrase, verb: str, intents: set[Intent]) -> _Step | str:
-        if phrase.question:
-            return f"That reads as a question, so I changed nothing. Say `{verb}` to {verb} the task."
-        extras = phrase.unknown or phrase.settings or phrase.changes or intents - {verb, *_WORK - {"plan"}}
-        if extras or len(phrase.task_ids) + len(phrase.names) > 1:
-            return f"I did nothing: `{verb}` takes a task's id or its target, and no more. A task keeps its budget."
-        words = partial(self._started, verb="Resumed") if verb == "resume" else say.status_text
-        return _Step(_STEERING[verb], self._task_named(phrase), words)
+    def _unprompted_yes(self) -> _Step:
+        if not self._project.questions() and self._has_patch():
+            return CommandMeant("/apply")
+        how = "Press Ctrl+G in the app, or run `mctl approve`." if self._project.questions() else "Say what to tune."
+        return f"Nothing was started or approved. Typing never answers an approval. {how}"
 
-    def _report(self, phrase: Phrase, handoff: bool) -> _Step | str:
-        if numbers := [word for word in phrase.unknown if any(map(str.isdigit, word))]:
-            return f"I did not understand {say.codes(numbers)}. Name a task by its id, or leave it out for the latest."
-        if phrase.settings or phrase.changes:
-            return "That asks for a report and gives a task's terms, so I did nothing. Ask for one at a time."
-        if handoff:
-            return _Step(get_handoff_summary, self._task_named(phrase), self._handoff)
-        return _Step(get_status, self._task_named(phrase), say.status_text)
+    def _has_patch(self) -> bool:
+        """Whether the latest result is a win, whose patch the app has then offered."""
+        if campaign := self._project.campaign_meant(None):
+            return campaign.has_patch and not (campaign.live or campaign.is_applied)
+        status = self._project.status() if self._project.task_ids() else None
+        is_win = status and not status.live and (status.verdict, status.evidence) == ("improved", "measured")
+        return bool(status and is_win and status.task_id not in self._project.applied_tasks())
 
-    def _examine(self, phrase: Phrase, intents: set[Intent]) -> _Step | str:
-        """What is already known comes first. Only a plain `profile` starts a task."""
-        if intents & {"tune", "compare", "replay"}:
-            return "That asks for two things, so I did nothing. Ask for one at a time."
-        if len(phrase.names) == 1 and phrase.names[0].lower().endswith(_REPORTS):
-            return _Step(read_profile_report, {"path": phrase.names[0]}, say.report)
-        looking = phrase.task_ids or (phrase.question and not (phrase.names or phrase.refers_back))
-        if looking or intents & {"diagnose", "handoff"}:
-            return self._diagnose(phrase)
-        if problem := self._misread(phrase, intents, planning=False):
-            return f"{problem} Nothing was started."
-        if odd := sorted(phrase.settings.keys() - Profiling.model_fields.keys()):
-            return f"A profile looks at the baseline alone, and takes no {say.codes(odd)}. Nothing was started."
-        if len(targets := self._targets(phrase, replay=False, planning=False)) != 1:
-            return self._which(targets, replay=False)
-        if phrase.question or "plan" in intents:
-            return f"Nothing has run. {self._offer_profile(targets[0])}"
-        return _Step(start_profile, {"target": targets[0], **phrase.settings}, self._started)
+    def _on_a_task(self, action: str, phrase: Phrase) -> _Step:
+        if action in ("stop", "resume") and phrase.settings.keys() & {"minutes", "trials"}:
+            return f"A task keeps its budget, so I did nothing. Say `{action}` to {action} it now."
+        if action == "diagnose" and not phrase.task_id:
+            named = self._candidates(phrase) or [each[0] for each in [self._in_hand()] if each and self._planned()]
+            if named and not self._latest_on(named[0].name):
+                return _Call("get_diagnosis", {}, unmeasured=named[0])
+        arguments: dict[str, object] = {"task_id": self._task_named(phrase)}
+        if action == "trials":
+            status = next((x for x, words in _TRIAL_STATUSES.items() if re.search(words, self._message.lower())), None)
+            arguments |= {"status": status, "limit": phrase.settings.get("limit")}
+        return _fitted(_ON_A_TASK[action], arguments, Phrase())
 
-    def _diagnose(self, phrase: Phrase) -> _Step | str:
-        target = self._one_target(phrase.names[0]) if phrase.names else str(self._current_terms().get("target", ""))
-        if phrase.task_ids or not target:
-            return _Step(get_diagnosis, self._task_named(phrase), self._diagnosis)
-        if task_id := self._latest_on(target):
-            return _Step(get_diagnosis, {"task_id": task_id}, self._diagnosis)
-        return f"No task has run on {say.code(target)}, so nothing is known. {self._offer_profile(target)}"
+    def _inspect(self, action: str, phrase: Phrase) -> _Step:
+        """A source that has no target is compiled as a rewrite of the latest task's kernel."""
+        subject, said = next(iter(self._candidates(phrase)), None), self._message.lower()
+        path = self._subjects.file_of(subject)[0] if subject and subject.kind != "target" else None
+        which = re.search(r"baseline|#\d+|(?<=trial )\d+", said)
+        lines = re.search(r"(?<=line )\d+|(?<=lines )\d+-\d+", said)
+        own = {"task_id": self._task_named(phrase) or self._project.task_meant(None), "path": path}
+        own |= {"candidate": which and which[0], "lines": lines and lines[0], "counters": action == "counters"}
+        call = _fitted(INSPECTIONS[action], own | {"form": "ptx" if re.search(r"\bptx\b", said) else None}, Phrase())
+        return replace(call, after=_fitted(call.tool, {}, Phrase(changes=phrase.changes)).after)
 
-    def _offer_profile(self, target: str) -> str:
-        if self._is_recording(target):
-            return "A recording holds only times, so it cannot be profiled."
-        if self._project.machine().device is None:
-            return say.NO_PROFILE_HERE
-        self._proposed = _Step(start_profile, {"target": target}, self._started)
-        request = say.code(f"profile {say.named(target)}")
-        return f"To check, time and profile its baseline, say {request}, or `go ahead`."
-
-    def _diagnosis(self, brief: DiagnosisBrief) -> str:
-        if brief.task_id is None:
-            return "No task has run, so nothing is known. For a first look, say `profile` and a target or a report."
-        status = self._project.status(brief.task_id)
-        task = f"Task {say.code(status.task_id)}, {say.code(status.target)}"
-        if brief.diagnosis == "no candidate yet" and status.live:
-            return f"{task}, has no diagnosis yet. Each pass gets one as it ends."
-        plan = self._project.task(status.task_id).plan
-        if brief.diagnosis == "no candidate yet":
-            offer = "" if plan.kind == "command" else f" {self._offer_profile(status.target)}"
-            return f"{task}, ended with no diagnosis ({md.text(status.stop_reason)}).{offer}"
-        page = f"{task}: {say.diagnosis(brief)}"
-        if brief.basis == "counters" or status.live or not plan.has_kernel:
-            return page
-        return f"{page}\n\n{self._offer_profile(status.target)}"
-
-    def _task_named(self, phrase: Phrase) -> _Arguments:
-        if phrase.task_ids or not phrase.names:
-            return {"task_id": phrase.task_ids[0]} if phrase.task_ids else {}
-        if task_id := self._latest_on(target := self._one_target(phrase.names[0])):
-            return {"task_id": task_id}
-        raise InputError(f"no recent task has the target `{target}`", "name a task by its id")
+    def _task_named(self, phrase: Phrase) -> str | None:
+        if phrase.task_id or not phrase.names or (subject := self._subjects.named(phrase.names[0])[0]).kind != "target":
+            return phrase.task_id
+        if task_id := self._latest_on(subject.name):
+            return task_id
+        raise InputError(
+            f"no recent task has the target `{subject.name}`", "tune or profile it first, or name a task by its id"
+        )
 
     def _latest_on(self, target: str) -> str | None:
-        recent = self._project.task_ids()[:_RECENT_TASKS]
-        return next((each for each in recent if self._project.task(each).plan.target == target), None)
+        recent = set(self._project.task_ids()[:_RECENT_TASKS])
+        return self._project.task_meant(None, lambda x: x.id in recent and x.plan.target == target and not x.rechecks)
 
-    def _work(self, phrase: Phrase, intents: set[Intent]) -> _Step | str:
-        planning = "plan" in intents or phrase.question or not intents & _WORK
-        if problem := self._misread(phrase, intents, planning):
-            return f"{problem} Nothing was started."
-        if not (targets := self._targets(phrase, "replay" in intents, planning)) or len(targets) > 1:
-            return self._which(targets, "replay" in intents)
-        arguments: _Arguments = {"target": targets[0], **phrase.settings}
-        if not phrase.names and (terms := self._current_terms()).get("target") == targets[0]:
-            unwanted = ("trials", "controls") if "compare" in intents else ()
-            arguments = {key: value for key, value in terms.items() if key not in unwanted} | arguments
-        if "replay" in intents and not self._is_recording(targets[0]):
-            return f"{say.code(targets[0])} is not a recording. {self._which([], replay=True)}"
-        if "compare" in intents and not planning:
-            return _Step(start_comparison, arguments | {"changes": phrase.changes}, self._started)
-        if planning:
-            return _Step(plan_task, arguments, lambda _: self._proposal(Tuning.model_validate(arguments), phrase))
-        return _Step(start_task, arguments, self._started)
+    def _on_a_file(self, request: Request) -> _Step:
+        action, phrase = request.action, request.phrase
+        files = [self._subjects.source_of(name) for name in phrase.names]
+        if action == "submit":  # The kernel that it replaces may be named too.
+            files = [(name, None) for name in phrase.names if name.endswith(SOURCES)]
+            files = files[:1] if len(files) == 1 else []
+        elif action == "draft" and not files:
+            files = [(each.name, each.kernel) for each in self._subjects.own() if each.kind == "kernel"]
+            files = files if len(files) == 1 else []
+        if not files or action == "report":
+            self._ask(request, "subject")
+            return say.WHICH_FILE[action]
+        (path, kernel), settings = files[0], phrase.settings
+        if action == "read":
+            return _Call("read_file", {"path": path})
+        words = [f"/{'init' if action == 'draft' else action}", path, *filter(None, [phrase.label or kernel])]
+        if action == "submit":
+            words += [word for x in ("trials", "minutes") if x in settings for word in (f"--{x}", str(settings[x]))]
+            words += ["--task", phrase.task_id] if phrase.task_id else []
+        return CommandMeant(shlex.join(words))
 
-    def _misread(self, phrase: Phrase, intents: set[Intent], planning: bool) -> str | None:
-        # A plan runs nothing, so it can pass over a word, and says that it did. Nothing passes over a number.
-        lenient = planning and phrase.names
-        unknown = [word for word in phrase.unknown if not lenient or any(map(str.isdigit, word))] + phrase.task_ids
-        if unknown:
-            close = [x for word in unknown for x in difflib.get_close_matches(word.lower(), self._known_names(), n=1)]
-            hint = f"Did you mean {say.code(close[0])}?" if close else "Say `help` for what the rules can read."
-            return f"I did not understand {say.codes(unknown)}. {hint}"
-        if phrase.conflicts:
-            return f"That gives two different values for {say.code(phrase.conflicts[0])}: give one."
-        if len(phrase.names) > 1:
-            return f"A task has one target, and that names {say.codes(phrase.names)}."
-        if {"compare", "tune"} <= intents and not planning:
-            return "That asks for both a search and a comparison: ask for one at a time."
-        if "compare" in intents and planning and phrase.changes:
-            return "A comparison checks and times the baseline and one configuration: `compare gemm with BM=64`."
-        if phrase.changes and "compare" not in intents:
-            return f"A search cannot fix {say.codes(phrase.changes)}: edit the target file, or say `compare`."
-        if "compare" in intents and "controls" in phrase.settings:
-            return "A comparison searches nothing: say `try compiler controls` by itself."
-        if "compare" in intents and "trials" in phrase.settings:
-            return "A comparison always has two trials: leave the number out."
-        return None
+    def _planned(self) -> TaskRequest | None:
+        return self.memory.planned if self.memory.latest_then == self._latest() else None
 
-    def _targets(self, phrase: Phrase, replay: bool, planning: bool) -> list[str]:
-        recordings = [each.name for each in self._project.examples() if replay and each.kind == "recording"]
-        if phrase.names:
-            name = phrase.names[0]  # A bundled recording is named after its example and its GPU.
-            return [each for each in recordings if each.startswith(f"{name}-")] or self._candidates(name)
-        if replay:
-            return recordings
-        current = [str(target)] if (target := self._current_terms().get("target")) else []
-        if "controls" in phrase.settings or (phrase.refers_back and not planning):
-            return current
-        if not planning:
-            return []
-        # "This path" is the project, or else the work at hand. That is enough to plan on, but not to start on.
-        own = [each.name for each in self._context.workspace.targets()]
-        return own if own and not (phrase.refers_back and current) else current
+    def _in_hand(self) -> tuple[Subject, dict[str, Any]] | None:
+        """What "it" means, with its terms: the plan last seen, until something is started, and then that."""
+        if planned := self._planned():
+            terms = planned.model_dump(include=set(Tuning.model_fields) - {"target"}, exclude_defaults=True)
+            return Subject(kind="target", name=planned.target), terms
+        if campaign := self._project.campaign_meant(self._project.result_meant(None, lambda task: not task.rechecks)):
+            return Subject(kind="program", name=shlex.join(campaign.request.command)), {"build": campaign.request.build}
+        if not self._project.task_ids():
+            return None
+        task = self._project.task()
+        terms = task.request.model_dump(include=_LASTING, exclude_defaults=True)
+        return Subject(kind="target", name=task.plan.target), terms
 
-    def _candidates(self, name: str) -> list[str]:
-        workspace = self._context.workspace
-        path = workspace.resolve(name)
-        if os.path.isfile(path) and path.suffix not in (*rewrite_suffixes(), ".ptx"):  # noqa: PTH113
-            return [workspace.name(path)]
-        if name in (each.name for each in self._project.examples()):
-            return [name]
-        own = workspace.targets()
-        if same_stem := [each.name for each in own if Path(each.name).stem == name]:
-            return same_stem
-        if not os.path.exists(path):  # noqa: PTH110
-            return [name.removeprefix("@")]  # The tool says what is near.
-        if found := [x.name for x in own if x.source == path or (workspace.folder / x.name).is_relative_to(path)]:
-            return found
-        raise InputError(f"`{workspace.name(path)}` has no target file to say how to launch and check it", _WRITE_ONE)
+    def _candidates(self, phrase: Phrase) -> Sequence[Subject]:
+        says = partial(re.search, string=phrase.text, flags=re.IGNORECASE)
+        if command := phrase.settings.get("command"):
+            kernel = next((self._subjects.source_of(name)[1] for name in phrase.names), None)
+            kernel = kernel or ((named := says(r"\bkernel (\w+)")) and named[1] in phrase.unknown and named[1])
+            return [Subject(kind="program", name=str(command), kernel=phrase.label or kernel or None)]
+        recordings = self._subjects.examples("recording") if says(r"\b(?:replay|record)") else []
+        if phrase.names:  # A bundled recording is named after its example and its GPU.
+            found = (x for name in phrase.names for x in self._subjects.named(name, bool(says(r"\bexample"))))
+            return [x for x in recordings if x.name.startswith(f"{phrase.names[0]}-")] or list(dict.fromkeys(found))
+        return recordings
 
-    def _one_target(self, name: str) -> str:
-        if len(found := self._candidates(name)) > 1:
-            raise InputError(f"`{name}` could be any of {', '.join(found)}", "name one")
-        return found[0]
+    def _work(self, request: Request) -> _Step:
+        action, phrase, terms = request.action, request.phrase, {}
+        found = [request.subject] if request.subject else self._candidates(phrase)
+        # An unknown word may be the name of something else.
+        if (
+            not found
+            and (in_hand := self._in_hand())
+            and (not phrase.unknown or re.search(r"\b(it|this)\b", phrase.text))
+        ):
+            found, terms = [in_hand[0]], in_hand[1]
+        is_strange = not found and "$word" in phrase.text
+        if len(found := found or self._subjects.own()) != 1 or is_strange:
+            found = (found or self._subjects.examples("kernel"))[:_LISTED]
+            self._ask(request, "subject", choices=tuple(request.replace(subject=each) for each in found))
+            return say.which(found)
+        request = request.replace(subject=(subject := found[0]))
+        if subject.kind == "program":
+            return self._campaign(request, subject, terms)
+        if unfinished := unfinished_target(self._context, subject.name, subject.kernel, subject.kind == "kernel"):
+            return self._finish_target(request, subject, *unfinished)
+        changes = [f"{name}={value}" for name, value in phrase.changes.items()]
+        return _fitted(_ON_A_SUBJECT[action], terms | {"target": subject.name, "changes": changes}, phrase)
 
-    def _is_recording(self, target: str) -> bool:
-        bundled = any(each.name == target and each.kind == "recording" for each in self._project.examples())
-        return bundled or is_recording(self._project.folder / target)
+    def _finish_target(self, request: Request, subject: Subject, path: Path, text: str) -> _Step:
+        """Asks for a draft's blanks. With all of them answered, it writes the file, and goes on with the request."""
+        phrase, names = request.phrase, tuple(blank.name for blank in blanks_in(text))
+        given = phrase.changes | named_values(self._message, names)
+        answers = {name if name in names else _spelled(name, names): value for name, value in given.items()}
+        if names:  # If an answer cannot work, another may mend it.
+            self._ask(request.replace(phrase=phrase.replace(changes={})), "values", blanks=names)
+        text, used = filled(text, answers)
+        if left := blanks_in(text):
+            request = request.replace(phrase=phrase.replace(changes=answers))
+            self._ask(request, "values", blanks=tuple(blank.name for blank in left))
+            return say.which_values(subject.label, left, path.name)
+        if request.action == "plan" and not names:  # Nobody has asked for a file, or been told of one.
+            return _fitted("guidance", {"path": subject.name, "kernel": subject.kernel}, phrase)
+        target = write_answered(self._context, path, text, self._by)
+        self.memory = self.memory.replace(question=None)
+        phrase = phrase.replace(changes={key: value for key, value in answers.items() if key not in used}, unknown=())
+        step = self._work(request.replace(phrase=phrase, subject=Subject(kind="target", name=target)))
+        return replace(step, before=say.wrote_target(target, used)) if isinstance(step, _Call) else step
 
-    def _which(self, targets: list[str], replay: bool) -> str:
-        if targets:
-            return f"Which one: {say.codes(targets)}? Nothing was started."
-        bundled = [each.name for each in self._project.examples() if (each.kind == "recording") == replay]
-        if replay:
-            return f"Name a recording: {say.codes(bundled) + ', or ' if bundled else ''}a `.csv` or `.json` file."
-        own = [each.name for each in self._context.workspace.targets()]
-        here = f"This project has {say.codes(own)}" if own else "This project has no target file yet"
-        how = "" if own else f" For a kernel of your own, {_WRITE_ONE}."
-        return f"Which target? {here}, and the examples are {say.codes(bundled)}.{how} Nothing was started."
+    def _campaign(self, request: Request, program: Subject, terms: dict[str, Any]) -> _Step:
+        if request.action in ("plan", "compare"):
+            self._ask(request.replace(action="tune" if request.action == "plan" else "profile"), "consent")
+            return say.campaign_offer(program.name, profile=request.action == "compare")
+        own = {"command": program.name, "kernels": program.kernel and [program.kernel]}
+        own |= {"build": terms.get("build") or self._subjects.build_line(program.name)}
+        phrase = request.phrase.replace(
+            unknown=tuple(each for each in request.phrase.unknown if each != program.kernel)
+        )
+        return _fitted("start_campaign", own | {"profile_only": request.action == "profile"}, phrase)
 
-    def _proposal(self, tuning: Tuning, phrase: Phrase) -> str:
-        plan = self._project.plan(request := request_of(self._context, tuning))
-        self._remember(request)
-        parts = ["A plan; nothing has run.", say.outline(plan)]
-        if phrase.unknown:
-            parts.append(f"The plan takes no account of {say.codes(phrase.unknown)}.")
-        if (task_id := self._latest_on(plan.target)) and (last := self._project.handoff(task_id)):
-            parts.append(f"Last time (task {say.code(task_id)}): {md.text(last.headline)}")
-        if known := [each for each in self._project.constraints() if each.target == plan.target]:
-            parts.append(f"Constraints from earlier tasks: {len(known)}. Say `constraints` to read them.")
-        on_a_gpu = plan.evidence == "measured" and plan.has_kernel
-        if on_a_gpu and (machine := self._project.machine()).device is None:
-            return "\n\n".join([*parts, say.blocked(machine.obstacles, plan, self._project.examples())])
-        if on_a_gpu and task_id is None:
-            first, look = (say.code(f"{verb} {say.named(plan.target)}") for verb in ("compare", "profile"))
-            parts.append(f"Nothing has measured this target yet: {first} times it, and {look} says what limits it.")
-        self._proposed = _Step(start_task, tuning.model_dump(exclude_defaults=True), self._started)
-        return "\n\n".join([*parts, f"To start it, say {say.sentence(tuning)}, or `go ahead`."])
-
-    def _started(self, status: StatusBrief, verb: str = "Started") -> str:
-        return say.started(self._project.task(status.task_id).plan, status, self._project.examples(), verb)
-
-    def _handoff(self, brief: HandoffBrief | CampaignBrief) -> str:
-        if isinstance(brief, CampaignBrief):
-            return campaign_markdown(self._project.campaign(brief.campaign_id))
-        handoff = self._project.handoff(brief.task_id)
-        return handoff_markdown(handoff) if handoff else md.text(brief.headline)
+    def _words(self, call: _Call, result: Result) -> str:
+        if call.tool == "plan_task":
+            self.look_at(request := TaskRequest.model_validate(call.arguments))
+            return say.proposal(self._project, request, self._latest_on(request.target))
+        if isinstance(result, DiagnosisBrief):
+            words, target = say.diagnosis(self._project, result, call.unmeasured.label if call.unmeasured else None)
+            if target:
+                subject = call.unmeasured or Subject(kind="target", name=target)
+                self._ask(Request(action="profile", subject=subject), "consent")
+            return words
+        if call.tool in INSPECTIONS.values():
+            return inspection_text(call.tool, result)
+        return say.result(self._project, call.tool, result)
 
 
-def _slash_command(phrase: Phrase, intents: set[Intent]) -> CommandMeant | str:
-    """The command, or why there is none. A sentence about the user's files acts as theirs, and not as a model's."""
-    intent = min(intents & _SLASH_INTENTS)
-    if problem := _misread_command(phrase, intent, intents):
-        return f"{problem} Nothing was done."
-    if intent in _LOOKS:
-        return CommandMeant(shlex.join([_LOOKS[intent], *phrase.task_ids]))
-    words = [f"/{intent}", *(each.removeprefix("@") for each in phrase.names), *phrase.labels]
-    words += [word for each in phrase.task_ids for word in ("--task", each)] if intent == "submit" else phrase.task_ids
-    words += [word for name, value in phrase.settings.items() for word in (f"--{name}", str(value))]
-    if phrase.question:
-        return f"That reads as a question, so nothing was done. {say.code(shlex.join(words))} does it."
-    return CommandMeant(shlex.join(words))
+def _named(phrase: Phrase, endings: tuple[str, ...]) -> str | None:
+    return next((name for name in phrase.names if name.lower().endswith(endings)), None)
 
 
-def _misread_command(phrase: Phrase, intent: Intent, intents: set[Intent]) -> str | None:
-    takes_file = intent in _NO_FILE
-    if phrase.negated:
-        return "I read a negation in that."
-    if takes_file and not any("." in each for each in phrase.names):
-        return _NO_FILE[intent]
-    if len(intents) > 1:
-        return "That asks for two things: ask for one at a time."
-    if phrase.unknown:
-        return f"I did not understand {say.codes(phrase.unknown)}. Say `help` for what the rules can read."
-    if phrase.conflicts:
-        return f"That gives two different values for {say.code(phrase.conflicts[0])}: give one."
-    files, tasks = 1 if takes_file else 0, 0 if intent == "init" else 1
-    spare = [*phrase.names[files:], *phrase.labels[files:], *phrase.task_ids[tasks:]]
-    limits = {"trials", "minutes"} if intent == "submit" else set()
-    spare += [*phrase.changes, *sorted(phrase.settings.keys() - limits)]
-    hint = "" if intent == "init" else " Name a task by its id, or leave it out for the one in view."
-    return f"That has no place for {say.codes(spare)}.{hint}" if spare else None
+def _spelled(name: str, names: Sequence[str]) -> str:
+    return next((each for each in names if each.lower() == name.lower()), name)
+
+
+def _fitted(tool: str, own: Mapping[str, object], phrase: Phrase) -> _Call:
+    """A call with the phrase's settings that the tool takes. The reply names whatever else was said."""
+    takes = table.TOOLS[f"mission_control_{tool}"].arguments.model_fields.keys() - {"rewrites"}  # They need a model.
+    arguments = {key: value for key, value in own.items() if value and key in takes}
+    arguments |= {key: value for key, value in phrase.settings.items() if key in takes}
+    unused = [*phrase.unknown, *(f"{key}={value}" for key, value in phrase.settings.items() if key not in takes)]
+    unused += [] if "changes" in takes else [f"{name}={value}" for name, value in phrase.changes.items()]
+    return _Call(tool, arguments, after=f"I made no use of {say.codes(unused)}." if unused else "")

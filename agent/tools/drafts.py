@@ -5,6 +5,7 @@ import re
 import tempfile
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -16,7 +17,7 @@ from ...control.project.file_writes import FileWrite, can_be_target
 from ...control.project.project import Project
 from ...kernels.command.reader import is_command_target
 from ...records.base import Record
-from ...records.errors import InputError
+from ...records.errors import InputError, NotApprovedError
 from ...records.task import (
     Plan,
     TaskRequest,
@@ -106,6 +107,38 @@ def draft_target(context: ToolContext, arguments: _Draft, call: Call) -> _DraftR
     return _DraftResult(path=name, state="denied", next=denial_text(answer), plan=plan)
 
 
+def unfinished_target(context: ToolContext, name: str, kernel: str | None, is_source: bool) -> tuple[Path, str] | None:
+    """The path and the text of a source's first draft, or of a target file that still has blanks."""
+    from ...kernels.draft.blanks import blanks
+
+    workspace = context.workspace
+    if is_source:
+        sketch = _sketch(workspace, name, kernel)
+        if os.path.lexists(path := workspace.folder / sketch.path):
+            raise InputError(
+                f"{sketch.path} exists, and is no target for {name}", "draft one with `mctl init --output`"
+            )
+        return path, sketch.text
+    with suppress(InputError, ValueError, RecursionError):  # The task says what is wrong with it.
+        if name.endswith(".toml") and any(blanks(tomllib.loads(text := workspace.read(name)))):
+            return workspace.resolve(name), text
+    return None
+
+
+def write_answered(context: ToolContext, path: Path, text: str, by: str) -> str:
+    """Writes a draft that holds the user's own answers. As with `mctl init`, asking for it is their approval.
+
+    Returns its name. Never give a model a way to call this.
+    """
+    project = context.project
+    if (plan := check_draft(project, context.workspace, path, text)).evidence == "compile_only":
+        raise InputError(f"{path.name} was not written, since it would be {plan.warnings[-1]}", "give other values")
+    answer = project.ask(FileWrite(project.folder, path, text, "a target file"), approved=("write",), by=by)
+    if not answer.approved:
+        raise NotApprovedError(f"write not approved ({answer.note})", "change [policy] in the settings")
+    return context.workspace.name(path)
+
+
 def check_draft(project: Project, workspace: Workspace, path: Path, text: str) -> Plan:
     """The plan that the file would give. Raises InputError with the key and the fix. Touches nothing of the user's."""
     name = workspace.name(path)
@@ -119,7 +152,7 @@ def check_draft(project: Project, workspace: Workspace, path: Path, text: str) -
             plan = _plan(project, draft)
         except InputError as error:
             problem, fix = (each.replace(f"{root}/", "") for each in (error.problem, error.fix))
-            raise InputError(f"the draft was not offered to the user. {problem}", fix) from None
+            raise InputError(f"the draft was not used. {problem}", fix) from None
         except OSError as error:
             raise InputError(f"cannot check a draft of {name}: {error.strerror}", "choose another path") from None
     return plan.replace(target=name, file=str(path))

@@ -36,7 +36,9 @@ from ...records.task import (
 from .base import Arguments, Data, OneTask, Result, cut, tool
 from .campaigns import CampaignBrief, campaign_brief
 from .context import MAX_WAIT_SECONDS, Call, OpenQuestion, ToolContext
+from .sources import kernels_in
 
+_LISTED_KERNELS = 20
 _LISTED_REWRITES = 10
 _REASON_CHARACTERS = 400
 
@@ -57,6 +59,7 @@ class Overview(Result):
     compiler: str | None
     obstacles: tuple[Obstacle, ...]
     target_files: list[str]
+    kernels: list[str]
     examples: dict[str, str]
     recordings: dict[str, str]
     latest_tasks: list[_TaskLine]
@@ -74,6 +77,7 @@ def get_overview(context: ToolContext, arguments: Arguments, _call: Call) -> Ove
         compiler=machine.compiler and str(machine.compiler),
         obstacles=machine.obstacles,
         target_files=[target.name for target in context.workspace.targets()],
+        kernels=[f"{each.name} in {each.source}" for each in kernels_in(context.workspace)[:_LISTED_KERNELS]],
         examples={each.name: each.summary for each in project.examples() if each.kind == "kernel"},
         recordings={each.name: each.summary for each in project.examples() if each.kind == "recording"},
         latest_tasks=[_task_line(project, task_id) for task_id in project.task_ids()[:10]],

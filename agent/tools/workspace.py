@@ -31,6 +31,7 @@ class TargetEntry:
 
     name: str
     source: Path
+    kernel: str = ""
 
 
 class Workspace:
@@ -100,7 +101,8 @@ class Workspace:
             try:
                 table = tomllib.loads(_text_of(path, path.name, _MAX_TARGET_BYTES))
                 if isinstance(source := table.get("source"), str) and "kernel" in table:
-                    found.append(TargetEntry(self.name(path), Path(os.path.realpath(path.parent / source))))
+                    real = Path(os.path.realpath(path.parent / source))
+                    found.append(TargetEntry(self.name(path), real, str(table["kernel"])))
                 elif isinstance(commands := table.get("command"), dict) and "run" in commands:
                     found.append(TargetEntry(self.name(path), path))
             except (InputError, ValueError, RecursionError):

@@ -16,6 +16,7 @@ from ...kernels.cpp.source import absolute
 from ...kernels.target.model import Target
 from ...records.errors import InputError
 from ...records.proof import UserProgram
+from ...system.cuda_tools import find_cuda_tool, in_nvcc_wheel, in_toolkits
 
 _PYTHON = re.compile(r"python[\d.]*")
 _INSTALLS = re.compile(r"\bsetup\.py\b[^;&|]*\s(?:install|develop)\b|\buv\s+(?:pip\s+install|sync)\b")
@@ -48,6 +49,16 @@ def with_build(project: Path, program: UserProgram, sources: Sequence[Path] = ()
         return program.replace(build=line)
     name = os.path.relpath(binary, program.folder)
     raise InputError(f"no Makefile or CMake build folder shows how {name} is built", GIVE_BUILD)
+
+
+def line_for_source(project: Path, source: Path) -> str:
+    """For the program of a source's own name: the project's line, or else one for nvcc, which the user must approve."""
+    program = source.with_suffix("")
+    if line := _of_make(project, project, project / program):
+        return line
+    found = find_cuda_tool("nvcc", [in_toolkits, in_nvcc_wheel])
+    nvcc = "nvcc" if shutil.which("nvcc") else str(next(found, "nvcc"))
+    return shlex.join([nvcc, "-O3", "-arch=native", str(source), "-o", str(program)])
 
 
 def compiled_program(project: Path, program: UserProgram) -> Path | None:

@@ -66,6 +66,8 @@ STARTS = {
         "trials": 50,
     },
     "make out/new faster and build it with 'cd out && make'": {"command": "out/new", "build": "cd out && make"},
+    "can you make ./app 4096 faster, for sm_80, then apply it?": {"command": "./app 4096"},
+    "./app --mode fast 8 feels slow, fix it": {"command": "./app --mode fast 8"},
     "profile ./app": {"command": "./app", "profile_only": True},
 }
 
@@ -75,17 +77,12 @@ async def test_the_rules_read_a_command(bridge):
         assert await intended(bridge, message) == ("start_campaign", arguments), message
 
 
-async def test_the_rules_start_nothing_that_is_negated_asked_or_half_understood(bridge):
+async def test_the_rules_start_no_program_that_is_negated_or_only_asked_about(bridge):
     for message, why in {
         "don't make ./app 4096 faster": "negation",
-        "make ./app faster but do not run it": "negation",
         "never tune -- ./app": "negation",
-        "make ./app faster, with a seed of cats": "did not understand",
-        "make ./app faster, for sm_80": "takes no `arch`",
-        "make ./app faster, 2 minutes, 3 minutes": "two different values",
-        "make ./app faster, then apply": "two things",
-        "make ./app 4096": "did not understand",
-        "can you make ./app 4096 faster?": "Nothing has run",
+        "make ./app faster but do not run it": "Nothing has run",
+        "what would tuning ./app 4096 do?": "Nothing has run",
     }.items():
         tool, reply = await intended(bridge, message)
         assert tool is None, message

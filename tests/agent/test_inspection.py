@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from mctl.agent.bridge import Bridge
 from mctl.agent.tools.context import Call, ToolContext
 from mctl.agent.tools.table import call_tool
 from mctl.cli.app import command_line
@@ -112,3 +113,17 @@ def test_in_a_loop_the_card_covers_new_code_and_nothing_more_is_asked(tmp_path):
     assert "error" in use("compile_candidate", code=f'#include "/etc/hostname"\n{SOUND}')
     project.end_loop(project.task().id, "a test", Done(reason="enough"))
     running.result()
+
+
+async def test_the_rules_put_each_look_into_words(tmp_path, say):
+    project, running = started(tmp_path, APPROVAL_CLASSES, trials=2)
+    running.result()
+    bridge = Bridge(project, "ada", attended=False, approved=frozenset(APPROVAL_CLASSES))
+    for message, words in {
+        "does it compile?": "it compiles, with registers",
+        "show me the ptx of the baseline": "ld.global",
+        "which lines are hot?": "| Line | Time |",
+        "show the counters": "| Counter | Value |",
+        "what is this card's peak bandwidth?": "GB/s",
+    }.items():
+        assert words in (await say(bridge, message)).text, message

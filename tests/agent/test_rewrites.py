@@ -128,11 +128,13 @@ async def test_sentences_about_the_users_files_mean_commands(say, project):
         "don't apply it": None,
         "should I apply it?": None,
         "rewrite the kernel": None,
-        "submit a.cu with lower precision": None,
+        "submit a.cu with lower precision": "/submit a.cu",
         "submit a.cu and b.cu": None,
-        "submit a.cu and apply it": None,
+        "submit a.cu and apply it": "/submit a.cu",
+        "put my files back as they were": "/undo",
         "apply gemm": None,
     }.items():
+        bridge.forget()
         heard = await say(bridge, sentence)
         assert [each.line for each in heard.events if isinstance(each, CommandMeant)] == [line] * bool(line), sentence
         assert heard.text and not heard.finished

@@ -1,16 +1,17 @@
 import json
+import re
 import subprocess
 import sys
 from contextlib import aclosing
+from pathlib import Path
 
 import pytest
 
 from mctl.agent.bridge import Bridge
-from mctl.agent.events import ToolStarted
+from mctl.agent.events import CommandMeant, ToolStarted
+from mctl.agent.tools.table import TOOLS
 from mctl.records.approval import Answer
 from mctl.records.task import TaskRequest
-
-pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -28,133 +29,183 @@ async def intended(bridge, message):
 
 
 SCALE = "kernels/scale.toml"
+AXPY = """__global__ void axpy(float alpha, const float* x, float* y, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] += alpha * x[i];
+}
+"""
+STARTS = {
+    "tune the rmsnorm example, at most 60 trials and 2 minutes": {"target": "rmsnorm", "trials": 60, "minutes": 2},
+    f"minimise spills in {SCALE} for sm_80, 30 seconds": {
+        "target": SCALE,
+        "objective": "spill_bytes",
+        "arch": "sm_80",
+        "minutes": 0.5,
+    },
+    "Please optimize GEMM, no more than 1,000 trials.": {"target": "gemm", "trials": 1000},
+    "tune gemm but don't exceed 1.5 hours": {"target": "gemm", "minutes": 90},
+    "tune gemm, stop after ten minutes": {"target": "gemm", "minutes": 10},
+    "tune gemm for half an hour": {"target": "gemm", "minutes": 30},
+    "tune gemm, 60 trials,2 min": {"target": "gemm", "trials": 60, "minutes": 2},
+    "tune gemm, twenty five trials": {"target": "gemm", "trials": 25},
+    "tune gemm, two hundred trials": {"target": "gemm", "trials": 200},
+    "tune gemm, 10-20 trials": {"target": "gemm", "trials": 20},
+    "tune gemm, 80 trials, 60 trials": {"target": "gemm", "trials": 60},
+    "tune gemm with 5 rewrites": {"target": "gemm"},
+    "make @kernels/scale.cu faster": {"target": SCALE},
+    "speed up scale with a 90s budget": {"target": SCALE, "minutes": 1.5},
+    "Make this faster, 30 minutes": {"target": SCALE, "minutes": 30},
+    "can you tnue gem?": {"target": "gemm"},
+    "this isn't fast enough, speed it up": {"target": SCALE},
+    "tune gemm but don't apply it": {"target": "gemm"},
+    "tune gemm and show me the results": {"target": "gemm"},
+    "tune gemm with compiler controls": {"target": "gemm", "controls": True},
+    "try compiler controls on gemm, 300 trials": {"target": "gemm", "controls": True, "trials": 300},
+    "tune gemm without compiler controls": {"target": "gemm", "controls": False},
+    "tune spills": {"target": "spills"},
+    "tune spills for spills": {"target": "spills", "objective": "spill_bytes"},
+    "tune the spills example, compile-only": {"target": "spills", "objective": "spill_bytes"},
+    "minimise spills in the spills example": {"target": "spills", "objective": "spill_bytes"},
+    "stop gemm from spilling": {"target": "gemm", "objective": "spill_bytes"},
+    "minimise spills": {"target": SCALE, "objective": "spill_bytes"},
+    "reduce register pressure in `gemm`": {"target": "gemm", "objective": "registers"},
+    "mctl tune gemm --trials 8 --seed 3 --l2 warm": {"target": "gemm", "trials": 8, "seed": 3, "l2": "warm"},
+}
+CALLS = {
+    "what would tuning gemm do": ("plan_task", {"target": "gemm"}),
+    "tune gemm but do not run it": ("plan_task", {"target": "gemm"}),
+    "plan gemm but do not run it": ("plan_task", {"target": "gemm"}),
+    "Use Mission Control to propose bounded compiler autotuning guidance for this CUDA path.": ("guidance", {}),
+    "propose tuning guidance for @kernels/, 50 trials": ("guidance", {"path": SCALE, "trials": 50}),
+    "compare gemm with BM=64": ("start_comparison", {"target": "gemm", "changes": ["BM=64"]}),
+    "how is it going?": ("get_status", {}),
+    "status of task 0a1b": ("get_status", {"task_id": "0a1b"}),
+    "show me the handoff": ("get_handoff_summary", {}),
+    "top 5 trials": ("get_trials", {"limit": 5}),
+    "which configs did not compile?": ("get_trials", {"status": "compile_failed"}),
+    "profile scale for 2 minutes": ("start_profile", {"target": SCALE, "minutes": 2}),
+    "read the profile report out.ncu-rep": ("read_profile_report", {"path": "out.ncu-rep"}),
+    "why is it not faster?": ("get_diagnosis", {}),
+    "diagnose task 0a1b": ("get_diagnosis", {"task_id": "0a1b"}),
+    "list the constraints for gemm": ("list_constraints", {"target": "gemm"}),
+    "stop tuning": ("stop_task", {}),
+    "don't stop, just pause": ("pause_task", {}),
+    "resume 12345678": ("resume_task", {"task_id": "12345678"}),
+    "what examples are there?": ("get_overview", {}),
+    "list the .cu files in kernels": ("list_files", {"path": "kernels", "pattern": "*.cu"}),
+    "where is ITEMS defined?": ("search_files", {"text": "ITEMS"}),
+    'grep for "factor * x"': ("search_files", {"text": "factor * x"}),
+    "show me the source of scale": ("read_file", {"path": "kernels/scale.cu"}),
+}
+REPLIES = {
+    "should I stop?": "question",
+    "stop when it plateaus": "question",
+    "stop in 5 minutes": "keeps its budget",
+    "resume with 500 trials": "keeps its budget",
+    "show the results of tuning gemm": "no recent task",
+    "tune gemm and rmsnorm": "Which one?",
+    "tune my_other_kernel": "Which one?",
+    "./app 4096": "not sure",
+    "yes": "never answers an approval",
+    "tune ../elsewhere.toml": "outside the project",
+    "what is the weather": "did nothing",
+    "xyzzy": "did not understand",
+    "help": "No model is in use",
+}
 
 
-@pytest.mark.parametrize(
-    ("message", "arguments"),
-    [
-        (
-            "tune the rmsnorm example, at most 60 trials and 2 minutes",
-            {"target": "rmsnorm", "trials": 60, "minutes": 2},
-        ),
-        (
-            f"minimise spills in {SCALE} for sm_80, 30 seconds",
-            {"target": SCALE, "objective": "spill_bytes", "arch": "sm_80", "minutes": 0.5},
-        ),
-        ("Please optimize GEMM, no more than 1,000 trials.", {"target": "gemm", "trials": 1000}),
-        ("tune gemm but don't exceed 1.5 hours", {"target": "gemm", "minutes": 90}),
-        ("tune gemm, stop after ten minutes", {"target": "gemm", "minutes": 10}),
-        ("tune gemm for half an hour", {"target": "gemm", "minutes": 30}),
-        ("tune gemm, 60 trials,2 min", {"target": "gemm", "trials": 60, "minutes": 2}),
-        ("make @kernels/scale.cu faster", {"target": SCALE}),
-        ("speed up scale with a 90s budget", {"target": SCALE, "minutes": 1.5}),
-        ("tune gemm and show me the results", {"target": "gemm"}),
-        ("tune gemm with compiler controls", {"target": "gemm", "controls": True}),
-        ("try compiler controls on gemm, 300 trials", {"target": "gemm", "controls": True, "trials": 300}),
-        ("tune gemm without compiler controls", {"target": "gemm", "controls": False}),
-        ("tune spills", {"target": "spills"}),
-        ("tune spills for spills", {"target": "spills", "objective": "spill_bytes"}),
-        ("tune the spills example, compile-only", {"target": "spills", "objective": "spill_bytes"}),
-        ("minimise spills in the spills example", {"target": "spills", "objective": "spill_bytes"}),
-        ("reduce register pressure in `gemm`", {"target": "gemm", "objective": "registers"}),
-        ("mctl tune gemm --trials 8 --seed 3 --l2 warm", {"target": "gemm", "trials": 8, "seed": 3, "l2": "warm"}),
-    ],
-)
-async def test_a_plain_request_starts_just_what_it_says(bridge, message, arguments):
-    assert await intended(bridge, message) == ("start_task", arguments)
+async def test_a_plain_request_starts_just_what_it_says(bridge):
+    for message, arguments in STARTS.items():
+        assert await intended(bridge, message) == ("start_task", arguments), message
 
 
-@pytest.mark.parametrize(
-    ("message", "reply"),
-    [
-        ("don't tune gemm", "negation"),
-        ("do not tune gemm yet", "negation"),
-        ("never stop", "negation"),
-        ("tune gemm without spills", "negation"),
-        ("should I stop?", "question"),
-        ("tune it", "Which target?"),
-        ("try compiler controls", "Which target?"),
-        ("don't try compiler controls on gemm", "negation"),
-        ("compare gemm with controls", "searches nothing"),
-        ("profile", "Which target?"),
-        ("do not profile gemm", "negation"),
-        ("profile gemm, 50 trials", "takes no `trials`"),
-        ("profile and tune gemm", "one at a time"),
-        ("can you profile gemm?", "Nothing has run"),
-        ("why is gemm so slow?", "No task has run on `gemm`"),
-        ("minimise spills", "Which target?"),
-        ("tune gem", "Did you mean `gemm`?"),
-        ("tune gemm 50", "`50`"),
-        ("tune gemm, -5 trials", "`-5`"),
-        ("tune gemm, 1,5 minutes", "`1,5`"),
-        ("tune gemm, 10-20 trials", "`10-20`"),
-        ("tune gemm for 2 passes", "`2`"),
-        ("tune gemm, twenty five trials", "`twenty`"),
-        ("tune gemm, at least 60 trials", "`least`"),
-        ("tune gemm, 60 trials, 80 trials", "two different values"),
-        ("tune gemm and rmsnorm", "one target"),
-        ("tune gemm with BM=64", "`BM=64`"),
-        ("tune gemm tomorrow", "`tomorrow`"),
-        ("tune gemm in 5 minutes time if you must", "`if`"),
-        ("what would tuning gemm at 4096 do?", "`4096`"),
-        ("stop in 5 minutes", "did nothing"),
-        ("resume with 500 trials", "keeps its budget"),
-        ("show the results of tuning gemm", "no recent task"),
-        ("status, tune gemm, 5 trials", "one at a time"),
-        ("replay gemm", "not a recording"),
-        ("yes", "never answers an approval"),
-        ("go ahead", "Nothing was started"),
-        ("tune ../elsewhere.toml", "outside the project"),
-        ("what is the weather", "did not understand"),
-        ("help", "No model is in use"),
-    ],
-)
-async def test_what_is_unclear_calls_no_tool(bridge, message, reply):
-    tool, text = await intended(bridge, message)
-    assert tool is None
-    assert reply in text
+async def test_other_requests_reach_their_tool(bridge):
+    for message, call in CALLS.items():
+        assert await intended(bridge, message) == call, message
 
 
-@pytest.mark.parametrize(
-    ("message", "tool", "arguments"),
-    [
-        ("what would tuning gemm do", "plan_task", {"target": "gemm"}),
-        ("can you tune gemm", "plan_task", {"target": "gemm"}),
-        ("show the gemm sweep", "plan_task", {"target": "gemm"}),
-        ("tune gemm?", "plan_task", {"target": "gemm"}),
-        ("gemm", "plan_task", {"target": "gemm"}),
-        ("plan gemm but do not run it", "plan_task", {"target": "gemm"}),
-        ("propose tuning guidance for this CUDA path", "plan_task", {"target": SCALE}),
-        ("propose tuning guidance for @kernels/", "plan_task", {"target": SCALE}),
-        ("compare gemm with BM=64", "start_comparison", {"target": "gemm", "changes": ["BM=64"]}),
-        ("how is it going?", "get_status", {}),
-        ("status of task 0a1b", "get_status", {"task_id": "0a1b"}),
-        ("show me the handoff", "get_handoff_summary", {}),
-        ("profile scale for 2 minutes", "start_profile", {"target": SCALE, "minutes": 2}),
-        ("read the profile report out.ncu-rep", "read_profile_report", {"path": "out.ncu-rep"}),
-        ("why is it slow", "get_diagnosis", {}),
-        ("why is it not faster?", "get_diagnosis", {}),
-        ("show the profile", "get_diagnosis", {}),
-        ("diagnose task 0a1b", "get_diagnosis", {"task_id": "0a1b"}),
-        ("list the constraints for gemm", "list_constraints", {"target": "gemm"}),
-        ("stop profiling", "stop_task", {}),
-        ("stop tuning", "stop_task", {}),
-        ("pause", "pause_task", {}),
-        ("resume 12345678", "resume_task", {"task_id": "12345678"}),
-        ("what examples are there?", "get_overview", {}),
-    ],
-)
-async def test_other_requests_reach_their_tool(bridge, message, tool, arguments):
-    assert await intended(bridge, message) == (tool, arguments)
+async def test_some_requests_call_no_tool(bridge):
+    for message, words in REPLIES.items():
+        bridge.forget()
+        tool, reply = await intended(bridge, message)
+        assert tool is None and words in reply, message
 
 
-async def test_a_source_with_two_targets_or_none_is_not_guessed(bridge, tmp_path, scale):
-    (tmp_path / "kernels" / "wide.toml").write_text(scale)
-    (tmp_path / "bare.cu").write_text("")
-    assert (
-        "Which one: `kernels/scale.toml`, `kernels/wide.toml`?" in (await intended(bridge, "tune kernels/scale.cu"))[1]
+async def test_a_negation_starts_nothing(bridge):
+    requests = ("tune gemm", "make ./app faster", "profile scale", "stop", "resume it", "apply the patch", "undo that")
+    forms = (
+        "don't {}",
+        "please do not {} yet",
+        "never {}",
+        "no need to {}",
+        "I'd rather you didn't {}",
+        "let's not {}",
     )
-    assert "has no target file" in (await intended(bridge, "tune bare.cu"))[1]
+    forms += ("I don't want you to {}", "you shouldn't {}", "{}... actually no", "I'm not asking you to {}")
+    forms += ("dont {}", "I didn't say {}", "we can't {} now", "{}? no, don't do that", "I don't think we should {}")
+    for message in (form.format(request) for form in forms for request in requests):
+        bridge.forget()
+        async with aclosing(bridge.reply(message)) as events:
+            async for event in events:
+                assert not isinstance(event, CommandMeant), message
+                if isinstance(event, ToolStarted):
+                    assert TOOLS[event.name].effect == "reads", message
+                    break
+
+
+async def test_what_was_passed_over_is_named(bridge, say):
+    heard = await say(bridge, "what would tuning gemm do with BM=64, frobnicate, 50")
+    assert "I made no use of `frobnicate`, `50`, `BM=64`" in heard.text
+
+
+async def test_a_missing_target_is_asked_for_once(bridge, tmp_path, scale):
+    (tmp_path / "kernels" / "wide.toml").write_text(scale)
+    for answer in ("2", "the second one", "wide", "kernels/wide.toml please"):
+        assert "1. `kernels/scale.toml`\n2. `kernels/wide.toml`" in (await intended(bridge, "tune it, 7 trials"))[1]
+        assert await intended(bridge, answer) == ("start_task", {"target": "kernels/wide.toml", "trials": 7})
+    await intended(bridge, "tune kernels/scale.cu")
+    assert await intended(bridge, "why is gemm slow?") == ("get_diagnosis", {})
+
+
+async def test_the_nearest_actions_are_offered_and_one_is_taken_up(bridge):
+    tool, reply = await intended(bridge, "gemm")
+    offers = re.findall(r"^(\d)\. (.*)", reply, re.MULTILINE)
+    assert tool is None and len(offers) in (2, 3)
+    number = next(number for number, words in offers if words == "search for a faster configuration")
+    assert await intended(bridge, number) == ("start_task", {"target": "gemm"})
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        ["n=1<<20, THREADS=200"],
+        ["n is 1M and we launch 200 threads"],
+        ["1,048,576 and 200"],
+        ["block size 200", "show me axpy.cu", "2^20"],
+        ["n = 1m", "threads=200"],
+    ],
+)
+async def test_a_kernels_sizes_are_asked_for_and_the_answer_outlives_the_process(project, tmp_path, answers):
+    (tmp_path / "axpy.cu").write_text(AXPY)
+    bridge = Bridge(project, "ada")
+    question = (await intended(bridge, "make it faster, 2 minutes"))[1]
+    assert "`n`" in question and "`THREADS`" in question
+    for answer in answers:
+        assert not (tmp_path / "axpy.toml").exists()
+        saved, bridge = bridge.save(), Bridge(project, "ada")
+        bridge.restore(saved)
+        call = await intended(bridge, answer)
+    assert call == ("start_task", {"target": "axpy.toml", "minutes": 2})
+    plan = project.plan(TaskRequest(target="axpy.toml"))
+    assert (plan.baseline["THREADS"], [shape.label for shape in plan.shapes]) == (200, ["n=1048576"])
+
+
+async def test_an_answer_that_cannot_work_writes_nothing_and_may_be_mended(project, tmp_path):
+    (tmp_path / "axpy.cu").write_text(AXPY)
+    bridge = Bridge(project, "ada")
+    assert "did not work" in (await intended(bridge, "tune axpy with n=4096, THREADS=4096"))[1]
+    assert not (tmp_path / "axpy.toml").exists()
+    assert await intended(bridge, "4096, 128") == ("start_task", {"target": "axpy.toml"})
 
 
 async def test_a_bundled_recording_is_found_by_its_kind(bridge, project, monkeypatch):
@@ -171,10 +222,10 @@ async def test_a_proposal_runs_nothing_until_it_is_taken_up(bridge, project, say
     assert project.task_ids() == []
     wanted = ("start_task", {"target": SCALE, "objective": "registers", "trials": 3})
     assert await intended(bridge, "go ahead") == wanted
-    assert await intended(bridge, heard.text.split("To start it, say `")[1].split("`")[0]) == wanted
 
 
-async def test_it_is_the_plan_in_view_and_then_the_latest_task(bridge, project):
+@pytest.mark.slow
+async def test_it_is_the_plan_in_view_and_then_the_latest_task(bridge, project, say):
     bridge.look_at(TaskRequest(target="gemm", trials=7))
     assert await intended(bridge, "go ahead") == ("start_task", {"target": "gemm", "trials": 7})
     assert await intended(bridge, "tune it, seed 2") == ("start_task", {"target": "gemm", "trials": 7, "seed": 2})
@@ -182,11 +233,12 @@ async def test_it_is_the_plan_in_view_and_then_the_latest_task(bridge, project):
     project.run(*project.create(TaskRequest(target=SCALE, objective="registers", trials=2), "ada"), ["compile"])
     wanted = {"target": SCALE, "objective": "registers", "controls": True}
     assert await intended(bridge, "try compiler controls") == ("start_task", wanted)
-    assert await intended(bridge, "why is it slow") == ("get_diagnosis", {"task_id": project.task().id})
+    assert await intended(bridge, "why is it slow") == ("get_diagnosis", {})
     bridge.look_at(TaskRequest(target="gemm"))
-    assert "No task has run on `gemm`" in (await intended(bridge, "why is it slow"))[1]
+    assert "No task has run on `gemm`" in (await say(bridge, "why is it slow")).text
 
 
+@pytest.mark.slow
 async def test_a_task_from_request_to_handoff(bridge, project, say, until):
     assert (bridge.label, bridge.usage) == ("rules (no model)", None)
     heard = await say(bridge, "minimise registers in scale, 3 trials")
@@ -201,6 +253,7 @@ async def test_a_task_from_request_to_handoff(bridge, project, say, until):
     assert project.decisions()[0].by == "ada"
 
 
+@pytest.mark.slow
 async def test_no_gpu_is_infrastructure_and_the_offers_can_be_typed_back(bridge, project, say):
     heard = await say(bridge, "tune the rmsnorm example, at most 60 trials and 2 minutes")
     assert "Blocked by infrastructure" in heard.text
@@ -212,6 +265,7 @@ async def test_no_gpu_is_infrastructure_and_the_offers_can_be_typed_back(bridge,
     assert [arguments["target"] for _, arguments in calls] == ["rmsnorm", "spills", *recordings]
 
 
+@pytest.mark.slow
 def test_making_a_bridge_imports_neither_sdk(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-test-not-a-real-key")
     script = (
@@ -221,3 +275,13 @@ def test_making_a_bridge_imports_neither_sdk(tmp_path, monkeypatch):
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout == "0 set()\n"
+
+
+@pytest.mark.slow
+def test_ordinary_requests_reach_their_actions():
+    """A model wrote and labelled these. The examples were mended for some of them, so this only guards against loss."""
+    here = Path(__file__).parent
+    command = [sys.executable, here.parents[1] / "benchmarks/requests.py", here / "requests.tsv", "--misses"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    right, count = map(int, re.search(r"^(\d+) of (\d+)", printed, re.MULTILINE).groups())
+    assert right >= 0.95 * count, printed

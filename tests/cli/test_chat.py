@@ -66,6 +66,13 @@ def test_a_task_waits_for_what_was_not_approved(say, project):
     assert project.status().state == "awaiting_approval"
 
 
+def test_the_answer_to_a_question_comes_with_continue(say, project, tmp_path):
+    (tmp_path / "wide.toml").write_text((tmp_path / "k.toml").read_text())
+    assert "Which one?" in say("make it faster, 7 trials")["reply"]
+    assert say("the second", "--continue")["tasks"] == project.task_ids()
+    assert (project.task().plan.target, project.task().request.trials) == ("wide.toml", 7)
+
+
 def test_an_approved_task_runs_and_a_model_s_patch_is_checked(say, project, tmp_path, request):
     [task_id] = say("tune k.toml", "--approve", "compile,benchmark")["tasks"]
     assert project.wait_while(task_id, lambda now: now.live, 60).state == "finished"

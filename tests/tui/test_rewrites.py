@@ -53,7 +53,7 @@ async def test_a_rewrite_is_read_in_full_approved_and_followed_to_a_second_hando
         await user.sees("+// [bold]line 29")
         await user.press("f4")
         await user.sees("2 rewrite #1, wider: promoted, 4.000x")
-        assert "4 of 9" in user.screen and "2 of 2" in user.screen
+        assert "4 of 9" in user.screen
         await user.press("f5")
         await user.sees("rewrite")
         await user.press("enter")

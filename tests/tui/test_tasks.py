@@ -21,7 +21,7 @@ async def test_a_plain_request_ends_in_a_handoff(opened, project):
         assert project.trials() == []
         await user.approve()
         await user.sees("Handoff: spills")
-        assert "✓ 2 passed, " in user.pane("EvidencePane") and "L1" not in user.pane("EvidencePane")
+        assert "Checks ✓ 2 passed, " in user.pane("BudgetPane") and "Expected evidence" not in user.screen
         assert "compile-only code-bound" in user.pane("StatusBar")
     assert project.handoff().budget.trials.used == 4
 
@@ -110,7 +110,12 @@ async def test_a_task_whose_plan_lists_no_passes_opens_in_every_view(opened, pro
     older = task.model_copy(update={"plan": task.plan.model_copy(update={"passes": ()})})
     Ledger(project.folder / ".mctl" / "ledger.db").save_task(older)
     async with opened() as user:
-        for key, text in (("f4", "1 of 1"), ("f5", "24 trials"), ("f7", "Handoff: space.csv"), ("f9", "Category")):
+        for key, text in (
+            ("f4", "24 of 100 trials"),
+            ("f5", "24 trials"),
+            ("f7", "Handoff: space.csv"),
+            ("f9", "Category"),
+        ):
             await user.press(key)
             await user.sees(text)
 

@@ -42,7 +42,7 @@ def question_rows(question: Question) -> list[Row]:
         ]
     for action in question.actions:
         rows += [
-            Row(action.kind, shlex.join(action.command), "bold", f"bold {WARN}"),
+            Row(action.kind, shlex.join(action.command).removeprefix("write "), "bold", f"bold {WARN}"),
             Row("  why", action.why),
             Row("  limit", action.bound),
             Row("  risk", action.risk),

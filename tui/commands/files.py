@@ -146,18 +146,25 @@ class FileCommands:
             flow = await to_thread(ApplyFlow, self._project, task_id)
         except InputError:
             return
-        if flow.patch.changes and not flow.patch.to_do:
+        diff = flow.outcome.diff.splitlines()
+        rest = [f"… and {len(diff) - _OFFERED_LINES} more lines"] if len(diff) > _OFFERED_LINES else []
+        shown = md.fenced([*diff[:_OFFERED_LINES], *rest], "diff") if diff else ""
+        if flow.patch.to_do:
+            gaps = "**mctl cannot write this win for you.** This is as far as its patch goes, and what is missing:"
+            self._chat.show_page(md.document(gaps, md.bullets(flow.patch.to_do), shown))
+        elif diff:
             self._controller.offered.add(task_id)
-            diff = flow.outcome.diff.splitlines()
-            rest = [f"… and {len(diff) - _OFFERED_LINES} more lines"] if len(diff) > _OFFERED_LINES else []
-            offer = "Your files have not changed. `/apply` writes this patch if you approve."
-            self._chat.show_page(md.document(offer, md.fenced([*diff[:_OFFERED_LINES], *rest], "diff")))
+            self._chat.show_page(
+                md.document("Your files have not changed. `/apply` writes this patch if you approve.", shown)
+            )
 
     async def undo(self, task: str | None = None) -> None:
         write = await to_thread(Undo, self._project, task)
         answer = await _result_of(BackgroundWork(self._project, lambda ask: ask(write)).future)
         if answer.approved:
             self._say(f"Took the patch of task {codes(write.task_ids)} out of {codes(write.files)}.")
+            self._controller.offered.update(write.task_ids)
+            self._controller.follow(write.task_ids[0])
             await self._controller.read_campaign_again()
         else:
             self._say(f"Nothing was written{f' ({answer.note})' if answer.by == 'policy' else ''}.")

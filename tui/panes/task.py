@@ -58,11 +58,12 @@ def _progress(task: TaskView) -> list[Row]:
     status = task.status
     trials, seconds = status.budget.trials, status.budget.seconds
     doing = status.activity if status.live else f"{status.state}: {status.stop_reason}"
+    time = f"{duration(seconds.used)} of {duration(seconds.limit)}"
+    meters = [_count("Trials", trials.used, trials.limit), _meter("Time", seconds.used, seconds.limit, time)]
     return [
         Row("State", doing, state_style(status)),
         *(Row("Problem", each.problem, BAD) for each in status.obstacles if each.problem != status.stop_reason),
-        _count("Trials", trials.used, trials.limit),
-        _meter("Time", seconds.used, seconds.limit, f"{duration(seconds.used)} of {duration(seconds.limit)}"),
+        *(meters if status.live else [Row("Spent", f"{trials.used:,} of {trials.limit:,} trials, {time}")]),
         *_passes(task),
         *_rewriter(task),
     ]
@@ -73,14 +74,14 @@ def _passes(task: TaskView) -> list[Row]:
     begun, planned = task.passes, max(1, len(task.plan.passes))  # A plan from an older ledger lists none.
     planned = max([planned, *(each.pass_id for each in task.lineage)])
     rewrites = {each.pass_id: each for each in task.lineage}
-    rows = [_meter("Passes", len(begun), planned, f"{len(begun)} of {planned}")]
+    rows = [_meter("Passes", len(begun), planned, f"{len(begun)} of {planned}")] if task.status.live else []
     for each in begun[-_LISTED_PASSES:] if planned > 1 else ():
         gain = f", {each.speedup.estimate:.3f}x" if each.speedup else ""
         outcome = f"{each.verdict}{gain}" if each.verdict else "under way"
         name = each.approach
         if rewrite := rewrites.get(each.id):
             name, outcome = f"rewrite #{rewrite.id}, {rewrite.name}", rewrite.standing + gain
-        rows.append(Row("", f"{each.id} {name}: {outcome}", GOOD if each.promoted else MUTED))
+        rows.append(Row("" if rows else "Passes", f"{each.id} {name}: {outcome}", GOOD if each.promoted else MUTED))
     return rows
 
 
@@ -120,9 +121,22 @@ def _results(task: TaskView) -> list[Row]:
     if handoff and not task.is_profile:
         speedup = f", {interval_text(handoff.speedup)}" if handoff.speedup else ""
         rows.append(Row("Verdict", handoff.verdict + speedup, "bold"))
+    if not status.live:
+        rows += _folded(status.expected_evidence)
     if task.is_applied:
         rows.append(Row("Patch", "applied to your files; /undo takes it back", GOOD))
     return rows
+
+
+def _folded(items: tuple[EvidenceItem, ...]) -> list[Row]:
+    """One line of counts. Only a check that failed keeps its own, and the verdict says if there was no gain."""
+    items = tuple(item for item in items if (item.key, item.status) != ("confirm", "failed"))
+    counts = Counter(item.status for item in items)
+    words = {"passed": "passed", "failed": "failed", "not_run": "not run", "pending": "not reached"}
+    line = ", ".join(f"{counts[status]} {word}" for status, word in words.items() if counts[status])
+    mark, style = ("✗", BAD) if counts["failed"] else ("✓", GOOD) if counts["passed"] else ("-", MUTED)
+    failed = (_row(item) for item in items if item.status == "failed")
+    return [Row("Checks", f"{mark} {line} (/validation)", style), *failed]
 
 
 def _model(usage: Usage) -> list[Row]:
@@ -152,22 +166,12 @@ def _row(item: EvidenceItem) -> Row:
     return Row(mark, text, MUTED if item.status == "not_run" else "", style)
 
 
-def _has_ended(subject: TaskView | Plan | None) -> bool:
+def has_ended(subject: TaskView | Plan | None) -> bool:
     return isinstance(subject, TaskView) and not subject.status.live
 
 
-def _folded(items: tuple[EvidenceItem, ...]) -> list[Row]:
-    """One line of counts. Only a check that failed keeps its own."""
-    counts = Counter(item.status for item in items)
-    words = {"passed": "passed", "failed": "failed", "not_run": "not run", "pending": "not reached"}
-    line = ", ".join(f"{counts[status]} {word}" for status, word in words.items() if counts[status])
-    mark, style = ("✗", BAD) if counts["failed"] else ("✓", GOOD) if counts["passed"] else ("-", MUTED)
-    failed = (_row(item) for item in items if item.status == "failed")
-    return [Row(text=f"{mark} {line}. /validation lists them.", style=style), *failed]
-
-
 class EvidencePane(RowList):
-    """This pane is the checklist of a task's evidence. It fills in as the task runs, and folds once that has ended."""
+    """This pane is the checklist of a task's evidence. It fills in as the task runs."""
 
     def show(self, subject: TaskView | Plan | None) -> None:
         source = subject.status if isinstance(subject, TaskView) else subject
@@ -179,14 +183,14 @@ class EvidencePane(RowList):
         if title != self.border_title:
             self.border_title = title
         nothing = Row(text="A task says what it will prove before it runs.", style=MUTED)
-        if _has_ended(subject) and source:
-            self.draw(_folded(source.expected_evidence))
-        else:
-            self.draw([_row(item) for item in source.expected_evidence] if source else [nothing])
+        self.draw([_row(item) for item in source.expected_evidence] if source else [nothing])
 
 
 class TaskPane(VerticalScroll):
-    """This pane holds the budget and the evidence: side by side where there is room, and then of one height."""
+    """This pane holds the budget and the evidence: side by side where there is room, and then of one height.
+
+    Once the task has ended, its evidence is one row of the budget's pane.
+    """
 
     def compose(self) -> ComposeResult:
         yield BudgetPane()
@@ -197,6 +201,6 @@ class TaskPane(VerticalScroll):
             layout.stretch_height = True
 
     def show(self, subject: TaskView | Plan | None, usage: Usage | None) -> None:
-        self.set_class(_has_ended(subject), "-ended")
+        self.query_one(EvidencePane).display = not has_ended(subject)
         self.query_one(BudgetPane).show(subject, usage)
         self.query_one(EvidencePane).show(subject)

@@ -76,7 +76,7 @@ class TaskView:
     rewritten: tuple[PlannedParameter, ...] = ()
     """The rewrites' parameters, the newest one's first, with the values tried."""
     is_applied: bool = False
-    """Whether the user's files hold its champion's patch."""
+    """Whether the user's files hold its champion's patch, or the patch that it checked."""
 
     @property
     def is_profile(self) -> bool:
@@ -162,7 +162,7 @@ class _TaskReader:
             diagnosis=project.diagnosis(task.id),
             constraints=tuple(each for each in project.constraints() if each.scope == scope),
             lineage=tuple(project.lineage(task.id)),
-            is_applied=not status.live and status.verdict == "improved" and task.id in project.applied_tasks(),
+            is_applied=not status.live and (task.rechecks or task.id) in project.applied_tasks(),
         )
 
 

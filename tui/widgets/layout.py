@@ -19,7 +19,7 @@ from ..panes.kernels import KernelList, KernelsPane
 from ..panes.lineage import LineagePane, LineageTree
 from ..panes.plot import Plot
 from ..panes.reports import DecisionsPane, EffectsPane, HandoffPane
-from ..panes.task import TaskPane
+from ..panes.task import TaskPane, has_ended
 from ..panes.trial_table import TrialTable
 from ..state.view_models import TaskView
 from .text import ACCENT, MUTED, plain
@@ -150,6 +150,7 @@ class ViewArea(Container):
     ) -> None:
         """With `leads`, the subject is part of the campaign."""
         tabs, self._subject, self._usage, self._campaign = self._tabs, subject, usage, campaign
+        self.set_class(not campaign.live if leads and campaign else has_ended(subject), "-ended")
         if self._leading != (leading := "kernels" if leads else "task"):
             self._leading = leading
             self._fit()

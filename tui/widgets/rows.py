@@ -100,9 +100,13 @@ class RowList(Widget):
 
 
 def diff_rows(diff: str) -> list[Row]:
+    """A file's header is the two lines before its first hunk."""
+    lines = diff.split("\n") if diff else []
+    starts = (at for at in range(len(lines) - 2) if [x[:3] for x in lines[at : at + 3]] == ["---", "+++", "@@ "])
+    headers = {at + line for at in (0, *starts) for line in range(_HEADER_LINES)}
     return [
-        Row(text=line, style="bold" if number < _HEADER_LINES else _STYLES.get(line[:1], ""), code=True)
-        for number, line in enumerate(diff.split("\n") if diff else ())
+        Row(text=line, style="bold" if at in headers else _STYLES.get(line[:1], ""), code=True)
+        for at, line in enumerate(lines)
     ]
 
 
