@@ -22,7 +22,7 @@ def export(folder: Path, *words: object) -> str:
 
 
 def on_the_gemm(folder: Path) -> bool:
-    tuned = tune_cold("gemm", "--controls", "--trials", 410, project=folder)
+    tuned = tune_cold("gemm", "--controls", "--trials", 410, "--approve", "all", project=folder)
     last, trials = tuned.handoff["passes"][-1], [trial for trial in tuned.trials if "acf" in trial["params"]]
     began_s = max(trial["at_seconds"] for trial in tuned.trials if "acf" not in trial["params"])
     # This counts the sweep's confirmation and the optimizer's start too.

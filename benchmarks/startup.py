@@ -55,7 +55,7 @@ def as_the_app_does(folder: Path, targets: list[str]) -> list[Tuned]:
     """One task after another, each approved beforehand."""
     os.environ.update(cold_environment(folder))
     LocalBackend.mctl_command = tuple(COMMAND)
-    project, ended = open_project(folder, approved=approved_classes(TUNING), keeps_spare=True), []
+    project, ended = open_project(folder, approved=approved_classes(["all"]), keeps_spare=True), []
     for target in targets:
         time.sleep(IDLE_SECONDS)
         started = time.time()
