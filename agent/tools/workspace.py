@@ -2,7 +2,6 @@
 
 import fnmatch
 import os
-import re
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,16 +11,12 @@ from pathlib import Path
 from ...kernels.target.captured import is_captured_data
 from ...records.base import CAMPAIGNS_FOLDER
 from ...records.errors import InputError, suggest
+from ...system.private_names import is_private
 from ...system.text import decode
 
 MAX_FILE_BYTES = 8 * 2**20
 MAX_VISITED = 20_000  # A home folder as the workspace must not make a listing endless.
 _MAX_TARGET_BYTES = 2**16
-_SECRET_NAME = re.compile(
-    r"\..*|.*\.(env|pem|key|p12|pfx|jks|keystore|kdbx|gpg|tfvars|tfstate)|id_(rsa|dsa|ecdsa|ed25519).*"
-    r"|(.*[._-])?(secrets?|credentials?|passwords?|api[_-]?keys?)([._-](?!.*\.(cuh?|h|hpp|cpp)$).*)?|token(\.txt|\.json)?",
-    re.IGNORECASE | re.DOTALL,
-)
 _NOT_THE_USERS = frozenset({"node_modules", "__pycache__", "site-packages"})
 
 
@@ -51,8 +46,8 @@ class Workspace:
         if not real.is_relative_to(self.folder):
             fix = "name a file inside it, or open mctl in a folder that holds this one"
             raise InputError(f"{given} is outside the project folder, {self.folder}", fix)
-        secret_link = named.name != ".." and named != real and _secret(Path(named.name))
-        if secret_link or _secret(real.relative_to(self.folder)):
+        secret_link = named.name != ".." and named != real and is_private(named.name)
+        if secret_link or is_private(real.relative_to(self.folder)):
             raise InputError(f"{given} is hidden or may hold secrets, so it is off limits", "name another file")
         if is_captured_data(real):
             raise InputError(f"{given} was copied from a program, so it is off limits", "name another file")
@@ -119,7 +114,7 @@ class Workspace:
             for entry in entries:
                 if (visited := visited + 1) > MAX_VISITED:
                     return
-                if _SECRET_NAME.fullmatch(entry.name) or entry.name in _NOT_THE_USERS or not entry.name.isprintable():
+                if is_private(entry.name) or entry.name in _NOT_THE_USERS or not entry.name.isprintable():
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(Path(entry.path))
@@ -132,10 +127,6 @@ class Workspace:
         except InputError:
             return False
         return True
-
-
-def _secret(relative: Path) -> bool:
-    return any(_SECRET_NAME.fullmatch(part) for part in relative.parts)
 
 
 def _text_of(path: Path, given: str, limit: int = MAX_FILE_BYTES) -> str:

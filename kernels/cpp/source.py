@@ -10,17 +10,25 @@ from pathlib import Path
 
 from ...records.build import Sources
 from ...records.errors import InputError
+from ...system.private_names import is_private
 from ...system.text import decode, read_bytes
 from .directives import INCLUDE, code_only
 
 MAX_FILES = 10_000
 MAX_TREE_BYTES = 256 * 2**20
+_CODE_SUFFIXES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl", ".inc", ".c", ".cc", ".cpp", ".py", ".ptx")
 _HEADER_SUFFIXES = frozenset({".h", ".hh", ".hpp", ".cuh", ".inl", ".inc"})
 
 
 def absolute(path: Path) -> Path:
     """Without following links, so that paths stay as the user and their #include lines write them."""
     return Path(os.path.normpath(path.absolute()))
+
+
+def is_open_code(path: Path) -> bool:
+    """Whether the text of an included file may go to a model. A source can include any file, even through a link."""
+    real = path.resolve()
+    return real.suffix in _CODE_SUFFIXES and not is_private(path.name) and not is_private(real.name)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from ... import prompts
 if TYPE_CHECKING:
     from ...records.rewrite import Rewrite
     from ..compile.messages import Toolchain
+    from ..cpp.source import SourceTree
     from ..target.reader import Reader
 
 LANGUAGES = {
@@ -72,7 +73,7 @@ class Language(Protocol):
         """The part of a brief that tells a model how to write in it."""
         return prompts.load(f"rewrite_{self.name}")
 
-    def check_model_written(self, rewrite: "Rewrite") -> None:
+    def check_model_written(self, rewrite: "Rewrite", base: "SourceTree") -> None:
         """Raises InputError for what a model's code may not do."""
 
 

@@ -10,14 +10,13 @@ from ...records.device import Candidate
 from ...records.errors import InfrastructureError
 from ...records.listing import Instruction, Listing
 from ..compile.cubin import first_error
+from ..cpp.source import is_open_code
 from ..target.model import Target
 from .addresses import pointer_offsets, with_buffers
 from .arrays import with_arrays
 from .ptx import read_ptx
 from .sass import Frames, Locate, disassemble
 
-# A source can name any file in `#line` or `#include`, and a listing goes to a model.
-_CODE_SUFFIXES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl", ".inc", ".c", ".cc", ".cpp", ".py", ".ptx")
 _LINE_CHARACTERS = 160
 _LONG = 1500  # Instructions. Beyond it, matching the commonest opcodes too would take seconds.
 _NO_LINES = "The compiler gave no lines of your source."
@@ -68,8 +67,8 @@ def _buffer_names(target: Target, candidate: Candidate) -> set[str]:
 
 
 def _files(target: Target) -> list[tuple[Path, str]]:
-    """Each with the name that a listing gives it."""
-    paths = [path for path in target.tree.texts if path.resolve().suffix in _CODE_SUFFIXES]
+    """Each with the name that a listing gives it. A listing goes to a model."""
+    paths = [path for path in target.tree.texts if is_open_code(path)]
     names = [path.name for path in paths]
     return [(path, path.name if names.count(path.name) == 1 else "/".join(path.parts[-2:])) for path in paths]
 

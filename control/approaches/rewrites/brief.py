@@ -7,6 +7,7 @@ from string import Template
 import tomlkit
 
 from .... import prompts
+from ....kernels.cpp.source import is_open_code
 from ....kernels.languages import DEFAULT_LANGUAGE, language_named
 from ....kernels.load.rewrite import Tables, inherit
 from ....kernels.target.model import Target
@@ -27,7 +28,6 @@ MAX_CONSTRAINTS = 12
 MAX_TRIED = 12
 MAX_NOTES_CHARACTERS = 4000
 MAX_HEADER_CHARACTERS = 20_000  # The user's own headers are shown while they fit.
-_CODE_SUFFIXES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl", ".inc", ".c", ".cc", ".cpp", ".py")
 
 
 def write_brief(ledger: Ledger, task: Task, base: Target) -> str:
@@ -136,7 +136,7 @@ def _fenced(language: str, text: str) -> str:
 def _headers(base: Target) -> str:
     """A source can #include any file, even under `#if 0` or through a link, and a brief goes to a model."""
     others = ((path, text) for path, text in base.tree.texts.items() if path != base.tree.main)
-    texts = {path: text for path, text in others if path.resolve().suffix in _CODE_SUFFIXES}
+    texts = {path: text for path, text in others if is_open_code(path)}
     if sum(map(len, texts.values())) > MAX_HEADER_CHARACTERS:
         return f"\n\nIts headers are too long to show: {', '.join(path.name for path in texts)}."
     return "".join(f"\n\n{path.name}:\n\n{_fenced('cuda', text)}" for path, text in texts.items())

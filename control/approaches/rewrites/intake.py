@@ -97,7 +97,7 @@ def take(ledger: Ledger, task: Task, base: Target, submission: Submission) -> Re
     )
     try:
         if rewrite.model_written:
-            language_named(rewrite.language).check_model_written(rewrite)
+            language_named(rewrite.language).check_model_written(rewrite, base.tree)
         target = _read(ledger, task.id, base, rewrite)
         if rewrite.model_written:
             _require_the_tasks_folders(rewrite, base, target)

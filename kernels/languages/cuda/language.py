@@ -1,16 +1,14 @@
 """CUDA's row in the table of languages."""
 
-import os
-import re
 from pathlib import Path
 
-from ....records.errors import InputError
 from ....records.rewrite import Rewrite
 from ...compile.messages import Identity, Toolchain
-from ...cpp.directives import code_only
 from ...cpp.project_files import SOURCE_SUFFIXES
+from ...cpp.source import SourceTree
 from .. import Language
 from .model import CudaTarget
+from .named_files import require_harmless_names
 from .reader import CudaReader
 
 # NVRTC reads its other headers, such as cuda_bf16.h, in about the time that loading a precompiled one takes.
@@ -45,10 +43,5 @@ class Cuda(Language):
     def claims(self, source: Path, kernel: str) -> bool:
         return source.suffix in (*SOURCE_SUFFIXES, ".ptx")
 
-    def check_model_written(self, rewrite: Rewrite) -> None:
-        """A compiler's errors quote what it reads, and they go back to the model."""
-        code = code_only(rewrite.text.replace("\\\n", ""), keep_literals=True)
-        for named in re.findall(r"^\s*(?:#|%:)\s*(?:include\w*|import|embed)\b\s*(.*?)\s*$", code, re.MULTILINE):
-            if not re.fullmatch(r'["<][\w+-][\w./+-]*[">]', named) or ".." in named or f"{os.sep}." in named:
-                fix = "include the toolkit's headers, or those in the target's folders, by a plain relative name"
-                raise InputError.at(rewrite.name, "", f"a model's code cannot include {named[:80]}", fix)
+    def check_model_written(self, rewrite: Rewrite, base: SourceTree) -> None:
+        require_harmless_names(rewrite, base)
