@@ -20,6 +20,7 @@ from textual.widgets import Input
 from ..agent.events import CommandMeant, TaskChosen
 from ..control.project.project import Project
 from ..records.approval import Answer
+from ..records.task import LIVE_STATES, Task
 from ..system.error_log import explained
 from .chat import messages
 from .chat.approval_card import ApprovalCard
@@ -55,6 +56,11 @@ _TYPING: Hints = (
     ("@", "files"),
 )
 _READING: Hints = (("↑↓", "scroll"), ("tab", "next"), ("^t", "next view"), ("esc", "back"))
+
+
+def _is_work(task: Task) -> bool:
+    """The check of an applied patch does not take the place of the campaign that found it."""
+    return task.state in LIVE_STATES or not task.rechecks
 
 
 def _kernels_in(folder: Path) -> "list[KernelEntry]":
@@ -124,7 +130,9 @@ class MissionControl(App[None]):
         try:
             if self._target:
                 await self._commands.run(f"/plan {shlex.quote(self._target)}")
-            elif campaign := await asyncio.to_thread(project.campaign_meant, None):
+            elif campaign := await asyncio.to_thread(
+                lambda: project.campaign_meant(project.result_meant(None, _is_work))
+            ):
                 self.controller.follow_campaign(campaign)
             elif (tasks := await asyncio.to_thread(project.task_ids)) and self.controller.task_id is None:
                 self.controller.follow(tasks[0])

@@ -22,6 +22,8 @@ _SPELLED_OUT = {
     r"\b(do|does|did|is|was|are|has|have|should|would|could|must|need)n'?t\b": r"\1 not",
     r"\blet'?s\b": "let us",
     r"\b(what|how|that|where|there|here|who)'?s\b|\b(it)'s\b": r"\1\2 is",
+    r"\b(what|how)'d\b(?= (?:a|an|you|tun\w+) )": r"\1 would",
+    r"\b(what|how)'d\b": r"\1 did",
     r"\bi'?m\b": "i am",
     r"\bu\b": "you",
     r"\b(un|re)-": r"\1",

@@ -162,7 +162,9 @@ class Rules:
                 return _Call("list_files", {"path": first or ".", "pattern": pattern})
             case "search":
                 code = re.findall(r"\b\w*(?:_|[a-z][A-Z]|[A-Z]{2})\w*", self._message)
-                after = re.findall(r"\b(?:for|grep|of|is|find|to|uses?|mentions?) (?!the\b|for\b)(\w+)", self._message)
+                after = re.findall(
+                    r"\b(?:for|grep|of|is|s|find|to|uses?|mentions?|defines?) (?!the\b|for\b)(\w+)", self._message
+                )
                 wanted = [*phrase.unknown, *code, *phrase.names, *after[::-1]]
                 return _Call("search_files", {"text": wanted[0]}) if wanted else "Put what to look for in quotes."
             case "overview" | "format":

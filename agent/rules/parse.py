@@ -83,9 +83,9 @@ _BOUND = r"(?:do not|don'?t|never|no|not|without) (?:\w+ ){0,2}?(?:(?:more|longe
 _CHANGE = r"([a-z_]\w*) ?= ?((?:\([^()]*\)|[\w.+*/^<-])*[\w)])|((?-i:[A-Z][A-Z_\d]+)) (?:of |to |at |set to )?(\d+)"
 _CODE = rf"{QUOTED}|(?<![\w$-])(?:\w*_\w+|[a-z]+[A-Z]\w+)(?:\(\))?"
 _LABEL = r"(?:as|called|named|--approach|--kernel)[ =](\"[^\"]+\"|(?!an? |is\b|it\b|the |my |fast)\w[\w:+-]*)"
-_PATH = re.compile(r"@.+|[^*=]*(?:/|\w\.(?:toml|csv|json|gz|cuh?|py|ptx|ncu-repz?|h|[ch]pp|txt|md|log|sh))|Makefile")
+_PATH = re.compile(r"@.+|[^*=]*(?:../|\w\.(?:toml|csv|json|gz|cuh?|py|ptx|ncu-repz?|h|[ch]pp|txt|md|log|sh))|Makefile")
 _ID = re.compile(r"(?=.*[a-fp])[0-9a-fp][0-9a-f]{7}")  # A task's, or a campaign's.
-_BEFORE_A_NAME = re.compile(r"\w*tune|optimi[sz]e|profile|plan|compare|make|up|on|for|in|of", re.IGNORECASE)
+_BEFORE_A_NAME = re.compile(r"\w*tune|optimi[sz]e|profile|plan|compare|make|kernel|up|on|for|in|of", re.IGNORECASE)
 
 
 def read_phrase(message: str, known: Collection[str], folder: Path = Path()) -> Phrase:

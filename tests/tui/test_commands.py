@@ -74,8 +74,8 @@ def test_a_message_may_start_with_a_path():
 async def test_every_command_reaches_a_handler(project, name):
     app, chat, controller = (
         Mock(action_quit=AsyncMock()),
-        Mock(connect=AsyncMock()),
-        Mock(project=project, task_id=None, campaign_in_view=None),
+        Mock(connect=AsyncMock(), clear=AsyncMock()),
+        Mock(project=project, task_id=None, campaign_in_view=None, leave_denied=AsyncMock()),
     )
     controller.path, controller.probe = project.folder.joinpath, AsyncMock(side_effect=InputError("not probed"))
     line = f"/{name} absent.cu" if COMMANDS[name].takes == "FILE [NAME]" else f"/{name}"

@@ -105,6 +105,10 @@ async def _watch_the_loop(app):
 
 async def test_apply_writes_after_a_yes_and_tells_how_the_check_went(opened, world, tmp_path):
     async with opened((160, 48), backend=world) as user:
+        await user.send("/tune k.toml")
+        await user.sees("Approval needed")
+        await user.press("ctrl+g", "left", "enter", "enter")
+        await user.sees("denied", "StatusBar")
         await user.send("apply the champion")
         await user.sees("+#define V 2")
         assert "#define V 1" in (tmp_path / "k.cu").read_text()

@@ -113,5 +113,6 @@ class ChatLog(VerticalScroll):
 
     def _hold(self) -> None:
         if self._held:  # Something newer may have been added since.
-            self.scroll_to_widget(self._held, top=True, animate=False, immediate=True)
+            top = self._held.virtual_region.y or self.max_scroll_y  # It has no place until it is laid out.
+            self.scroll_to(y=0 if self._held in self.children[:1] else top, animate=False, immediate=True)
             self.following = True  # That was not the user scrolling up.

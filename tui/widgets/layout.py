@@ -150,7 +150,7 @@ class ViewArea(Container):
     ) -> None:
         """With `leads`, the subject is part of the campaign."""
         tabs, self._subject, self._usage, self._campaign = self._tabs, subject, usage, campaign
-        self.set_class(not campaign.live if leads and campaign else has_ended(subject), "-ended")
+        self.set_class(has_ended(subject), "-ended")
         if self._leading != (leading := "kernels" if leads else "task"):
             self._leading = leading
             self._fit()
