@@ -66,7 +66,7 @@ class Bridge:
     @property
     def usage(self) -> Usage | None:
         """None where no model is in use."""
-        limits = self._settings.chat
+        limits = self._context.project.chat_limits
         return self._model and Usage(self._spent.calls, limits.model_calls, self._spent.tokens, limits.tokens)
 
     @property

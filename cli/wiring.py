@@ -13,7 +13,6 @@ from ..control.project.project import Project, TargetKind
 from ..control.project.trust import remember_cluster, require_named
 from ..control.task.markdown import printable
 from ..control.task.run import Run
-from ..control.task.settings import load_settings
 from ..records.approval import ApprovalClass
 from ..records.base import STATE_FOLDER
 from ..records.errors import InputError
@@ -213,7 +212,7 @@ def open_project(
     backend.folder, backend.placement, backend.approved = folder, placement, approved
     if placement and placement.ray:
         remember_cluster(folder, placement.ray)
-    project = Project(folder, load_settings(folder), backend, target_kinds)
+    project = Project(folder, None, backend, target_kinds)
     if outcome := project.recover():
         print(printable(outcome), file=sys.stderr)
     if keeps_spare:

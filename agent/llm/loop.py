@@ -80,7 +80,7 @@ class ModelLoop:
         self.endpoint = endpoint
         self._context = context
         self._by = f"{endpoint.model}, for {by}"
-        self._limits = context.project.settings.chat
+        self._limits = context.project.chat_limits
         self._window = endpoint.settings.context_tokens
         self._instructions = ""
         self._fixed_tokens = 0

@@ -51,7 +51,7 @@ class Allowance:
 
     def remaining(self) -> Remaining:
         with self._lock:
-            limits, known = self._project.settings.chat, {*self._project.task_ids(), *self._project.campaign_ids()}
+            limits, known = self._project.chat_limits, {*self._project.task_ids(), *self._project.campaign_ids()}
             held = [self._held(each) for each in self.charges if each.task_id in known]
             return Remaining(
                 tasks=max(0, limits.tasks - len(self._charges)),
@@ -127,7 +127,7 @@ class Allowance:
         )
 
     def _require(self, tasks: int, trials: int, minutes: float) -> None:
-        left, limits = self.remaining(), self._project.settings.chat
+        left, limits = self.remaining(), self._project.chat_limits
         for key, asked in (("tasks", tasks), ("trials", trials), ("minutes", round(minutes, 6))):
             if asked > (has := getattr(left, key)):
                 smaller = "ask for less, " if has else ""

@@ -57,7 +57,7 @@ class Project(Rewriting):
     """
 
     def __init__(
-        self, folder: Path, settings: Settings, backend: Backend, kinds: Callable[[], Sequence[TargetKind]]
+        self, folder: Path, settings: Settings | None, backend: Backend, kinds: Callable[[], Sequence[TargetKind]]
     ) -> None:
         """`kinds` is called only to plan or to run a task, so that it can import what that takes."""
         super().__init__(folder, settings)

@@ -19,7 +19,7 @@ from ..manager.ending import close_task
 from ..reports.lineage import lineage
 from ..task import grants
 from ..task.run import POLL_SECONDS
-from ..task.settings import Settings
+from ..task.settings import ChatLimits, Settings, load_settings
 from ..task.status import read_status, validation_of
 from .relocation import relocated
 from .trust import require_no_links, require_plain_id
@@ -30,13 +30,29 @@ SETTLE_SECONDS = 3.0  # A stop takes up to two.
 class Queries:
     """This part of Project reads the ledger."""
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
+    def __init__(self, folder: Path, settings: Settings | None) -> None:
+        """With no `settings`, they come from the user's file and the project's. Raises InputError."""
         self.folder = folder
-        self.settings = settings
+        self._follows_files = settings is None
+        self._settings = settings or load_settings(folder)
         self._state = folder / STATE_FOLDER
         self.place = Place(self._state)
         self._opened: Ledger | None = None
         self._opening = threading.Lock()
+
+    @property
+    def settings(self) -> Settings:
+        """The app and the MCP server outlast edits, so this reads the files again. Raises InputError for a bad one."""
+        return load_settings(self.folder) if self._follows_files else self._settings
+
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
+        self._follows_files, self._settings = False, settings
+
+    @property
+    def chat_limits(self) -> ChatLimits:
+        """As they were when the project was opened: no later edit raises the allowance of a chat that is under way."""
+        return self._settings.chat
 
     @property
     def id(self) -> str:

@@ -144,3 +144,12 @@ def test_a_file_is_written_only_as_shown(tmp_path, case):
     project.answer(approval, Answer(approved=case != "denied", by="a person"))
     assert isinstance(writing.exception(60), InputError) == (case == "changed meanwhile")
     assert path.read_text() == {"approved": "new\n", "denied": "old\n", "changed meanwhile": "edited\n"}[case]
+
+
+def test_an_open_project_follows_edits_to_its_budget_and_policy_and_keeps_its_allowance(target, tmp_path):
+    project, request = Project(tmp_path, None, Simulated(), target_kinds), TaskRequest(target=str(target(200)))
+    assert project.plan(request).budget.trials == 100
+    (tmp_path / "mctl.toml").write_text('budget.trials = 7\npolicy.write = "deny"\nchat.tasks = 99')
+    assert (project.plan(request).budget.trials, project.chat_limits.tasks) == (7, 20)
+    answer = project.ask(FileWrite(project.folder, Path("a.toml"), "new\n", "why"), approved=["write"])
+    assert (answer.approved, (tmp_path / "a.toml").exists()) == (False, False)
