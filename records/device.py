@@ -228,6 +228,8 @@ class Launch(Record):
     pointers: tuple[Pointer, ...] = ()
     cooperative: bool = False
     """All of its blocks are resident at once, so that they can wait for each other."""
+    lengths: tuple[tuple[str, int], ...] = Field(default=(), repr=False)
+    """The elements that each output of partial results has in this configuration, where parameters decide that."""
 
     def __repr_args__(self) -> Iterator[tuple[str | None, object]]:
         """Ledgers hold a digest of the repr, which must stay as it is for a launch that needs neither of these."""

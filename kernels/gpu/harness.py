@@ -2,9 +2,10 @@
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...records.device import Buffer, Candidate, DeviceInfo, Init, Measurement, Mismatch, Preparation, Problem, Replay
 from ...records.diagnosis import Ceilings
@@ -21,6 +22,9 @@ from .probing import Prober
 from .stale import Launcher, displace_stale
 from .timer import Timer
 from .workspace import BAND_BYTES, Workspace, bytes_needed, lazy_host_data
+
+if TYPE_CHECKING:
+    from .partials import Need
 
 SCREEN_SAMPLES = 3
 CLEAR_LOSER = 1.1  # Three samples spread about 1%, so one this far behind cannot be the best.
@@ -91,13 +95,22 @@ class Harness:
             return Preparation(baseline=measurement)
         if (strayed := self._without_nan_bands(baseline)).status != "ok":
             return Preparation(baseline=strayed)
+        if (needed := self._attempt(baseline, self._learn_needs)).status != "ok":
+            return Preparation(baseline=needed)
         for check in self._checks.values():
             check.prove_it_can_fail()
         tolerances = (each for check in self._checks.values() for each in check.tolerances.values())
         return Preparation(baseline=measurement, tolerances=tuple(tolerances), redrawn=problem.redrawn)
 
     def evaluate(self, candidate: Candidate, rival_ms: float | None) -> Measurement:
-        found = self._attempt(candidate, lambda runnable: self._screen(runnable, rival_ms))
+        def work(runnable: Runnable) -> Samples:
+            samples = self._screen(runnable, rival_ms)
+            for label, name, need in self._needs(runnable, candidate):
+                if (label, name, need) not in self._baseline_needs:
+                    raise _WrongError(wrong(Mismatch(what=need.value.format(name), shape=label)))
+            return samples
+
+        found = self._attempt(candidate, work)
         if found.status != "ok" or not candidate.measure_error:
             return found
         return found.replace(errors=dict(each for c in self._checks.values() for each in c.errors()))
@@ -271,6 +284,23 @@ class Harness:
             for workspace in self._workspaces:
                 workspace.change_bands()
         return found.replace(fix="some NaN comes from a read outside a buffer: correct the inputs' `shape`")
+
+    def _learn_needs(self, baseline: Runnable) -> None:
+        self._baseline_needs = set(self._needs(baseline, self._baseline))
+
+    def _needs(self, runnable: Runnable, candidate: Candidate) -> "Iterator[tuple[str, str, Need]]":
+        """Of each shape and each output of partial results. The outputs end as a usual launch leaves them."""
+        for index, workspace in enumerate(self._workspaces):
+            if not any(slot.buffer.reduce for slot in workspace.outputs):
+                continue
+            from .partials import needs  # NumPy takes a while to import.
+
+            own = candidate.parts[candidate.served_by[index]] if candidate.parts else candidate
+            lengths = dict(each for step in own.launches[index].steps for each in step.lengths)
+            launch, passes = self._launcher(runnable, workspace), self._checks[workspace].outputs_pass
+            found = list(needs(self._driver, workspace, lengths, launch, passes))
+            launch(lambda: None)
+            yield from ((workspace.case.label, name, need) for name, need in found)
 
     def _launcher(self, runnable: Runnable, workspace: Workspace) -> Launcher:
         launch = runnable.on(workspace)

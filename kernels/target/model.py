@@ -236,6 +236,11 @@ class Target(ABC):
             arguments=step.passed,
             kernel=step.kernel,
             cooperative=step.cooperative,
+            lengths=tuple(
+                (each.name, math.prod(size.whole(names) for size in each.shape))
+                for each in arguments
+                if each.reduce and each.shape and self.space.tuned_in(each.shape)
+            ),
             pointers=(
                 *(self.pointer(each, names) for each in pointers(step.arguments)),
                 *(self.pointer(each, names).replace(is_symbol=True) for each in pointers(self.file.symbols)),

@@ -69,6 +69,27 @@ def test_partial_results_are_compared_by_their_sum(backend, tmp_path, check):
     assert result.trial(BLOCKS=4, V=2).detail.startswith("the sum of `parts` is ")
 
 
+@pytest.mark.parametrize("baseline", [0, 1])
+def test_partial_results_need_no_more_of_the_program_than_the_baselines(backend, tmp_path, baseline):
+    (tmp_path / "k.cu").write_text("""
+        template <int V> __global__ void partial(const float* x, float* parts, int n) {
+          float v = 0;
+          for (int i = blockIdx.x; i < n; i += V == 3 ? 1 : gridDim.x) v += x[i] * x[i];
+          if (V == 1) parts[blockIdx.x] += v;
+          else if (V != 3 || blockIdx.x == 0) parts[blockIdx.x + (V == 2 ? 2 : 0)] = v;
+        }""")
+    parts = '{ name = "parts", dtype = "float32", shape = ["BLOCKS"], role = "out", reduce = "sum" }'
+    (tmp_path / "k.toml").write_text(
+        f'source = "k.cu"\nkernel = "partial<V>"\nargs = [{X}, {parts}, {N}]\nshapes = [{{ n = 100 }}]\n'
+        f'restrictions = ["BLOCKS == 2 or V == {baseline}"]\n[params]\nBLOCKS = [2, 4]\nV = [0, 1, 2, 3]\n'
+        f'[baseline]\nBLOCKS = 2\nV = {baseline}\n[launch]\ngrid = "BLOCKS"\nblock = 1\n'
+    )
+    result = run_task(backend, tmp_path / "k.toml")
+    assert {key for key, status in outcomes(result).items() if status == "ok"} == {(2, baseline), (4, baseline)}
+    said = {0: "overwrites"} if baseline else {1: "starts as zeros", 2: "beyond the length", 3: "unwritten"}
+    assert all(words in result.trial(V=variant).detail for variant, words in said.items())
+
+
 PLAIN = "__global__ void plain(float* y, const float* x, int n) { for (int j = 0; j < n; j++) y[j] = 2 * x[j]; }"
 BY_KERNEL = '[check]\nkernel = "plain"\nargs = ["y", "x", "n"]\ngrid = 1\nblock = 1\n'
 
