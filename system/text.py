@@ -53,15 +53,18 @@ def read_bytes(path: Path, fix: str = _CHECK_PATH, most_bytes: int = MAX_FILE_BY
         return _at_most(file, most_bytes, f"{path} is larger than")
 
 
-def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:
-    """The file may be packed with gzip. The limit then holds for what it unpacks to."""
-    with _unpacked(path) as file:
+def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES, may_be_cut: bool = False) -> str:
+    """The file may be packed with gzip. The limit then holds for what it unpacks to.
+
+    With `may_be_cut`, a packed file that ends early gives what it holds.
+    """
+    with _unpacked(path, may_be_cut) as file:
         verb = "unpacks to over" if isinstance(file, gzip.GzipFile) else "is larger than"
         return decode(_at_most(file, most_bytes, f"{path} {verb}"))
 
 
 def read_start(path: Path, count_bytes: int) -> str:
-    with _unpacked(path) as file:
+    with _unpacked(path, may_be_cut=True) as file:
         return decode(file.read(count_bytes))
 
 
@@ -153,10 +156,21 @@ def _is_of_a_process(file: io.BufferedReader) -> bool:
         return False
 
 
+class _CutGzipFile(gzip.GzipFile):
+    def read(self, size: int | None = -1) -> bytes:
+        """`size` must be given. The library's own `read` drops what it has unpacked when it meets an early end."""
+        data = bytearray()
+        with suppress(EOFError):
+            while chunk := self.read1((size or 0) - len(data)):
+                data += chunk
+        return bytes(data)
+
+
 @contextmanager
-def _unpacked(path: Path) -> Iterator[io.BufferedIOBase]:
+def _unpacked(path: Path, may_be_cut: bool) -> Iterator[io.BufferedIOBase]:
+    unpacking = _CutGzipFile if may_be_cut else gzip.GzipFile
     with _opened(path, _CHECK_PATH) as file:
-        yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
+        yield unpacking(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
 
 
 def _at_most(file: io.BufferedIOBase, most_bytes: int, too_large: str) -> bytes:

@@ -33,6 +33,8 @@ _STATUSES: dict[str, TrialStatus] = {
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,'\u2019\s])\d{3}(?:\1\d{3})*")
 _SHAPES = re.compile(r"#\s*shapes\s*:\s*([^\W\d]\w*(?:[,;\s]+[^\W\d]\w*)*)[,;\s]*", re.IGNORECASE)
+_SUMMARY = re.compile(r"\b(total|subtotal|sum|average|avg|mean|median|count)\b", re.IGNORECASE)
+_EXTREME = re.compile(r"\b(min|minimum|max|maximum|best|worst)\b", re.IGNORECASE)  # A parameter may have such a value.
 _Key = tuple[Value, ...]
 _Rows = dict[_Key, tuple[TrialStatus, float | None]]
 
@@ -163,21 +165,43 @@ def _from_csv(path: Path) -> tuple[str, tuple[str, ...], _Rows, tuple[str, ...]]
             elif line and number <= header_at:
                 remarks.append(line.lstrip("# ").rstrip(",;\t "))
     rows: _Rows = {}
+    first_cells = records[0][1] if records else []
+    first = dict(zip(header, first_cells, strict=False))
     for number, cells in records:
+        row = dict(zip(header, cells, strict=False))
+        if _is_summary(row, first, names):
+            remarks = [*(remarks or ["a recording"]), f"line {number} sums up other rows, and is left out"]
+            continue
         with at(path, f"line {number}"):
+            if number == len(lines) and len(cells) == header.index("time_ms") + 1 < len(first_cells):
+                raise ValueError("the file ends in the middle of a row", "remove that row, whose time may be cut off")
             if any(cells[len(header) :]) or len(cells) <= max(map(header.index, names)):
                 raise ValueError(f"{len(cells)} cells under {len(header)} columns", "quote cells that hold a separator")
             if delimiter != ";" and (odd := next(filter(_THOUSANDS.fullmatch, cells), None)):
                 raise ValueError(
                     f"`{odd}` may be thousands or a decimal", "write it with no separator, or with a point"
                 )
-            row = dict(zip(header, cells, strict=False))
             key = tuple(_size(row[name], delimiter) if name in sizes else parse_value(row[name]) for name in names)
             result = _result(row)
             if rows.setdefault(key, result) != result:
                 params = describe(dict(zip(names, key, strict=True)))
                 raise ValueError(f"{params} is recorded twice, with different results", "keep one of the rows")
     return "; ".join(remarks), names, rows, sizes
+
+
+def _is_summary(row: dict[str, str], first: dict[str, str], names: Sequence[str]) -> bool:
+    """Whether it is a spreadsheet's total or the like: a time with at most a label, unlike the first row."""
+    filled = [name for name in names if row.get(name)]
+    label = row[filled[0]] if filled else ""
+    if not row.get("time_ms") or len(filled) > 1 or not isinstance(parse_value(label), str):
+        return False
+    if first.get("status", "").lower() == "ok" and not row.get("status") and (not filled or len(names) > 1):
+        return True
+    numbers = {name for name in names if not isinstance(parse_value(first.get(name, "")), str)}
+    if numbers - set(filled):
+        return bool(not label or _SUMMARY.search(label) or _EXTREME.search(label))
+    is_bare = bool(first.get("status")) and not row.get("status")
+    return bool(((numbers or is_bare) and _SUMMARY.search(label)) or (is_bare and _EXTREME.search(label)))
 
 
 def _remark(line: str, delimiter: str) -> str:

@@ -80,7 +80,7 @@ def holds_results(path: Path) -> bool:
 
 def read_results(path: Path) -> tuple[str, list[Result]]:
     """Where they come from, in words, and the results in the file's order."""
-    top = _parsed(read_text(path, MAX_RESULTS_BYTES), path)
+    top = _parsed(read_text(path, MAX_RESULTS_BYTES, may_be_cut=True), path)
     with at(path, ""):
         if not isinstance(top, dict):
             raise ValueError("not a JSON object", "name a Kernel Tuner cache, T4 results or KTT's JSON output")

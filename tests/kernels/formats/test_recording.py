@@ -39,6 +39,7 @@ def test_a_recording_as_people_save_it(tmp_path, data):
         ("1.5", "1,5", "line 3: 5 cells under 4 columns"),
         ("1.5", '"1,500"', "line 3: `1,500` may be thousands"),
         ("32,b", "16,a", "line 4: tile=16 mode=a is recorded twice"),
+        ("0.25,ok\n", "0.2", "line 4: the file ends in the middle of a row"),
         ("run_failed", "bad", "line 2: unknown status"),
         ("mode", "tile", "line 1: a column's name is repeated"),
     ],
@@ -47,6 +48,28 @@ def test_a_faulty_recording_names_its_line(tmp_path, old, new, message):
     (tmp_path / "r.csv").write_text(CLEAN.replace(old, new))
     with pytest.raises(InputError, match=message):
         read_recording(tmp_path / "r.csv")
+
+
+@pytest.mark.parametrize(
+    ("header", "last", "is_kept"),
+    [
+        ("tile,mode,time_ms,status\n8,a,2,ok", "Total,,1,", False),
+        ("tile,mode,time_ms,status\n8,a,2,ok", "Summe,,1,", False),
+        ("tile,mode,time_ms,status\n8,a,2,ok", ",,1,", False),
+        ("tile,rows,time_ms\n8,4,2", "Min,,1", False),
+        ("tile,rows,time_ms\n8,4,2", "8 Total,,1", False),
+        ("tile,time_ms\n8,2", "Average,1", False),
+        ("mode,time_ms,status\na,2,ok", "Grand Total,1,", False),
+        ("carveout,time_ms\n50,2", "max,1", True),
+        ("op,time_ms,status\nmax,2,ok", "sum,1,ok", True),
+        ("mode,tile,time_ms\ntiled,8,2", "naive,,1", True),
+        ("options,time_ms,status\n-O3,2,ok", ",1,ok", True),
+    ],
+)
+def test_a_row_that_sums_up_others_is_no_configuration(tmp_path, header, last, is_kept):
+    (tmp_path / "r.csv").write_text(f"{header}\n{last}\n")
+    recording = read_recording(tmp_path / "r.csv")
+    assert (len(recording.rows), "line 3" in recording.origin) == (1 + is_kept, not is_kept)
 
 
 @pytest.mark.parametrize("name", ["r.csv", "r.csv.gz"])

@@ -110,6 +110,13 @@ def test_a_cache_cut_off_anywhere_keeps_its_whole_entries(tmp_path, layout):
                 read(tmp_path, content)
 
 
+def test_a_packed_cache_that_was_cut_off_keeps_its_whole_entries(tmp_path):
+    stored = gzip.compress(OPEN.encode(), compresslevel=0, mtime=0)
+    rows = read(tmp_path, stored[:-20]).rows
+    assert rows == read(tmp_path, OPEN.encode()[:-12]).rows != ROWS
+    assert read(tmp_path, FILES["packed"][:-5]).rows == ROWS
+
+
 def test_a_t4_result_that_failed_its_check_has_no_time_and_a_measurement_has_its_own_unit(tmp_path):
     timed = {"measurements": [{"name": "time", "value": 3, "unit": "ms"}]}
     results = [t4(1, "a", "correct", **timed), t4(2, "a", "correct", correctness=0, **timed)]
@@ -129,7 +136,7 @@ def test_a_t4_result_that_failed_its_check_has_no_time_and_a_measurement_has_its
         ("t4", b"microseconds", b"weeks", r"results\[1\]: unknown unit of time `weeks`"),
         ("t4", b'"tile": 128', b'"tiles": 128', r"results\[4\]: its parameters are not those of results\[0\]"),
         ("ktt", b"]}", b"", "not valid JSON: it ends early"),
-        ("packed", FILES["packed"][-20:], b"", "damaged gzip file"),
+        ("packed", FILES["packed"][-8:], bytes(8), "damaged gzip file"),
     ],
     ids=range(11),
 )
