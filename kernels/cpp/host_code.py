@@ -1,7 +1,7 @@
 """Whether a source needs nvcc. The approval shows the compiler, so this is read from the text, before any compile."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from .source import SourceTree
 from .source_file import SourceFile
@@ -10,6 +10,11 @@ from .syntax import child, last_name, parse, walk, without_attributes
 _NVRTC_HEADERS = re.compile(
     r"cuda_(fp\d+|bf16|pipeline\w*|awbarrier\w*)\.h|(mma|cooperative_groups|vector_types|math_constants)\.h|"
     r"(cuda|cooperative_groups|nv)/.+"
+)
+# nvcc includes the C library's math.h and limits.h by itself, and NVRTC has neither.
+_C_MACROS = re.compile(
+    r"\b(?:INFINITY|NAN|HUGE_VALF?|M_(?:E|PI(?:_[24])?|[12]_PI|2_SQRTPI|SQRT(?:2|1_2)|LN(?:2|10)|LOG(?:2|10)E)|"
+    r"U?(?:INT|LONG|LLONG|SHRT|CHAR)_M(?:AX|IN)|CHAR_BIT)\b"
 )
 _SCOPE = re.compile(r"\b(namespace|extern|struct|class|union)\b")
 
@@ -22,6 +27,16 @@ def host_code(tree: SourceTree) -> str | None:
         if name := next(_host_functions(SourceFile(path, written).statements), None):
             return f"{path.name} defines the host function `{name}`"
     return None
+
+
+def c_library_macro(tree: SourceTree, flags: Sequence[str]) -> str | None:
+    """One that the source uses, and that neither it, its flags nor libcu++ can be seen to define."""
+    if any(name.startswith("cuda/std/") for name in tree.foreign):
+        return None
+    naming = (SourceFile(path, written).code for path, written in tree.texts.items() if _C_MACROS.search(written))
+    code = "\n".join([*naming, *flags])
+    used = dict.fromkeys(_C_MACROS.findall(code))
+    return next((name for name in used if not re.search(rf"(define\s+|-D){name}\b|\b{name}\s*=(?!=)", code)), None)
 
 
 def _host_functions(code: str) -> Iterator[str]:

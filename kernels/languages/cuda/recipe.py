@@ -7,7 +7,7 @@ from ...buildfiles import compile_commands, generated, inherited_flags, pytorch
 from ...buildfiles.compile_commands import InheritedFlags
 from ...buildfiles.inherited_flags import BuildFileCache
 from ...compile.flags import NVCC_ONLY, VIRTUAL_ARCH, is_relocatable, split_flags
-from ...cpp.host_code import host_code
+from ...cpp.host_code import c_library_macro, host_code
 from ...cpp.source import SourceTree, absolute
 from ...target.recipe import Recipe, include_folders, source_of
 from ...target.schema import TargetFile
@@ -128,4 +128,6 @@ def _compiler(file: TargetFile, tree: SourceTree, flags: list[str]) -> tuple[str
         return file.compiler, None
     why = host_code(tree) or next((f"only nvcc takes {flag}" for flag in flags if NVCC_ONLY.fullmatch(flag)), None)
     why = why or ("its device code has to be linked" if is_relocatable(flags) else None)
+    if not why and (macro := c_library_macro(tree, flags)):
+        why = f"it uses {macro}, which only nvcc's headers define"
     return "nvcc" if why else "nvrtc", why

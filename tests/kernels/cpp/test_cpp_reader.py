@@ -6,7 +6,7 @@ import pytest
 
 from mctl.kernels.cpp.binding import Usage
 from mctl.kernels.cpp.directives import DEFINITION, Expander, Macro
-from mctl.kernels.cpp.host_code import host_code
+from mctl.kernels.cpp.host_code import c_library_macro, host_code
 from mctl.kernels.cpp.literals import literal_of, respelled
 from mctl.kernels.cpp.source import SourceTree
 
@@ -92,3 +92,11 @@ def test_a_literal_is_read_and_replaced_in_its_manner(old, value, new):
 @pytest.mark.parametrize(("code", "declares"), [("struct B\n#endif\n{};", True), ("f(\n#ifdef X\nB);", False)])
 def test_a_directive_beside_a_name_is_no_part_of_its_declaration(code, declares):
     assert Usage(tree_of(code)).declares("B") == declares
+
+
+@pytest.mark.parametrize(
+    ("above", "flags", "macro"),
+    [("", [], "INFINITY"), ("#define INFINITY 1e30f\n", [], None), ("", ["-DINFINITY=1e30f"], None), ("// ", [], None)],
+)
+def test_a_macro_of_the_c_library_needs_nvcc(above, flags, macro):
+    assert c_library_macro(tree_of(above + "__global__ void k(float* y) { *y = -INFINITY; }"), flags) == macro
