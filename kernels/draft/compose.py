@@ -41,7 +41,7 @@ from .space import DraftSpace
 _MAX_LISTED = 64  # Elements of an array that is passed by value.
 _MAX_SITES = 8
 MAX_ENTRIES = 20_000
-_NULL = re.compile(r"nullptr|NULL|__null|0")
+_NULL = re.compile(r"nullptr|NULL|__null|0|\{\}")
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,8 @@ class _Composer:
         self.caller = site and FunctionScope(site.unit, site.caller, compiled.in_caller, compiled.types)
         if site and self.caller:
             of_block, self.caller = launch.block_knobs(site, self.caller, reach, compiled, sizes)
+            if blocks := launch.grid_knob(site, self.caller, reach, sizes):
+                of_block, self.caller = [*of_block, blocks], self.caller.knowing({key_of(site.sizes[0]): blocks.name})
         else:
             of_block, self.block = launch.inferred_block(reach, compiled, sizes)
         self.knobs = compiled.knobs | {each.name: each for each in of_block}

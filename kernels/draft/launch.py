@@ -20,9 +20,11 @@ from ..limits import MAX_THREADS
 from .compiled import CompiledIn
 from .coverage import Coverage
 from .extents import Extents
+from .proposals import strides_into_partial_results
 from .scalars import Sizes
 
 _DEFAULT_BLOCKS = ((256,), (32, 8), (32, 4, 2))
+_DEFAULT_GRID = 512  # The middle of the values that are tried, where the source does not give one.
 _BLOCK = "the block's size"
 _FROM_BOUNDS = "a guess from the kernel's bounds checks"
 _BLOCKS_PER_SM = 8  # For a kernel that strides by its grid, where any grid is right.
@@ -73,6 +75,17 @@ def block_knobs(
         if meaning:
             caller = caller.knowing({key_of(node) if is_named else node.id: meaning})
     return knobs, caller
+
+
+def grid_knob(site: LaunchSite, caller: FunctionScope, reach: Reach, sizes: Sizes) -> Knob | None:
+    """A launcher that takes the number of blocks for a kernel that strides by its grid leaves that number free."""
+    name = key_of(site.sizes[0])
+    is_given = any(each.name == name and "dim3" not in text(each.base) for each in site.caller.parameters)
+    is_passed = any(text(each) == name for node in site.arguments for each in walk(node, "identifier"))
+    if not is_given or is_passed or name in caller.known or not strides_into_partial_results(reach):
+        return None
+    given = site.value(site.sizes[0])
+    return Knob(sizes.reserve(name), given or _DEFAULT_GRID, "launch", "the number of blocks", is_shipped=bool(given))
 
 
 def _callers_choice(
@@ -127,14 +140,18 @@ def launched_grid(
 
 def _following(blocks: str | None, coverage: Coverage) -> tuple[str | None, str]:
     """One axis, which is the source's own or else is seen to cover as much for every value, and a comment."""
+    any_grid = _takes_any_grid(coverage.axis, coverage.reach)
+    if blocks and not any_grid and (repeated := coverage.unexplained(blocks)):
+        return None, f"it may have to follow {', '.join(repeated)}"
     if blocks and (coverage.is_followed_by(blocks) or coverage.holds(blocks)):
         return blocks, ""
     if respelled := blocks and next(filter(coverage.holds, coverage.respelled(blocks)), None):
         return respelled, ""
-    if blocks and f"gridDim.{coverage.axis}" in coverage.reach.code:
+    reads_grid = blocks and f"gridDim.{coverage.axis}" in coverage.reach.code
+    if reads_grid and any_grid:
         return blocks, ""
     # Where a loop strides, the kernel cannot tell which grid is shipped, and a guess would be a false baseline.
-    bounded = None if _takes_any_grid(coverage.axis, coverage.reach) else coverage.from_bounds()
+    bounded = None if any_grid or reads_grid else coverage.from_bounds()
     if bounded and coverage.holds(bounded):
         is_comparable = blocks and names_in(blocks) and names_in(blocks) <= names_in(bounded)
         if not (blocks and is_comparable) or coverage.agree(blocks, bounded):

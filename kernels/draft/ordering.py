@@ -28,11 +28,14 @@ def counter_behind(access: Access, kernel: Function) -> str | None:
 
 
 def _counters(value: Node, kernel: Function, seen: frozenset[str]) -> Iterator[str]:
-    """Those whose result is a term of this sum."""
+    """Those whose result is a term of this sum, perhaps times a number."""
     value = bare(cast[1] if (cast := conversion(bare(value))) else value)
     if value.type == "binary_expression" and operator(value) == "+":
         for term in parts(value):
             yield from _counters(term, kernel, seen)
+    elif value.type == "binary_expression" and operator(value) == "*":  # The place of a record of several numbers.
+        for factor in parts(value) if any(each.type == "number_literal" for each in parts(value)) else ():
+            yield from _counters(factor, kernel, seen)
     elif _COUNTS.fullmatch(callee_name(value)) and (given := arguments_of(value)):
         names, own = [text(each) for each in walk(given[0], "identifier")], declared_in(kernel.body)
         if len(names) == 1 and all(each.name != names[0] for each in own):

@@ -1,7 +1,7 @@
 """The parameters that a draft adds to the source's own: hints to the compiler, and a grid-stride loop's grid."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tree_sitter import Node
@@ -121,7 +121,14 @@ def needs_powers_of_two(reach: Reach, name: str, is_in_block: bool) -> bool:
     return False
 
 
-def strides_by_its_grid(reach: Reach) -> bool:
+def strides_into_partial_results(reach: Reach) -> bool:
+    """Whether it would stride by its grid, but for results that it stores at the block's number."""
+    stores = (child(each, "left") for each in walk(reach.kernel.body, "assignment_expression"))
+    own = [each for each in stores if each and text(each).replace(" ", "").endswith("[blockIdx.x]")]
+    return bool(own) and strides_by_its_grid(reach, own)
+
+
+def strides_by_its_grid(reach: Reach, but_for: Sequence[Node] = ()) -> bool:
     """Whether loops step by the grid's size, and the block's number only says where they begin."""
     body = reach.kernel.body
     if "this_grid" in reach.code or reach.code.count("blockIdx.x") != text(body).count("blockIdx.x"):
@@ -135,6 +142,7 @@ def strides_by_its_grid(reach: Reach) -> bool:
             starts.add(variable.name)
     # Any other use, as in `sums[block] = total`, would give results that depend on the grid.
     uses = (each for each in walk(body, "identifier") if text(each) in starts)
+    uses = (each for each in uses if not any(outer in but_for for outer in ancestors(each, *_ACCESSES)))
     is_plain = all(any(ancestors(each, "declaration")) and not any(ancestors(each, *_ACCESSES)) for each in uses)
     return bool(counters) and is_plain and "gridDim.x" in reach.code
 

@@ -37,6 +37,20 @@ CASES = {
         "4 * n * 256 // THREADS",
     ),
     "a factor that cannot be read": (source("y[blockIdx.x * width(blockDim.x) + threadIdx.x] = 1;"), "?"),
+    "an intrinsic, and a float": (
+        indexed("__umul24(blockIdx.x, blockDim.x) + threadIdx.x", "(int)ceil(n / 256.0)"),
+        BY_THREADS,
+    ),
+    "from the last block": (indexed("(gridDim.x - 1 - blockIdx.x) * blockDim.x + threadIdx.x"), BY_THREADS),
+    "a test of the rest": (
+        source(f"int i = {FIRST}; if (4 * i < n) y[i] = 1;", "n / 1024 + (n % 1024 != 0)"),
+        "n // (4 * THREADS) + (n % (4 * THREADS) != 0)",
+    ),
+    "an index in stages": (source("int i = blockIdx.x; i *= blockDim.x; y[i + threadIdx.x] = 1;"), "?"),
+    "a block's own stretch": (
+        source("for (int i = threadIdx.x; i < 256; i += blockDim.x) y[blockIdx.x * 256 + i] = 1;"),
+        "ceil_div(n, 256)",
+    ),
     "no launch": (indexed(f"({FIRST}) * 4", ""), "ceil_div(n, THREADS * 4)"),
     "no launch, and a wait": (
         source(f"for (int i = {FIRST}; i < n; i += gridDim.x * blockDim.x) y[i] = 1; this_grid().sync();", ""),
@@ -50,6 +64,46 @@ CASES = {
 def test_the_grid_follows_what_a_block_takes(draft, case):
     code, grid = CASES[case]
     assert draft(code)["launch"]["grid"] == [grid]
+
+
+FOLDED = {
+    "two axes in one": """#define TILE 16
+        __global__ void k(float* y, int m, int n) {
+          int across = (n + TILE - 1) / TILE;
+          int r = blockIdx.x / across * TILE + threadIdx.y, c = blockIdx.x % across * TILE + threadIdx.x;
+          if (r < m && c < n) y[r * n + c] = 1;
+        }
+        void go(float* y, int m, int n) { k<<<((m + 15) / 16) * ((n + 15) / 16), dim3(TILE, TILE)>>>(y, m, n); }""",
+    "one axis in two": indexed(
+        "(blockIdx.y * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x", "dim3(1024, (n + 262143) / 262144)"
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "grid"),
+    [
+        ("two axes in one", ["ceil_div(m, TILE) * ceil_div(n, TILE)"]),
+        ("one axis in two", ["262144 // THREADS", "?"]),
+    ],
+)
+def test_a_folded_grid_follows_too(draft, case, grid):
+    assert draft(FOLDED[case])["launch"]["grid"] == grid
+
+
+@pytest.mark.parametrize(("caller", "shipped"), [("", "?"), ("void all(float* y) { go(y, 4096, 64); }", 64)])
+def test_the_launchers_number_of_partial_sums_is_a_parameter(draft, caller, shipped):
+    tables = draft(f"""
+        __global__ void k(float* parts, int n) {{
+          float sum = 0;
+          for (int i = blockIdx.x * 128 + threadIdx.x; i < n; i += gridDim.x * 128) sum += i;
+          if (threadIdx.x == 0) parts[blockIdx.x] = sum;
+        }}
+        void go(float* parts, int n, int blocks) {{ k<<<blocks, 128>>>(parts, n); }}
+        {caller}""")
+    assert (tables["launch"]["grid"], tables["baseline"]["blocks"]) == (["blocks"], shipped)
+    assert (tables["args"][0]["shape"], tables["args"][0]["reduce"]) == (["blocks"], "sum")
+    assert len(tables["params"]["blocks"]) > 3
 
 
 HALO = """#define TILE 8
