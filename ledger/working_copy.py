@@ -52,7 +52,11 @@ class Leases:
         if other := self.other_machine(now):
             self.give_up()
             fix = f"run this command on {other}, or wait until mctl has ended there ({LEASE_SECONDS:g} s after a kill)"
-            raise InfrastructureError(f"{ledger} is in use on {other}, and one machine at a time may write it", fix)
+            problem = f"{ledger} is in use on {other}, and one machine at a time may write it"
+            if other == self._name:
+                problem = f"{ledger} was in use through another working copy, as before a move, a copy or a restart"
+                fix = f"wait until that mctl has ended ({LEASE_SECONDS:g} s after a kill, or after the copy)"
+            raise InfrastructureError(problem, fix)
         for lease in self._folder.glob("*-*"):
             with suppress(OSError):
                 if now - _time(lease) > LEASE_SECONDS:
