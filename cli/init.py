@@ -71,8 +71,7 @@ def init(
     elif draft.check == "not_run":
         lines.append(f"Unchecked: {draft.detail}. A task checks the arguments before it runs anything.")
     if draft.blanks:
-        lines.append(f'Fill in the "?" at: {", ".join(draft.blanks)}.')
-        lines += [] if "mctl init --" in draft.detail else [FROM_A_RUN]
+        lines += (f'Fill in the "?" at: {", ".join(draft.blanks)}.', FROM_A_RUN)
     if not only_print:
         lines.append(f"Read it over, then: mctl plan {name}, and mctl tune {name}")
     print(printable("\n".join(lines)), file=sys.stderr)

@@ -121,7 +121,7 @@ class TargetDrafter:
 
     def _of_triton(self, subject: TritonSubject) -> Draft:
         """Compiling Triton runs the user's Python, and needs the types and sizes that are still blank."""
-        detail = "none of its Python was run. `mctl init -- COMMAND` runs your program, and leaves no blanks"
+        detail = "none of its Python was run"
         return self._result(unseen.compose(subject, self.path), "not_run", detail)
 
     def _read(self, text: str) -> Target:
