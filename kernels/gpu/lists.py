@@ -22,15 +22,38 @@ def in_order(parts: Sequence[np.ndarray], stretch: np.ndarray) -> None:
     if len(stretch) == 1 and len(items) == 1 and items[0].shape[1] == 1 and items[0].dtype.isbuiltin == 1:
         parts[0][stretch] = np.sort(items[0], axis=0)
         return
-    # Integers come first, since two right kernels may round floats differently.
-    columns = sorted((column for each in items for column in each.T), key=lambda each: each.dtype.kind not in "iub")
-    keys = [each if each.dtype.kind in "iub" else each.astype(np.float64) for each in columns]
-    keys = keys if len(stretch) == 1 else [np.nonzero(stretch)[0], *keys]
-    order = np.argsort(keys[0])
-    if not (keys[0][order][1:] > keys[0][order][:-1]).all():
-        order = np.lexsort(keys[::-1])
+    order = _order(_keys(items, stretch))
     for part, own in zip(parts, items, strict=True):
         part[stretch] = own[order]
+
+
+def beside(parts: Sequence[np.ndarray], references: Sequence[np.ndarray], stretch: np.ndarray) -> None:
+    """Moves each item to its like among the references, going first by the numbers that both hold bit for bit.
+
+    Where a float that is rounded otherwise comes first, two items that nearly tie in it change places.
+    """
+    items = [part[stretch] for part in parts]
+    ours, theirs = _keys(items, stretch), _keys([each[stretch] for each in references], stretch)
+    if all(map(np.array_equal, ours, theirs)):
+        return
+    differs = [not np.array_equal(np.sort(a), np.sort(b), equal_nan=True) for a, b in zip(ours, theirs, strict=True)]
+    ranked = sorted(range(len(ours)), key=differs.__getitem__)
+    order = np.empty(len(ours[0]), np.intp)
+    order[_order([theirs[at] for at in ranked])] = _order([ours[at] for at in ranked])
+    for part, own in zip(parts, items, strict=True):
+        part[stretch] = own[order]
+
+
+def _keys(items: Sequence[np.ndarray], stretch: np.ndarray) -> list[np.ndarray]:
+    """Integers come first, since two right kernels may round floats differently."""
+    columns = sorted((column for each in items for column in each.T), key=lambda each: each.dtype.kind not in "iub")
+    keys = [each if each.dtype.kind in "iub" else each.astype(np.float64) for each in columns]
+    return keys if len(stretch) == 1 else [np.nonzero(stretch)[0], *keys]
+
+
+def _order(keys: Sequence[np.ndarray]) -> np.ndarray:
+    order = np.argsort(keys[0])
+    return order if (keys[0][order][1:] > keys[0][order][:-1]).all() else np.lexsort(keys[::-1])
 
 
 def by_items(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
@@ -56,6 +79,9 @@ class UnorderedList:
         from_the_end = np.logical_or.accumulate(touched[:, ::-1], axis=1)[:, ::-1]
         self._written = written = np.logical_or.accumulate(touched, axis=1) & from_the_end
         in_order(parts, written)
+        floats = sum(part.shape[2] for part in parts if part.dtype.kind not in "iub")
+        if floats > 1 and self._is_reference_sorted and not self.is_misplaced:
+            beside(parts, [self._download(slot, slot.reference) for slot in self.slots], written)
         for slot, part in zip(self.slots, parts, strict=True):
             if slot.original and not written.all():
                 np.copyto(part, self._download(slot, slot.original), where=~written[:, :, None])
