@@ -15,7 +15,6 @@ from pathlib import Path
 
 from harness import (
     COMMAND,
-    TUNING,
     Tuned,
     cold_environment,
     machine,

@@ -229,7 +229,7 @@ class Launch(Record):
     cooperative: bool = False
     """All of its blocks are resident at once, so that they can wait for each other."""
     lengths: tuple[tuple[str, int], ...] = Field(default=(), repr=False)
-    """The elements that each output of partial results has in this configuration, where parameters decide that."""
+    """The elements that each scratch buffer and output of partial results has, where parameters decide that."""
 
     def __repr_args__(self) -> Iterator[tuple[str | None, object]]:
         """Ledgers hold a digest of the repr, which must stay as it is for a launch that needs neither of these."""

@@ -289,16 +289,17 @@ class Harness:
         self._baseline_needs = set(self._needs(baseline, self._baseline))
 
     def _needs(self, runnable: Runnable, candidate: Candidate) -> "Iterator[tuple[str, str, Need]]":
-        """Of each shape and each output of partial results. The outputs end as a usual launch leaves them."""
+        """Of each shape's partial results and scratch buffers. The outputs end as a usual launch leaves them."""
         for index, workspace in enumerate(self._workspaces):
-            if not any(slot.buffer.reduce for slot in workspace.outputs):
-                continue
-            from .partials import needs  # NumPy takes a while to import.
-
             own = candidate.parts[candidate.served_by[index]] if candidate.parts else candidate
             lengths = dict(each for step in own.launches[index].steps for each in step.lengths)
+            if not (lengths or any(slot.buffer.reduce for slot in workspace.outputs)):
+                continue
+            from .partials import needs, overruns  # NumPy takes a while to import.
+
             launch, passes = self._launcher(runnable, workspace), self._checks[workspace].outputs_pass
             found = list(needs(self._driver, workspace, lengths, launch, passes))
+            found += overruns(self._kernels, workspace, lengths, launch)
             launch(lambda: None)
             yield from ((workspace.case.label, name, need) for name, need in found)
 

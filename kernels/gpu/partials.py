@@ -8,6 +8,7 @@ from enum import Enum
 
 import numpy as np
 
+from .device_kernels import DeviceKernels
 from .driver import Driver
 from .stale import Launcher
 from .workspace import Slot, Workspace
@@ -42,6 +43,20 @@ def needs(
                 yield name, Need.ROOM
             if not written[: lengths[name]].all():
                 yield name, Need.FILLING
+
+
+def overruns(
+    kernels: DeviceKernels, workspace: Workspace, lengths: Mapping[str, int], launch: Launcher
+) -> Iterator[tuple[str, Need]]:
+    """A scratch buffer is as long as any configuration needs too, so its guard band may lie far beyond its own end."""
+    for name, length in lengths.items():
+        if (slot := workspace.slots.get(name)) and slot.buffer.role == "scratch" and length < slot.count:
+            launch(lambda: None)
+            rest = [(slot.live + length * slot.dtype.size, slot.size - length * slot.dtype.size)]
+            after = kernels.digest(rest)
+            workspace.restore()
+            if kernels.digest(rest) != after:
+                yield name, Need.ROOM
 
 
 def _bits(driver: Driver, slot: Slot, address: int) -> np.ndarray:

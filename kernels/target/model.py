@@ -239,7 +239,7 @@ class Target(ABC):
             lengths=tuple(
                 (each.name, math.prod(size.whole(names) for size in each.shape))
                 for each in arguments
-                if each.reduce and each.shape and self.space.tuned_in(each.shape)
+                if (each.reduce or each.role == "scratch") and each.shape and self.space.tuned_in(each.shape)
             ),
             pointers=(
                 *(self.pointer(each, names) for each in pointers(step.arguments)),

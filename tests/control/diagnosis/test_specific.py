@@ -114,7 +114,10 @@ def test_a_listing_can_be_asked_for_by_lines_and_by_hot_spot(built):
     assert "st.shared" in "\n".join(listing_rows(ptx_listing(target, 0, lined), lines=range(6, 7)))
     store = next(each for each in listing.instructions if each.array == "y")
     rows = listing_rows(listing, [Executed(offset=store.offset, stalls={"drain": 9})], hot_spots=1)
-    assert any(row.endswith("; y, 100.0% of the time (drain)") for row in rows) and len(rows) < len(listing_rows(listing)) / 2
+    assert (
+        any(row.endswith("; y, 100.0% of the time (drain)") for row in rows)
+        and len(rows) < len(listing_rows(listing)) / 2
+    )
     for wrong in ({"lines": range(50, 60)}, {"hot_spots": 1}):
         with pytest.raises(InputError):
             listing_rows(listing, **wrong)

@@ -3,7 +3,7 @@
 import pytest
 
 from support.backends import GpuBackend, require_gpu
-from support.targets import run_task, write_target
+from support.targets import VECTORS, run_task, write_target
 
 REDUCTION = """
 template <int V> __global__ void partial(const float* x, float* parts, int n) {
@@ -67,6 +67,15 @@ def test_partial_results_are_compared_by_their_sum(backend, tmp_path, check):
     result = run_task(backend, tmp_path / "k.toml")
     assert outcomes(result) == {(1, 0): "ok", (4, 0): "ok", (1, 2): "wrong", (4, 2): "wrong"}
     assert result.trial(BLOCKS=4, V=2).detail.startswith("the sum of `parts` is ")
+
+
+def test_a_candidate_keeps_to_its_own_length_of_a_scratch_buffer(backend, tmp_path):
+    spare = '{ name = "spare", dtype = "float32", shape = ["V + 1"], role = "scratch" },'
+    body = "if (i == 0) spare[V == 1 ? 2 : V] = V; y[i] = x[i];"
+    signature = "const float* x, float* y, float* spare"
+    result = run_task(backend, write_target(tmp_path, body, "V = [0, 1, 2]", args=VECTORS + spare, signature=signature))
+    assert [result.trial(V=each).status for each in range(3)] == ["ok", "wrong", "ok"]
+    assert "beyond the length" in result.trial(V=1).detail
 
 
 @pytest.mark.parametrize("baseline", [0, 1])
