@@ -199,9 +199,9 @@ def approve(
         raise InputError("no question is waiting for an answer", "see `mctl status`")
     approval, classes = waiting[-1], waiting[-1].question.classes
     sys.stderr.write(question_text(approval.question))
-    if deny or o.approved_classes(approve).issuperset(classes):
-        answer = Answer(approved=not deny, by=o.person())
-    elif (answer := Watcher(project).prompt(approval)) is None or answer.by == "nobody":
+    given = approval.question.answer_within(o.approved_classes(approve), o.person())
+    answer = Answer(approved=False, by=o.person()) if deny else given or Watcher(project).prompt(approval)
+    if answer is None or answer.by == "nobody":
         fix = f"answer in a terminal, or pass --approve {','.join(classes)}"
         raise NotApprovedError("the question got no answer from here", fix)
     answer = answer.replace(note=note)

@@ -29,8 +29,11 @@ class Action(Record):
     """The most that it may spend."""
     diff: str = ""
     """For a write."""
-    part_of: Unprinted[Literal["compile", "end_to_end", "rewrites"] | None] = None
-    """What an `execute` action runs with: every compile, the user's own benchmark, or a loop of rewrites."""
+    part_of: Unprinted[Literal["compile", "end_to_end", "rewrites", "diagnosis"] | None] = None
+    """What an `execute` action runs with: every compile, the user's own benchmark, or a loop of rewrites.
+
+    An action that is part of the `diagnosis` is one that the task can do without.
+    """
 
 
 class ProgramTerms(Record):
@@ -68,6 +71,17 @@ class Question(Record):
         return next((action for action in self.actions if action.part_of == "rewrites"), None)
 
     @property
+    def needed(self) -> "Question":
+        """The question without what its task can do without."""
+        return self.replace(actions=tuple(each for each in self.actions if each.part_of != "diagnosis"))
+
+    def answer_within(self, allowed: frozenset[ApprovalClass], by: str) -> "Answer | None":
+        """The yes of someone who allows only these classes, if that is enough for the task."""
+        if not allowed.issuperset(self.needed.classes):
+            return None
+        return Answer(approved=True, by=by, left_out=tuple(each for each in self.classes if each not in allowed))
+
+    @property
     def is_optional(self) -> bool:
         """A no to the profiler only makes the diagnosis coarser. A no to anything else ends the task."""
         return self.classes == ("profile",)
@@ -80,6 +94,12 @@ class Answer(Record):
     by: str
     scope: Scope = "once"
     note: str = ""
+    left_out: Annotated[tuple[ApprovalClass, ...], Field(exclude_if=lambda classes: not classes)] = ()
+    """The question's classes that a yes does not cover."""
+
+    def classes_of(self, question: Question) -> tuple[ApprovalClass, ...]:
+        """Those that it answers."""
+        return tuple(each for each in question.classes if each not in self.left_out)
 
 
 class Approval(Record):

@@ -41,6 +41,7 @@ class DeviceInfo(Record):
     """Whether the driver ends a launch that keeps the card's display waiting for a few seconds."""
     sanitizer: tuple[str, ...] | None = None
     """The command that checks a kernel's memory accesses, where it is installed. `{TOOL}` stands for the check."""
+    has_profiler: Unprinted[bool] = False
 
 
 class Conditions(Record):

@@ -150,6 +150,8 @@ class Observation(Record):
     counters: Counters | None = None
     no_counters: str = ""
     """Why there are none."""
+    can_profile: bool = True
+    """Whether asking for them again could succeed."""
     resources: Resources | None = None
     launch: Launch | None = None
     limits: Limits | None = None

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from ...records.task import COMPARISON, CONTROLS, PROFILE, SWEEP, PlannedPass, PlannedShape, Stop, Trial
 from ..benches.base import Bench
+from ..planning.approval import with_profiler
 from ..task.approvals import Gate
 from ..task.run import OpenPass, Run
 from .constraints import TaskConstraints
@@ -67,7 +68,8 @@ class PlannedApproach(Approach):
         while (number := number + 1) <= len((plan := run.task.plan).passes):
             if (planned := plan.passes[number - 1]).approach == self._name:
                 if number == 1 and plan.question:
-                    self._gate.require(plan.question)
+                    is_diagnosed = run.task.request.compare is None
+                    self._gate.require(with_profiler(plan.question, run.task) if is_diagnosed else plan.question)
                 constraints, varies_baseline = TaskConstraints(run.ledger, run.task), self._name != CONTROLS
                 yield PassSpec(number, planned, constraints, self._open_sweep, self._kept_seconds(), varies_baseline)
                 self.stop = self._stop_after(number)

@@ -17,7 +17,7 @@ from ...records.diagnosis import Ceilings, FailureReport, Inspection, Observatio
 from ...records.errors import InfrastructureError, NotApprovedError
 from ...records.listing import Listing
 from ...records.protocols import Device
-from ...records.task import Trial
+from ...records.task import Task, Trial
 from ...system.threads import in_background
 from ..diagnosis.classify import classify
 from ..diagnosis.signals import Signals
@@ -60,13 +60,12 @@ class Profiler:
         # A finalist may have failed on other data than the device now holds.
         return report.replace(runs=(trial, *report.runs))
 
-    def profiles(
-        self, run: Run, gate: Gate, trials: Sequence[Trial], counted: Sequence[Trial], why_not: str
-    ) -> list[Profile]:
-        """Only those that are `counted` go under the profiler, and none twice. `why_not` is told of the others."""
+    def profiles(self, run: Run, gate: Gate, trials: Sequence[Trial], counted: Sequence[Trial]) -> list[Profile]:
+        """Only those that are `counted` go under the profiler, and none twice."""
         ledger, task, is_warm = run.ledger, run.task, run.task.request.l2 == "warm"
         known = {each.id: found.profile for each in trials if (found := kept_inspection(ledger, task.id, each))}
-        ceilings = Ceilings()
+        ceilings, barred = Ceilings(), _why_barred(task, gate) if self._device else ""
+        why_not = barred or f"`mctl inspect {task.id}` runs the profiler"
         if self._device and _tool_seconds(run) >= 1:
             try:
                 ceilings = run.call(self._device.ceilings)
@@ -89,8 +88,9 @@ class Profiler:
         except InfrastructureError as error:
             self._refusal = f"infrastructure, not your code: {error.problem}. Fix: {error.fix}"
             run.decide("Diagnose from timings and compiler figures", self._refusal)
+        can_profile = not barred and not (self._device and self._refusal)
         for trial in (each for each in trials if each.id not in known):
-            seen = self._observe(trial).replace(ceilings=ceilings, is_warm=is_warm)
+            seen = self._observe(trial).replace(ceilings=ceilings, is_warm=is_warm, can_profile=can_profile)
             known[trial.id] = classify(seen.replace(no_counters=self._refusal or why_not))
         return [known[each.id] for each in trials]
 
@@ -173,6 +173,13 @@ class Profiler:
             input_bytes={each.name: _bytes(each) for each in case.buffers if each.role != "out"},
             output_bytes={each.name: _bytes(each) for each in case.buffers if each.role != "in"},
         )
+
+
+def _why_barred(task: Task, gate: Gate) -> str:
+    """Why no later request for a profile would succeed either, if that is known."""
+    if task.environment and task.environment.device and not task.environment.device.has_profiler:
+        return "Nsight Compute (ncu) was not found"
+    return "the loop's card leaves the profiler out" if task.request.is_loop and not gate.allows(("profile",)) else ""
 
 
 def _bytes(buffer: Buffer) -> int:

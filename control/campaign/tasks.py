@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import wait
 from typing import Protocol
 
-from ...records.approval import Answer, Approval
+from ...records.approval import Answer, Approval, ApprovalClass
 from ...records.base import changes
 from ...records.campaign import Campaign, HotKernel
 from ...records.errors import InputError
@@ -15,7 +15,7 @@ from ..project.project import Project
 from ..task.run import POLL_SECONDS
 from .choice import LEAST_TASK_SECONDS, allotment, seconds_for_tasks, stake_ms
 
-_APPROVED = frozenset({"execute", "compile", "benchmark"})
+_APPROVED: frozenset[ApprovalClass] = frozenset({"execute", "compile", "benchmark"})
 _SPENT = Obstacle(problem="the budget was spent on other kernels", fix="raise --minutes or --trials")
 _UNFINISHED = Obstacle(problem="its time ran out before a verdict", fix="raise --minutes, or name it with --kernel")
 
@@ -92,9 +92,8 @@ def _run(project: Project, task_id: str, lock: int, by: str, follower: TaskFollo
 
 
 def _answer(approval: Approval, by: str) -> Answer:
-    if _APPROVED.issuperset(approval.question.classes):
-        return Answer(approved=True, by=by)
-    return Answer(approved=False, by=by, note="a campaign asks only once")
+    refusal = Answer(approved=False, by=by, note="a campaign asks only once")
+    return approval.question.answer_within(_APPROVED, by) or refusal
 
 
 def _with_result(hot: HotKernel, handoff: Handoff, cause: StopCause | None) -> HotKernel:

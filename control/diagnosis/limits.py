@@ -25,6 +25,7 @@ OTHER_ARITHMETIC = 1.1  # So far above the fp32 ceiling, the work is on tensor c
 _LITTLE_TRAFFIC = 0.3  # Of the memory path: too little for loads and stores to be much of what is issued.
 _MOSTLY = 0.4  # Of a warp's cycles: no other wait is then likely to be longer.
 _PROFILE_IT = "Profile it with Nsight Compute's counters: `mctl profile TARGET`, or `ncu --set full` and then `--from`."
+_DO_WITHOUT = "The profiler cannot run here, so read its machine code, and time one change at a time."
 _RELIEF: dict[str, tuple[str, tuple[Remedy, ...]]] = {
     SCHEDULER: (
         "Issue fewer instructions for each result",
@@ -192,7 +193,7 @@ def undetermined(signals: Signals) -> Finding:
             compute_percent=roofline.compute_percent,
         ),
         root_cause="What is known of it shows neither a fault nor a ceiling.",
-        advice=_PROFILE_IT,
+        advice=_PROFILE_IT if signals.seen.can_profile else _DO_WITHOUT,
     )
     if (reached := signals.bandwidth_at_its_size or 0) >= NEAR_PEAK:
         cause = f"At {roofline.bandwidth_percent:.0f}% of {_ceiling(roofline)}, it is just short of a memory plateau."

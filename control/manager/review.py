@@ -92,24 +92,24 @@ def _ideas(run: Run, rewrites: Sequence[Rewrite]) -> set[int]:
 
 def _examined(run: Run, gate: Gate, profiler: Profiler, attempt: Attempt) -> Attempt:
     candidate, champion = attempt.candidate, attempt.champion
+    is_allowed = gate.allows(("profile",))  # Nobody may be there to answer, and the handoff would wait.
     if attempt.approach == PROFILE or (candidate is None and run.task.request.rewrites):
-        return attempt.replace(champion_profile=profiler.profiles(run, gate, [champion], [champion], "")[0])
+        counted = [champion] if is_allowed or attempt.approach == PROFILE else []
+        return attempt.replace(champion_profile=profiler.profiles(run, gate, [champion], counted)[0])
     if candidate and candidate.status in ("wrong", "crashed"):
         return attempt.replace(failure=profiler.investigate(run, candidate))
     if candidate is None or candidate.status != "ok":
         return attempt
-    counted = _worth_counting(run, gate, attempt, candidate)
-    why_not = f"`mctl inspect {run.task.id}` runs the profiler"
-    profile, champion_profile = profiler.profiles(run, gate, [candidate, champion], counted, why_not)
+    counted = _worth_counting(run, attempt, candidate) if is_allowed else []
+    profile, champion_profile = profiler.profiles(run, gate, [candidate, champion], counted)
     return attempt.replace(profile=profile, champion_profile=champion_profile)
 
 
-def _worth_counting(run: Run, gate: Gate, attempt: Attempt, candidate: Trial) -> list[Trial]:
-    """The champion as the pass leaves it, and a rewrite that lost. A win is not held up by a question about that."""
+def _worth_counting(run: Run, attempt: Attempt, candidate: Trial) -> list[Trial]:
+    """The champion as the pass leaves it, and a rewrite that lost."""
     champion = candidate if attempt.promoted else attempt.champion
     if candidate.variant.rewrite or run.task.request.rewrites:
         return [candidate, champion] if candidate.variant.rewrite and not attempt.promoted else [champion]
     if attempt.approach == COMPARISON or (attempt.end_to_end and not attempt.promoted):
         return []
-    is_free = gate.allows(("profile",)) and run.meter.seconds_left >= _SPARE_SECONDS
-    return [champion] if is_free or not attempt.promoted else []
+    return [champion] if run.meter.seconds_left >= _SPARE_SECONDS or not attempt.promoted else []

@@ -12,17 +12,27 @@ from ...records.approval import Action, Question
 from ...records.device import DeviceInfo
 from ...records.errors import InputError
 from ...records.objectives import OBJECTIVES
-from ...records.task import CONTROLS, Budget, PlannedPass, TaskRequest
+from ...records.task import CONTROLS, Budget, PlannedPass, Task, TaskRequest
 from ..task.formatting import values_text, verb
 from ..task.verdict import END_TO_END_PAIRS
 
 _PROFILE = Action(
     kind="profile",
     command=("ncu",),
-    why="read the hardware counters of the champion and of each rewrite, to say what limits it",
+    why="read the hardware counters of the champion and of any rewrite, to say what limits it",
     risk="replays one launch many times; the clocks are left alone",
-    bound="a few runs a rewrite, within the task's minutes",
+    bound="one or two runs a pass, within the task's minutes",
+    part_of="diagnosis",
 )
+
+
+def with_profiler(question: Question, task: Task) -> Question:
+    """A diagnosis never asks, so the profiler that it will want is in the question that comes before the work."""
+    device = task.environment and task.environment.device
+    is_wanted = task.plan.has_kernel and task.plan.evidence == "measured" and device and device.has_profiler
+    if not is_wanted or "profile" in question.classes:
+        return question
+    return question.replace(actions=(*question.actions, _PROFILE))
 
 
 def question_for(

@@ -202,8 +202,9 @@ class Inspector:
 
     def _approved(self) -> frozenset[ApprovalClass]:
         """A ledger that is not the user's own approves nothing."""
-        answered = (each for each in self.ledger.approvals(self.task.id) if each.answer and each.answer.approved)
-        return frozenset(() if self.caution else (kind for each in answered for kind in each.question.classes))
+        asked = () if self.caution else self.ledger.approvals(self.task.id)
+        given = (each.answer.classes_of(each.question) for each in asked if each.answer and each.answer.approved)
+        return frozenset(kind for classes in given for kind in classes)
 
     def _approve(self, question: Question, covered: frozenset[ApprovalClass]) -> None:
         question = question.replace(actions=(*self.caution, *question.actions))

@@ -46,7 +46,7 @@ def signed_answer(approval: Approval, replies: Iterable[SignedAnswer]) -> Answer
 
 
 def record_answer(ledger: Ledger, approval: Approval, answer: Answer) -> None:
-    what = f"{'Approved' if answer.approved else 'Not approved'}: {', '.join(approval.question.classes)}"
+    what = f"{'Approved' if answer.approved else 'Not approved'}: {', '.join(answer.classes_of(approval.question))}"
     scope = {"once": "", "task": ", for this task", "always": ", always"}[answer.scope] if answer.approved else ""
     why = answer.note or f"{approval.question.title} (question {approval.digest[:12]})"
     with ledger.together():
@@ -88,8 +88,7 @@ class Gate:
     def require(self, question: Question) -> None:
         """Returns only once all of the question is approved. Otherwise raises NotApprovedError."""
         question = question.replace(actions=(*self._caution, *question.actions))
-        if question.loop:
-            question = self._as_card(question)
+        question = self._worth_asking(question)
         approval = new_approval(self._run.task.id, question)
         answer = decide(question.classes, self._policy, self._permits)
         answer = answer or (_NOT_ON_THE_CARD if self._is_looping else self._ask(approval))
@@ -99,18 +98,20 @@ class Gate:
             self._run.update(just_denied=not answer.approved)
         require_yes(question, answer)
         self._caution = ()
+        classes = answer.classes_of(question)
         if question.loop:
             self._is_looping = True
-            self._permits[f"{answer.by}, on the task's card"] = frozenset(question.classes)
-        if answer.scope != "once":
+            self._permits[f"{answer.by}, on the task's card"] = frozenset(classes)
+        used_now = question.needed.classes if answer.scope == "once" else ()
+        if for_later := frozenset(classes).difference(used_now):
             who = f"{answer.by}, earlier in this task"
-            self._permits[who] = self._permits.get(who, frozenset()).union(question.classes)
+            self._permits[who] = self._permits.get(who, frozenset()).union(for_later)
         if answer.scope == "always":
-            grants.grant(self._project, question.classes)
+            grants.grant(self._project, classes)
 
-    def _as_card(self, question: Question) -> Question:
-        """A loop can do without the profiler, which must be no reason to deny its card or to show it."""
-        needed = question.replace(actions=tuple(each for each in question.actions if each.kind != "profile"))
+    def _worth_asking(self, question: Question) -> Question:
+        """What a task can do without must be no reason to deny its question or to show it."""
+        needed = question.needed
         whole, rest = (decide(each.classes, self._policy, self._permits) for each in (question, needed))
         return question if (whole.approved if whole else rest is None) else needed
 

@@ -41,7 +41,7 @@ from ...system.worker import (
 )
 from ..compile.cubin import first_error
 from ..cpp.source import SourceTree
-from ..profile.ncu import ALL_METRICS
+from ..profile.ncu import ALL_METRICS, find_ncu
 from . import ENVIRONMENT, WORKER_MODULE, monitor
 from .assertions import assertion_in
 from .sanitizer import find_sanitizer
@@ -96,10 +96,11 @@ class WorkerDevice:
                 self._compiler.warm_up(1)
             with ThreadPoolExecutor(2) as aside:
                 aside.submit(monitor.start)
-                finding = aside.submit(find_sanitizer)
+                finding, profiler = aside.submit(find_sanitizer), aside.submit(find_ncu)
                 info = self._start()
             self._monitor, sanitizer = monitor.Monitor(info.uuid), finding.result()
             driver = f"{self._monitor.driver} ({info.driver})" if self._monitor.driver else info.driver
+            info = info.replace(has_profiler=profiler.exception() is None)
             self._info = info.replace(driver=driver, sanitizer=sanitizer and (*sanitizer, *self._command))
             self._probed_card = True
             return self._info

@@ -93,7 +93,7 @@ def test_a_profile_and_controls_reach_the_manager(use, project, target):
 
 def test_waiting_for_a_task_ends_at_its_next_question(use, project, world, target):
     simulated = Project(project.folder, Settings(), world, target_kinds)
-    task_id, lock = simulated.create(TaskRequest(target="k.toml"), "a test")
+    task_id, lock = simulated.create(TaskRequest(target="k.toml", profile=True), "a test")
     runner = in_background(lambda: simulated.run(task_id, lock, ("compile", "benchmark")))
     status = use("get_status", wait_seconds=50)
     assert status["approval"]["classes"] == ["profile"] and "After a no it goes on" in status["next"]

@@ -131,12 +131,12 @@ async def test_only_a_persons_yes_in_the_form_approves(connect, project, scale, 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_a_question_in_the_middle_of_a_task_gets_a_form_too(connect, tmp_path, mode):
     world, shown = Simulated(time_ms=lambda v: 1 + v), []
-    world.profiler = lambda v: Counters(kernel="k")
     project = Project(tmp_path, Settings(), world, target_kinds)
-    task_id, lock = project.create(TaskRequest(target=write_target(tmp_path, "y[i] = V;").name), "a test")
+    task_id, lock = project.create(TaskRequest(target=write_target(tmp_path, "y[i] = V;").name, profile=True), "a test")
     runner = in_background(lambda: project.run(task_id, lock))
 
     async def person(_context, params):
+        world.profiler = lambda v: Counters(kernel="k")  # It comes too late for the first question.
         shown.append(params.message.splitlines()[0].partition(": ")[2])
         return types.ElicitResult(action="accept", content={"approve": len(shown) == 1})
 
@@ -147,7 +147,7 @@ async def test_a_question_in_the_middle_of_a_task_gets_a_form_too(connect, tmp_p
             assert status["state"] in ("running", "confirming", "awaiting_approval")
             status = await use(client, "get_status", wait_seconds=50)
     runner.result()
-    assert shown == ["Tune k.toml (time)", "Profile with Nsight Compute"]
+    assert shown == ["Profile k.toml (time)", "Profile with Nsight Compute"]
 
 
 async def test_a_patch_and_a_rewrite_are_answered_where_they_can_be_read(connect, tmp_path):

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import threading
 
 import pytest
 
@@ -10,13 +11,12 @@ from mctl.control.project.project import Project
 from mctl.control.reports.pages import handoff_markdown
 from mctl.control.task.settings import Settings
 from mctl.kernels.profile.ncu import refusal
-from mctl.records.approval import Answer
 from mctl.records.device import Measurement
 from mctl.records.diagnosis import Counters
 from mctl.records.task import TaskRequest
 from mctl.system.threads import in_background
 from support.simulated import Simulated
-from support.targets import run_task
+from support.targets import run_task, write_target
 from support.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -30,7 +30,7 @@ def slower(v):
 
 
 @pytest.mark.parametrize("approved", [True, False])
-def test_a_sweep_of_200_and_then_a_profile_are_one_question_each(target, tmp_path, approved):
+def test_a_sweep_of_200_and_its_profile_are_one_question(target, tmp_path, approved):
     world = Simulated(time_ms=slower)
     world.profiler = lambda v: STREAMING
     project = Project(tmp_path, Settings(), world, target_kinds)
@@ -39,9 +39,10 @@ def test_a_sweep_of_200_and_then_a_profile_are_one_question_each(target, tmp_pat
     while until(lambda: runner.done() or project.questions()) is not True:
         (approval,) = project.questions()
         asked.append(approval.question.classes)
-        project.answer(approval, Answer(approved=approved or len(asked) == 1, by="a person"))
+        allowed = frozenset({"compile", "benchmark", "profile"} if approved else {"compile", "benchmark"})
+        project.answer(approval, approval.question.answer_within(allowed, "a person"))
         project.wait_until_answered(approval)
-    assert asked == [("compile", "benchmark"), ("profile",)]
+    assert asked == [("compile", "benchmark", "profile")]
     assert (project.handoff().state, len(world.compiled) >= 200) == ("finished", True)
     diagnosis = project.diagnosis()
     assert diagnosis.champion_profile.basis == ("counters" if approved else "timings and compiler figures")
@@ -183,14 +184,27 @@ def test_a_champion_that_fails_later_loses_its_promotion(target):
 
 def test_a_stop_during_the_diagnosis_keeps_the_verdict_through_resume(target, tmp_path):
     world = Simulated(time_ms=slower)
-    world.profiler = lambda v: STREAMING
     project = Project(tmp_path, Settings(), world, target_kinds)
     task_id, lock = project.create(TaskRequest(target=str(target(3))), "a test")
-    runner = in_background(lambda: project.run(task_id, lock, ["compile", "benchmark"]))
-    until(project.questions)
-    project.stop(None, "a test")
-    runner.result()
+    has_ended = threading.Event()
+    world.profiler = lambda v: (project.stop(None, "a test"), has_ended.wait(10), STREAMING)[-1]
+    world.interrupt = has_ended.set
+    project.run(task_id, lock, ["compile", "benchmark", "profile"])
+    assert project.handoff().state == "stopped"
     before = project.passes()
     world.time_ms = lambda v: 0.5 if v else 1.0
     project.run(*project.reopen(None, "a test"), ["compile", "benchmark"])
     assert (project.passes(), project.handoff().verdict, project.handoff().state) == (before, "same", "finished")
+
+
+@pytest.mark.parametrize("has_profiler", [True, False])
+def test_a_search_without_the_profiler_asks_nothing_and_advises_only_what_can_be_done(tmp_path, has_profiler):
+    world = Simulated(time_ms=slower)
+    world.profiler = (lambda v: STREAMING) if has_profiler else None
+    project = Project(tmp_path, Settings(), world, target_kinds)
+    path = write_target(tmp_path, "y[i] = V;", shapes="[{ n = 1048576 }]")
+    task_id, lock = project.create(TaskRequest(target=str(path)), "a test")
+    runner = in_background(lambda: project.run(task_id, lock, ["compile", "benchmark"]))
+    assert until(lambda: runner.done() or project.questions()) is True
+    profile = project.diagnosis().champion_profile
+    assert ("mctl profile" in profile.advice, "mctl inspect" in profile.notes[0]) == (has_profiler, has_profiler)

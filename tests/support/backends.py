@@ -89,7 +89,7 @@ class NoSanitizer(WorkerDevice):
 
     def probe(self):
         super().probe()
-        self._info = self._info.model_copy(update={"sanitizer": None})
+        self._info = self._info.model_copy(update={"sanitizer": None, "has_profiler": False})
         return self._info
 
     def profiler_command(self, candidate):

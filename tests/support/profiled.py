@@ -31,6 +31,9 @@ class Profiled(Simulated):
         super().__init__()
         self.profiled = []
 
+    def probe(self):
+        return super().probe().replace(has_profiler=True)
+
     def compiler(self):
         if not _pool:
             _pool.append(LocalBackend().compiler(1))

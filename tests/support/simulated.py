@@ -37,7 +37,8 @@ class Simulated:
 
     def probe(self):
         limits = Limits(arch="sm_90", sm_count=132, shared_bytes=227 * 1024)
-        return DeviceInfo(name=self.card, uuid="0", driver="none", limits=limits, memory_bytes=2**30, l2_bytes=2**20)
+        info = DeviceInfo(name=self.card, uuid="0", driver="none", limits=limits, memory_bytes=2**30, l2_bytes=2**20)
+        return info.replace(has_profiler=self.profiler is not None)
 
     def conditions(self):
         return self.state

@@ -37,18 +37,16 @@ def world():
     return simulated
 
 
-def start(world, target, **request):
+def start(world, target, approved=(), **request):
     project = Project(target.parent, Settings(), world, target_kinds)
     task_id, lock = project.create(TaskRequest(target=target.name, **request), "the test")
-    return in_background(lambda: project.run(task_id, lock))
+    return in_background(lambda: project.run(task_id, lock, approved))
 
 
 async def test_a_profile_ends_on_its_finding_and_the_roofline(opened, world, target):
     async with opened((160, 48)) as user:
         await user.sees("Blocked by")
         runner = start(world, target, profile=True)
-        await user.approve()
-        await user.sees("Profile with Nsight Compute")
         await user.approve()
         await user.sees("Diagnosis of the baseline: measured")
         await user.sees("Category bank conflicts", "#finding")
@@ -61,16 +59,23 @@ async def test_a_profile_ends_on_its_finding_and_the_roofline(opened, world, tar
 async def test_a_no_to_the_profiler_leaves_the_task_running_and_the_diagnosis_labelled(opened, project, world, target):
     async with opened((160, 48)) as user:
         await user.sees("Blocked by")
-        runner = start(world, target, trials=200, strategy="random")
-        await user.approve()
+        runner = start(world, target, ("compile", "benchmark"), profile=True)
         await user.sees("The task goes on after a yes or a no")
         await user.press("ctrl+g", "left", "enter", "enter")
         await user.sees("You denied: Profile with Nsight Compute. The task goes on", "#chat")
-        await user.sees("Handoff: k.toml")
+        await user.sees("timings and compiler figures", "#finding")
         assert "Nothing ran" not in user.screen
+    runner.result()
+    assert project.handoff().state == "finished"
+
+
+async def test_a_search_of_two_passes_asks_once(opened, project, world, target):
+    async with opened((160, 48)) as user:
+        await user.sees("Blocked by")
+        runner = start(world, target, trials=200, strategy="random")
+        await user.approve()
+        await user.sees("Handoff: k.toml")
         assert "2 parameter sweep" in user.pane("BudgetPane")
-        await user.send("/diagnose")
-        await user.sees("timings and compiler figures alone", "#finding")
         await user.press("f5")
         await user.sees("new pass", "Plot")
         await user.sees("200 2 ok", "TrialTable")

@@ -8,7 +8,7 @@ from ....records.approval import Action, Question
 from ....records.rewrite import Rewrite
 from ....records.task import SWEEP, PlannedPass, Task
 from ...benches.placement_approval import located_question
-from ...planning.approval import question_for
+from ...planning.approval import question_for, with_profiler
 from ...planning.passes import rewrite_evidence
 
 
@@ -53,4 +53,5 @@ def rewrite_question(task: Task, rewrite: Rewrite, target: Target, trials: int, 
         check=first.check and first.check + ("; lower precision is allowed" if rewrite.lower_precision else ""),
         sources={path: digest for each in (own, *others) for path, digest in each.sources.items()},
     )
+    question = with_profiler(question, task)
     return located_question(question, environment, place.ray) if (place := task.request.placement) else question

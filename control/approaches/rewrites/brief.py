@@ -164,7 +164,7 @@ def _diagnosis(diagnoses: Sequence[Diagnosis], profile: Profile | None, arch: st
         lines.append(f"The champion: {profile.bottleneck}, from {profile.basis}.{said}")
         lines += filter(None, [", ".join(f"{name} = {value}" for name, value in profile.evidence.items())])
         lines += (f"Also {each.bottleneck}. {each.root_cause} {each.advice}" for each in profile.secondary)
-        lines += distances(profile.roofline)
+        lines += (*distances(profile.roofline), *(f"{note.rstrip('.')}." for note in profile.notes))
     return "\n\n".join(filter(None, [_listed(lines), playbook_text(profile, arch)]))
 
 
