@@ -136,7 +136,8 @@ def _report(context: ToolContext, task: Task, owner: Task, rewrite: Rewrite) -> 
         parent=f"{prefix}#{rewrite.parent}" if rewrite.parent else rewrite.start_from or "source",
         standing=result.standing,
         reason=result.reason,
-        verdict=result.verdict,
+        # The pass of a rewrite that was far behind says `same`, which is true only of the champion.
+        verdict=None if result.standing == "lost" and not result.speedup else result.verdict,
         speedup=result.speedup,
         score_text=best and score_text(best.score, owner.plan.objective),
         params=best and without_mark(best.params),

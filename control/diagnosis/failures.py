@@ -20,6 +20,7 @@ _ADVICE: Mapping[FailureKind, str] = {
     "Loosen [check] only if the application can bear the error.",
     "undetermined": "Compare the first wrong element with the reference by hand, on the smallest failing shape.",
 }
+_AFTER_A_CRASH = "It left no output to compare. Check its pointers, their alignment, and any assert or trap."
 
 
 def classify_failure(report: FailureReport) -> Failure:
@@ -27,13 +28,14 @@ def classify_failure(report: FailureReport) -> Failure:
     named = dict.fromkeys(run.mismatch.shape for run in failed if run.mismatch and run.mismatch.shape)
     shapes = report.failing_shapes or tuple(named)
     kind, cause = _by_sanitizer(report) or _by_reruns(report, failed) or _by_pattern(report, failed)
+    has_crashed = bool(failed) and failed[0].status == "crashed"
     return Failure(
         kind=kind,
         failing_shapes=shapes,
         passing_shapes=report.passing_shapes,
         evidence=_evidence(report, failed, shapes),
         root_cause=cause,
-        advice=_ADVICE[kind],
+        advice=_AFTER_A_CRASH if kind == "undetermined" and has_crashed else _ADVICE[kind],
     )
 
 

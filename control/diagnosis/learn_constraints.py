@@ -148,7 +148,8 @@ def _soft(attempt: Attempt, stats: TrialStatistics) -> Iterator[Constraint]:
     # A finalist that only slows the application is faster by itself, and gets an architectural constraint.
     lost = attempt.verdict and not attempt.promoted and not attempt.vetoed
     if attempt.candidate and lost and delta is not None:
-        result = f"it is {delta:.1f}% slower" if attempt.verdict == "regressed" else f"no real gain ({delta:+.1f}%)"
+        is_slower = attempt.verdict == "regressed" or delta >= CLEAR_LOSS_PERCENT
+        result = f"it is {delta:.1f}% slower" if is_slower else f"no real gain ({delta:+.1f}%)"
         yield _of_candidate(attempt, "soft", f"Do not expect a gain from {what_changed(attempt)}: {result}", delta)
     losers = sorted(_losing_values(attempt, stats), key=lambda each: -(each.delta_percent or 0))
     yield from losers[:MAX_SOFT]

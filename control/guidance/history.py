@@ -68,7 +68,14 @@ def _add(project: Project, history: History, task: Task) -> bool:
     line += f": the baseline scored {scores[0]}"
     if won:
         line += f", and the champion ({describe(changes(champion.params, trials[1].params))}) {scores[1]}"
-        line += f", {interval_text(won[-1].speedup)}" if won[-1].speedup else ""
+        handoff = project.handoff(task.id)  # The last pass's speed-up is only over the champion before it.
+        line += f", {interval_text(handoff.speedup)}" if handoff and handoff.speedup else ""
+    if is_rewritten := bool(champion.variant.rewrite):
+        line += (
+            f". This guidance is about the source, which lacks that rewrite until `mctl apply {task.id}`"
+        )
+        own = (trials[each.finalist.trial] for each in reversed(won) if each.finalist)
+        champion = next((each for each in own if not each.variant.rewrite), trials[1])
     history.lines.append(line + ".")
     if history.champion is None or (is_timed and not history.is_timed):
         history.champion, history.arch = champion if is_timed else trials[1], task.environment and task.environment.arch
@@ -78,7 +85,7 @@ def _add(project: Project, history: History, task: Task) -> bool:
     history.is_timed, history.task_id = True, history.task_id or task.id
     if history.seconds_a_trial is None and len(trials) > 2:
         history.seconds_a_trial = task.seconds_used / len(trials)
-    found = project.champion_profile(task.id)
+    found = project.kept_profile(task.id, champion) if is_rewritten else project.champion_profile(task.id)
     if found and (history.profile is None or (found.basis == "counters" and not history.has_counters)):
         history.profile = found
     return True

@@ -139,11 +139,16 @@ class Queries:
 
     def champion_profile(self, task_id: str) -> Profile | None:
         """Also where it was taken after the task's last diagnosis."""
+        task_id = self.task(task_id).id
+        kept = self._ledger.trial(task_id, 1) and self.kept_profile(task_id, self._ledger.champion(task_id))
+        return kept or self.diagnosis(task_id).of_champion
+
+    def kept_profile(self, task_id: str, trial: Trial) -> Profile | None:
+        """None unless the profiler has run on the trial."""
         from ..benches.profiling import kept_inspection
 
-        task_id = self.task(task_id).id
-        kept = self._ledger.trial(task_id, 1) and kept_inspection(self._ledger, task_id, self._ledger.champion(task_id))
-        return kept.profile if kept else self.diagnosis(task_id).of_champion
+        kept = kept_inspection(self._ledger, task_id, trial)
+        return kept.profile if kept else None
 
     def constraints(self, retired: bool = False) -> list[Remembered]:
         """What the project's diagnoses have learned, oldest first; on request, the retired ones too."""

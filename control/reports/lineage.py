@@ -5,6 +5,7 @@ from ...records.diagnosis import category_text
 from ...records.handoff import Descendant, Standing
 from ...records.rewrite import SOURCE, Rewrite
 from ...records.task import FAILED, Pass, Trial
+from ..diagnosis.learn_constraints import CLEAR_LOSS_PERCENT
 from ..task.formatting import interval_text
 from ..task.rewrite_evidence import caveats, objection
 
@@ -29,7 +30,10 @@ def lineage(ledger: Ledger, task_id: str) -> list[Descendant]:
         given_up = task.state in ("finished", "failed") or not (rewrite is rewrites[-1] or rewrites[-1].from_rewriter)
         rival = done and done.baseline and done.baseline.variant.rewrite
         is_parent = rival == rewrite.parent and (rewrite.parent or rewrite.start_from in (None, SOURCE))
-        standing, reason = _standing(done, best, failure, given_up, "its parent" if is_parent else "the champion")
+        rival_name = "its parent" if is_parent else "the champion"
+        standing, reason = _standing(done, best, failure, given_up, rival_name)
+        if standing == "lost" and best and done and done.concluded and done.baseline and not done.speedup:
+            reason = _loss(best, ledger.trial(task_id, done.baseline.trial), rival_name) or reason
         return Descendant(
             **{name: value for name, value in rewrite if name in Descendant.model_fields},
             standing=standing,
@@ -63,3 +67,11 @@ def _standing(
     if done.promoted:
         return "promoted", "; ".join([figures or f"a better score than {rival}", *caveats(done)])
     return "lost", figures or (f"no better than {rival}" if best else done.stop_reason)
+
+
+def _loss(best: Trial, rival: Trial | None, rival_name: str) -> str:
+    """Why a rewrite was not worth a confirmation, where that is plain."""
+    if rival and best.fingerprint and best.fingerprint == rival.fingerprint:
+        return f"it compiles to the same code and launch as {rival_name}"
+    behind = 100 * (best.score / rival.score - 1) if rival and rival.score and best.score else 0
+    return f"its best trial was {behind:.0f}% behind {rival_name}" if behind >= CLEAR_LOSS_PERCENT else ""

@@ -11,8 +11,10 @@ from mctl.cli.app import command_line
 from mctl.control.guidance.guide import guide
 from mctl.control.reports.guidance import guidance_markdown
 from mctl.kernels.compile.flags import beyond_compiling, split_flags
+from mctl.records.approval import APPROVAL_CLASSES
 from mctl.records.diagnosis import Counters
 from mctl.records.errors import InputError
+from mctl.records.rewrite import Submission
 from mctl.records.task import TaskRequest
 from support.simulated import Simulated
 from support.targets import run_task, write_target
@@ -118,3 +120,17 @@ def test_on_a_memory_plateau_the_compiler_is_left_alone(tmp_path):
 def test_with_nothing_to_read_it_says_what_to_name(project, path, problem):
     with pytest.raises(InputError, match=problem):
         guide(project, path)
+
+
+def test_rewrites_that_are_not_applied_say_how_they_fared_and_nothing_of_the_source(tmp_path):
+    world = Simulated(time_ms=lambda v: 8 / v)
+    world.profiler = lambda v: Counters(kernel="k", duration_ms=1.0, dram_gb_s=3900 if v > 1 else 9, sm_percent=10)
+    project = run_task(world, write_target(tmp_path, "y[i] = V;", "V = [1]")).project
+    for value in (2, 4, 1, 4):
+        code = f"/* mctl\nparams = {{ V = [{value}] }}\n*/\n{(tmp_path / 'k.cu').read_text()}"
+        project.run(*project.submit(None, Submission(name=f"v{value}", text=code, by="ada")), APPROVAL_CLASSES)
+    behind, same = (each.reason for each in project.handoff().rewrites[2:])
+    assert "300% behind" in behind and "the same code" in same
+    found = guide(project)
+    (line,) = [each for each in found.evidence if "mctl apply" in each]
+    assert "4.000x" in line and "plateau" not in found.summary

@@ -93,3 +93,8 @@ def test_a_tool_that_did_not_finish_is_not_called_clean():
     summary = "========= RACECHECK SUMMARY: 0 hazards displayed (0 errors, 0 warnings)"
     assert [read_hazards(summary, completed).clean for completed in (True, False)] == [True, None]
     assert "Device not supported" in hazards("Error: Device not supported").detail
+
+
+def test_a_crash_is_not_answered_with_advice_about_wrong_elements():
+    crashed = classify_failure(FailureReport(runs=(Measurement(status="crashed", detail="a trap"),)))
+    assert crashed.kind == "undetermined" and "no output to compare" in crashed.advice
