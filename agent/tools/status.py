@@ -222,7 +222,9 @@ def _loop_step(context: ToolContext, task_id: str) -> str | None:
     if state.stop:
         return f"It takes no more rewrites: {state.stop.reason}.{flying} Wait for its end."
     more = f"up to {state.rewrites_left} more, in {' or '.join(state.languages)}"
-    return f"Submit the next rewrite ({more}), or finish the rewrites. Its minutes run meanwhile.{flying}"
+    left = context.project.losses_left(task_id)
+    ending = f" Losses left before a dead end: {left}." if left else ""
+    return f"Submit the next rewrite ({more}), or finish the rewrites. Its minutes run meanwhile.{ending}{flying}"
 
 
 def status_brief(context: ToolContext, status: Status) -> StatusBrief:

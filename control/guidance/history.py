@@ -71,9 +71,7 @@ def _add(project: Project, history: History, task: Task) -> bool:
         handoff = project.handoff(task.id)  # The last pass's speed-up is only over the champion before it.
         line += f", {interval_text(handoff.speedup)}" if handoff and handoff.speedup else ""
     if is_rewritten := bool(champion.variant.rewrite):
-        line += (
-            f". This guidance is about the source, which lacks that rewrite until `mctl apply {task.id}`"
-        )
+        line += f". This guidance is about the source, which lacks that rewrite until `mctl apply {task.id}`"
         own = (trials[each.finalist.trial] for each in reversed(won) if each.finalist)
         champion = next((each for each in own if not each.variant.rewrite), trials[1])
     history.lines.append(line + ".")

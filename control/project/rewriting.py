@@ -38,6 +38,13 @@ class Rewriting(Campaigns):
 
         return loop_state(self._ledger, self.task(task_id))
 
+    def losses_left(self, task_id: str) -> int:
+        from ..approaches.rewrites.stops import losses_left
+        from ..reports.lineage import lineage
+
+        repairs = self.task(task_id).plan.budget.repairs
+        return losses_left(self._ledger.rewrites(task_id), lineage(self._ledger, task_id), repairs)
+
     def enqueue(self, task_id: str, submission: Submission) -> Rewrite:
         """Give a rewrite to a running loop, whose card covers it. Raises InputError for one that it does not cover."""
         from ..approaches.rewrites.admission import admit

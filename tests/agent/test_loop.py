@@ -122,6 +122,8 @@ async def test_the_manager_stops_a_model_whatever_it_calls_its_ideas(chat, submi
     script = (submit(value, f"breakthrough {number}") for number, value in enumerate(values))
     handoff = await chat(*script, api=api, rewrites=20, **limits)
     assert (len(handoff.rewrites), len(chat.calls), handoff.stop_reason[: len(reason)]) == (tried, tried, reason)
+    if "dead end" in reason:
+        assert "Losses left before a dead end: 1." in chat.calls[-1].tool_results[-1]["next"]
 
 
 @pytest.mark.parametrize("api", APIS)

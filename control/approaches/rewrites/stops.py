@@ -8,6 +8,7 @@ from ....ledger import Ledger
 from ....records.handoff import Descendant
 from ....records.rewrite import Rewrite
 from ....records.task import TIME_SPENT, TRIALS_SPENT, Stop, Task
+from ...diagnosis.trends import REPEATS
 from ...task.budget import charged
 
 MAX_IN_FLIGHT = 4  # Each was written without the others' verdicts, and a stop lets them all finish.
@@ -68,6 +69,19 @@ def awaiting_repair(rewrites: Sequence[Rewrite], results: Sequence[Descendant], 
     failed = {each.id for each in results if each.standing == "failed" and each.id > last_win}
     failed -= {each.repairs for each in rewrites}
     return [each for each in rewrites if each.id in failed and may_be_repaired(each, repairs)]
+
+
+def losses_left(rewrites: Sequence[Rewrite], results: Sequence[Descendant], repairs: int) -> int:
+    """How many more ideas in the newest rewrite's language may lose, the last of which is its dead end."""
+    standings = {each.id: each.standing for each in results}
+    approaches = {each.id: language_named(each.language).rewrite_approach for each in rewrites}
+    lost = 0
+    for rewrite in (each for each in rewrites if approaches[each.id] == approaches[rewrites[-1].id]):
+        if (standing := standings.get(rewrite.id)) == "promoted":
+            lost = 0
+        elif standing in ("lost", "suspect") or (standing == "failed" and not may_be_repaired(rewrite, repairs)):
+            lost += 1
+    return max(0, REPEATS - lost)
 
 
 def may_be_repaired(rewrite: Rewrite, repairs: int) -> bool:
