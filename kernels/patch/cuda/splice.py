@@ -78,6 +78,9 @@ def splice(texts: Mapping[Path, str], base: Target, champion: Champion, credit: 
     words = {word.text for each in taken for word in each.statement.words}
     declared = {name for each in taken for name in each.names if name != "operator"}
     clashing = {name for name in {*declared, *device.undeclared} if any(user.mentions(name, audience))} | set(kernels)
+    # A macro reaches every library's header that comes after it, and those use names such as T and N.
+    if user.includers[home.path] or included(home.uncommented[at:]):
+        clashing |= {*device.undeclared, *(declared & source.macros.keys())}
     linked = {name for each in taken if each.kind in ("function", "variable") for name in each.names}
     # Another file that defines the kernel, as a rewrite's own does, is no part of this program.
     apart = {each.path for each in user.declared(old.names[0]) if each.body and each.scope == old.scope}

@@ -649,6 +649,9 @@ COMPLETE = {
     ),
     "a sequence": Case(PLAIN + OTHER % "blockDim.x", LAUNCH + ALSO, "other<<<(n + 255)", files=IN_SEQUENCE),
     "a rewrite": Case(MACRO, BY_NAME, "#define W 4", rewrite=WIDE, runs="launch 8 128"),
+    "a rewrite whose macro would reach a later header": Case(
+        f"{MACRO}#include <limits.h>\n", BY_NAME, "#define K_W 4", rewrite=WIDE, runs="launch 8 128"
+    ),
     "a rewrite whose names clash": Case(
         "#define W 64\n#define j 3\n__device__ int twice(int a) { return a; }\n" + PLAIN + OTHER % "twice(W)",
         LAUNCH + ALSO,
