@@ -19,9 +19,9 @@ HUNGRY = (
 TUNE = ("tune", "k.toml", "--objective", "registers", "--arch", "sm_90", "--approve", "all", "--json")
 
 
-def answer(body, name="idea", tokens=3000):
+def answer(body, name="idea"):
     code = f"__global__ void k(const float* x, float* y, int n) {{ const int i = threadIdx.x; {body} }}"
-    return Reply(f"Approach: {name}\n\n```cuda\n{code}\n```", tokens=tokens)
+    return Reply(f"Approach: {name}\n\n```cuda\n{code}\n```", tokens=None)
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def mctl(compiler, monkeypatch, tmp_path, capsys):
 def model(monkeypatch, tmp_path):
     write_target(tmp_path, HUNGRY, "")
     with ModelServer() as server:
-        server.configure(monkeypatch)
+        server.configure(monkeypatch, settings="context_tokens = 200000")
         yield server
 
 
