@@ -12,8 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from family import EMULATED_MCTL
-from harness import COMMAND
+from family import EMULATED_MCTL, MCTL
 from mcp import Client, StdioServerParameters
 
 Json = dict[str, Any]
@@ -27,7 +26,8 @@ def follow_up(tool: str, result: Json) -> tuple[str, Json] | None:
     if tool == "apply_champion":
         return (tool, task) if result["state"] == "written" and not result["recheck"] else None
     if "rewrite" in result:
-        is_open = is_busy and result["rewrite"]["standing"] in ("waiting", "running")
+        standing, has_diagnosis = result["rewrite"]["standing"], result["rewrite"]["diagnosis"]
+        is_open = is_busy and (standing in ("waiting", "running") or (standing == "promoted" and not has_diagnosis))
         return ("get_rewrite", task | {"rewrite": result["rewrite"]["name"]}) if is_open else None
     awaits_rewrite = result.get("next", "").startswith("Submit the next rewrite")
     return ("get_status", task | {"wait_seconds": 50}) if is_busy and not awaits_rewrite else None
@@ -56,7 +56,7 @@ def main() -> None:
     parser.add_argument("--emulated", action="store_true", help="Run the kernels on the host.")
     arguments, options = parser.parse_known_args()
     text = sys.stdin.read() if arguments.calls == "-" else Path(arguments.calls).read_text()
-    server = [*(EMULATED_MCTL if arguments.emulated else COMMAND), "mcp", *options]
+    server = [*(EMULATED_MCTL if arguments.emulated else MCTL), "mcp", *options]
     asyncio.run(make_calls([line.strip() for line in text.splitlines() if line.strip()], server))
 
 

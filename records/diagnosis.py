@@ -31,6 +31,7 @@ Remedy = Literal[
     "padding",
     "regrouping",
     "balancing",
+    "more blocks",
     "constant indices",
     "wider accesses",
     "loads in flight",

@@ -53,7 +53,7 @@ def _load_imbalance(signals: Signals) -> Finding | None:
     balance = first(signals.balance, reached)
     if balance is None or balance > MOST_BALANCE:
         return None
-    if reached is not None and reached <= MOST_BALANCE:
+    if has_few_blocks := reached is not None and reached <= MOST_BALANCE:
         cause = f"The grid reaches {blocks:.0f} of the {sms:.0f} SMs, and the others have nothing to do."
         advice = "Rebalance the tiles: make them smaller, or split the longest loop, until every SM has several blocks."
     else:
@@ -66,7 +66,8 @@ def _load_imbalance(signals: Signals) -> Finding | None:
         blocks=blocks,
         sm_count=sms,
     )
-    return _finding(signals, "load imbalance", 1 - balance, evidence, cause, advice)
+    found = _finding(signals, "load imbalance", 1 - balance, evidence, cause, advice)
+    return found.replace(remedies=("more blocks",)) if has_few_blocks else found
 
 
 def _warp_divergence(signals: Signals) -> Finding | None:

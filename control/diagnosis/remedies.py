@@ -69,7 +69,7 @@ def with_gain(signals: Signals, found: Finding) -> Finding:
         return found
     floor_ms, time_ms = signals.floor_ms, signals.time_ms
     most = max(1.0, min(found.most_speedup, time_ms / floor_ms) if floor_ms and time_ms else found.most_speedup)
-    gain = f"A fix could make it up to about {most:.{int(most < 10)}f} times as fast."
+    gain = f"This fix alone could make it up to about {most:.{int(most < 10)}f} times as fast."
     if most > _MOST_GAIN:
         gain = f"A fix could make it over {_MOST_GAIN} times as fast."
     elif most < _LEAST_GAIN:

@@ -42,7 +42,9 @@ def distances(roofline: Roofline) -> list[str]:
     if roofline.flops_per_byte is not None:
         lines.append(f"Intensity: {roofline.flops_per_byte:.3g} FLOP a byte")
     if roofline.floor_ms is not None:
-        lines.append(f"The card's ceilings allow {score_text(roofline.floor_ms, 'time')} at best")
+        floor = score_text(roofline.floor_ms, "time")
+        uncounted = f"Moving its bytes takes {floor} at best. Its arithmetic may take longer: the target has no `flops`"
+        lines.append(uncounted if roofline.gflop_s is None else f"The card's ceilings allow {floor} at best")
     return lines
 
 

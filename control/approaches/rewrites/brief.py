@@ -14,7 +14,7 @@ from ....kernels.target.model import Target
 from ....kernels.target.steps import pointers
 from ....ledger import Ledger
 from ....records.base import describe
-from ....records.diagnosis import Diagnosis, Profile
+from ....records.diagnosis import Diagnosis, Profile, category_text
 from ....records.task import Environment, Task
 from ...benches.profiling import kept_inspection
 from ...diagnosis.playbook import playbook_text
@@ -157,7 +157,7 @@ def _diagnosis(diagnoses: Sequence[Diagnosis], profile: Profile | None, arch: st
     if not diagnoses:
         return "None yet."
     last = diagnoses[-1]
-    about = f"The last pass: {last.diagnosis}. {last.root_cause} {last.recommendation}"
+    about = f"The last pass: {category_text(last.diagnosis)}. {last.root_cause} {last.recommendation}"
     lines = [] if last.diagnosis == "no candidate yet" else [about]
     if profile:
         said = "" if last.leading_profile == profile and lines else f" {profile.root_cause} {profile.advice}"
