@@ -104,7 +104,8 @@ def picture(snap_compare, project, recording, no_gpu_machine, user_of, monkeypat
     monkeypatch.setattr("mctl.control.project.project.secrets.token_hex", lambda size: "0a" * size)
     probing = threading.Event()  # Held back, so that the chat's lines always come in one order.
     project.machine = lambda: probing.wait(60) and no_gpu_machine
-    project.examples = lambda: [Example(name="recorded", kind="recording", summary="", path=project.folder)]
+    examples = [Example(name="recorded", kind="recording", summary="", path=project.folder)]
+    project.examples = lambda: probing.wait(60) and examples
     locks = []
 
     def stage(state):
