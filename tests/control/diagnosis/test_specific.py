@@ -26,7 +26,7 @@ from mctl.records.listing import Executed
 from support.backends import GpuBackend, require_gpu
 from support.profiled import Profiled
 from support.simulated import Simulated
-from support.targets import run_task, write_target
+from support.targets import VECTORS, run_task, write_target
 
 H200 = Ceilings(copy_gb_s=4265, fp32_gflop_s=66_900)
 SOURCE = """\
@@ -279,3 +279,28 @@ def test_the_real_profiler_names_the_line_and_the_array(name, words, tmp_path):
     assert words in profile.root_cause and profile.places and profile.lines, profile
     ceilings = project.inspector(None, None).ceilings()
     assert ceilings.fp32_gflop_s < ceilings.tensor_gflop_s < 40 * ceilings.fp32_gflop_s
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_short_elementwise_kernel_is_told_to_fuse(tmp_path):
+    require_gpu()
+    body = "const float4 v = ((const float4*)x)[i]; ((float4*)y)[i] = {-v.x, -v.y, -v.z, -v.w};"
+    args = VECTORS.replace('["n"]', '["n", 4]')
+    path = write_target(tmp_path, body, args=args, shapes="[{ n = 786432 }]")
+    profile = run_task(LocalBackend(), path, profile=True).project.diagnosis().champion_profile
+    assert (profile.bottleneck, profile.remedies) == ("memory-bound plateau", ("fusion",)), profile
+
+
+def test_a_kernel_with_an_unstated_rule_gets_it_proposed(backend, tmp_path):
+    (tmp_path / "k.cu").write_text("""
+        template <int TILE> __global__ void mirror(const float* x, float* y, int n) {
+          const int start = blockIdx.x * TILE;
+          for (int j = 4 * threadIdx.x; j < 4 * threadIdx.x + 4; j++) y[start + TILE - 1 - j] = x[start + j];
+        }""")
+    (tmp_path / "k.toml").write_text(
+        f'source = "k.cu"\nkernel = "mirror<TILE>"\nargs = [{VECTORS} {{ name = "n", dtype = "int32", value = "n" }}]\n'
+        "shapes = [{ n = 1024 }]\n[params]\nTILE = [128, 256, 512]\nTHREADS = [32, 64, 128]\n"
+        '[baseline]\nTILE = 256\nTHREADS = 64\n[launch]\ngrid = ["n // TILE"]\nblock = ["THREADS"]\n'
+    )
+    text = handoff_markdown(run_task(backend, tmp_path / "k.toml").handoff)
+    assert "probably lacks a restriction" in text and "TILE == 4 * THREADS" in text, text
