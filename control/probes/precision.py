@@ -8,7 +8,6 @@ from ...records.device import Buffer, Case
 
 ERROR_FACTOR = 4.0  # Another order of summation changes the error by less; a narrower type changes it by far more.
 _MANY_TERMS = 16
-_FAR_LONGER = 8
 
 
 def allowed_error(dtype: DType, baseline_error: float) -> float:
@@ -35,13 +34,6 @@ def constant_sum_error(case: Case, output: Buffer) -> float:
     inputs = [each for each in case.buffers if each.role in ("in", "inout")]
     terms = max([_terms(case, output), *(size for each in inputs for size in each.shape)])
     return terms * min(DTYPES[output.dtype].roundoff, DTYPES["float32"].roundoff) / 2
-
-
-def repeated_sum_error(listed: Case, case: Case, output: Buffer) -> float:
-    """A far longer sum of captured data repeats that data, so its roundings go one way too."""
-    own = next(each for each in listed.buffers if each.name == output.name)
-    is_longer = _terms(case, output) > _FAR_LONGER * max(_terms(listed, own), _MANY_TERMS)
-    return constant_sum_error(case, output) if case.is_captured and is_longer else 0.0
 
 
 def sums_of(case: Case) -> list[Buffer]:

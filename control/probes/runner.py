@@ -17,7 +17,7 @@ from ...records.probe import FOR_A_CONSTANT, TINY, Probe, ProbeResult
 from ...records.protocols import Device
 from .conditions import conditions_of
 from .huge import growth
-from .precision import constant_sum_error, repeated_sum_error
+from .precision import constant_sum_error
 from .spec import ProbeSpec
 
 BATCH = 24  # Probes in one call to the device.
@@ -240,9 +240,7 @@ class ProbeRunner:
                 if kinds and kinds <= {"lowest", "markers"}:  # However wide the range is, a marker's effect shows.
                     atol = min(atol, DTYPES[output.dtype].tolerance)
                 atol = max(atol, _smallest(output.dtype))
-                rtol = repeated_sum_error(self.listed, case, output)
-                if "constant" in kinds:
-                    rtol = constant_sum_error(case, output)
+                rtol = constant_sum_error(case, output) if "constant" in kinds else 0.0
                 yield Tolerance(case=case.label, output=output.name, rtol=rtol, atol=atol)
 
     def meets(self, conditions: Iterable[Expression], sizes: Configuration) -> bool:

@@ -272,20 +272,3 @@ def test_the_copy_engine_loads_through_a_tensor_map_in_a_struct(tmp_path):
         if capability(device.probe().limits.arch) < 90:
             pytest.skip("this GPU has no copy engine for tensors")
     assert replay_with_a_map(GpuBackend(), tmp_path, COPY_ENGINE, "const __grid_constant__") == ("ok", "")
-
-
-def test_a_far_longer_sum_of_repeated_data_may_be_more_exact_than_the_baselines(backend, tmp_path):
-    body = """
-      if (i) return;
-      float one_by_one = 0;
-      double exact = 0;
-      for (int j = 0; j < (V == 2 ? min(n, 60000) : n); j++) one_by_one += x[j], exact += x[j];
-      y[0] = V ? exact : one_by_one;
-      SPIN(V ? 100 * V : 400);"""
-    args = buffer("x") + '{ name = "y", dtype = "float32", shape = [1], role = "out" },'
-    store(
-        tmp_path / "k.data", [captured_shape(tmp_path, {"n": N}, {"x": np.where(X < 1.5, 1.1, 2.1).astype(np.float32)})]
-    )
-    path = write_target(tmp_path, body, "V = [0, 1, 2]", args=args, top='capture = "k.data"')
-    assert (exact := run_task(backend, path, compare={"V": "1"})).handoff.verdict == "improved", exact.trial(V=1).detail
-    assert run_task(backend, path, compare={"V": "2"}).trial(V=2).status == "wrong"
