@@ -164,6 +164,7 @@ class _Handler(BaseHTTPRequestHandler):
         data = json.dumps({"error": {"message": refusal.message, "type": "error", "code": refusal.code}}).encode()
         self.send_response(refusal.status)
         self.send_header("Content-Type", "application/json")
+        self.send_header("Connection", "close")  # Or the client may send its next request down this one.
         for header in refusal.headers.items():
             self.send_header(*header)
         self.send_header("Content-Length", str(len(data)))
