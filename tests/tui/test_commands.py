@@ -1,3 +1,4 @@
+import asyncio
 from contextlib import suppress
 from unittest.mock import AsyncMock, Mock
 
@@ -82,3 +83,17 @@ async def test_every_command_reaches_a_handler(project, name):
     app.available_themes = ()
     with suppress(InputError):  # The project is empty.
         await CommandHandlers(app, controller, chat, Mock(), Mock()).run(line)
+
+
+async def test_a_command_that_ends_while_the_app_closes_logs_no_fault(opened):
+    reached = []
+
+    async def ends_late(views):
+        while views.query("ViewTabs"):
+            await asyncio.sleep(0)
+        reached.append(True)
+        views.open("trials")
+
+    async with opened() as user:
+        user.app._do(ends_late(user.app.views))
+    assert reached
