@@ -14,8 +14,9 @@ from ..records.approval import ApprovalClass
 from ..records.base import Record
 from ..records.campaign import is_campaign_id
 from ..records.errors import MctlError
+from ..records.plan import TaskRequest
 from ..records.rewrite import Author
-from ..records.task import LIVE_STATES, TaskRequest
+from ..records.task import LIVE_STATES
 from ..system.environment import without_keys
 from ..system.error_log import explained
 from ..system.quotes import without_output

@@ -26,7 +26,8 @@ from mctl.cli.wiring import open_project
 from mctl.control.manager.ending import close_task
 from mctl.ledger import Ledger
 from mctl.records.base import STATE_FOLDER
-from mctl.records.task import TaskRequest, Trial
+from mctl.records.plan import TaskRequest
+from mctl.records.trial import Trial
 
 TRIALS_PER_SECOND = 200
 LONG_TASK = 10_000

@@ -23,7 +23,8 @@ from harness import report
 
 from mctl.cli.wiring import open_project
 from mctl.ledger import Ledger
-from mctl.records.task import Task, Trial
+from mctl.records.task import Task
+from mctl.records.trial import Trial
 from mctl.system.worker import ATTEMPTS
 
 UNFINISHED = ("running", "interrupted")

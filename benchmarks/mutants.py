@@ -47,9 +47,10 @@ from mctl.kernels.target.model import Target
 from mctl.records.base import Configuration
 from mctl.records.device import Candidate
 from mctl.records.errors import MctlError
+from mctl.records.plan import TaskRequest
 from mctl.records.protocols import Compiler, Device
 from mctl.records.rewrite import REWRITE_PARAMETER
-from mctl.records.task import Task, TaskRequest
+from mctl.records.task import Task
 from mctl.system.worker import Worker, WorkerDiedError
 
 HERE = Path(__file__).resolve().parent

@@ -60,7 +60,7 @@ from mctl.agent.events import CommandMeant, ToolStarted
 from mctl.agent.rules.replies import HELP
 from mctl.cli.wiring import open_project
 from mctl.control.project.project import Project
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 
 SCALE = """\
 template <int ITEMS>

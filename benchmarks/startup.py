@@ -27,7 +27,8 @@ from harness import (
 
 from mctl.cli.options import approved_classes
 from mctl.cli.wiring import LocalBackend, open_project
-from mctl.records.task import LIVE_STATES, TaskRequest
+from mctl.records.plan import TaskRequest
+from mctl.records.task import LIVE_STATES
 
 FIRST_RESULT_SECONDS = 1.5
 FURTHER_RESULT_SECONDS = 0.5

@@ -14,7 +14,7 @@ from shape_spaces import KINDS, write_space
 
 from mctl.cli.wiring import open_project
 from mctl.kernels.formats.recording import read_recording
-from mctl.records.task import StrategyName, TaskRequest
+from mctl.records.plan import StrategyName, TaskRequest
 
 TARGET = 1.02
 

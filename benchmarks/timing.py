@@ -18,7 +18,7 @@ from mctl.kernels.gpu.harness import Harness
 from mctl.kernels.load.target import read_target
 from mctl.records.build import CompileJob
 from mctl.records.device import Candidate, DeviceInfo, Problem
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 
 REPEATS = 20
 COPIES = [2**10, 2**17, 2**19, 2**21, 2**23, 2**25, 100 * 2**20, 2**27]  # Elements of 16 bytes.

@@ -7,7 +7,7 @@ import typer
 
 from ..control.task import markdown as md
 from ..records.errors import InputError, MctlError
-from ..records.task import TaskRequest
+from ..records.plan import TaskRequest
 from . import options as o
 from .output import print_json, print_markdown, raise_reported, show
 from .tasks import error_of, run_here

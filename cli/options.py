@@ -13,7 +13,7 @@ from ..records.campaign import DEFAULT_DATA_MIB
 from ..records.errors import InputError, suggest
 from ..records.objectives import Objective
 from ..records.placement import Placement
-from ..records.task import StrategyName
+from ..records.plan import StrategyName
 
 Target = Annotated[
     str,

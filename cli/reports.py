@@ -12,7 +12,7 @@ from ..control.task.markdown import printable
 from ..kernels.formats.recording import is_recording, write_recording
 from ..records.base import describe
 from ..records.errors import InputError
-from ..records.task import TaskRequest
+from ..records.plan import TaskRequest
 from . import options as o
 from .output import print_json, show
 from .wiring import open_project

@@ -14,8 +14,9 @@ from ..records.approval import Answer
 from ..records.campaign import is_campaign_id
 from ..records.errors import InfrastructureError, InputError, KernelError, MctlError, NotApprovedError
 from ..records.handoff import Handoff
+from ..records.plan import TaskRequest
 from ..records.rewrite import Author
-from ..records.task import LIVE_STATES, TaskRequest
+from ..records.task import LIVE_STATES
 from ..system.locks import release
 from ..system.threads import in_background
 from . import options as o

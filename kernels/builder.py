@@ -13,7 +13,7 @@ from ..records.device import Candidate, Launch, Limits
 from ..records.errors import InputError
 from ..records.protocols import Compiler
 from ..records.rewrite import rewrite_of
-from ..records.task import Outcome, variant_of
+from ..records.trial import Outcome, variant_of
 from ..system.scratch import Scratch
 from ..system.threads import in_background
 from .compile.cubin import blames_the_code, first_error

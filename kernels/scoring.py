@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from ..records.device import Case
-from ..records.task import Outcome, PlannedShape
+from ..records.plan import PlannedShape
+from ..records.trial import Outcome
 
 _NEAR_TICKS = 1.5
 

@@ -13,7 +13,8 @@ from ..records.campaign import Campaign
 from ..records.diagnosis import Diagnosis, Remembered
 from ..records.handoff import Handoff
 from ..records.rewrite import Rewrite
-from ..records.task import Decision, Pass, Task, Trial, TrialStatus
+from ..records.task import Decision, Task
+from ..records.trial import Pass, Trial, TrialStatus
 from .connection import Connection
 from .damage import DamageError
 from .place import Place

@@ -7,7 +7,8 @@ from .base import Configuration, Record, Unprinted
 from .device import CacheState
 from .program import KernelShare, ProgramProfile
 from .proof import Proof
-from .task import Interval, Obstacle, Verdict
+from .task import Obstacle
+from .trial import Interval, Verdict
 
 CampaignState = Literal[
     "starting", "awaiting_approval", "running",

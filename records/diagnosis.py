@@ -7,7 +7,8 @@ from .build import Resources
 from .device import Launch, Limits, Measurement, SanitizerReport
 from .listing import Executed, LineProfile, Listing
 from .objectives import Objective
-from .task import Evidence, Pass, Trial, Verdict
+from .plan import Evidence
+from .trial import Pass, Trial, Verdict
 
 Bottleneck = Literal[
     "memory-bound plateau",

@@ -6,24 +6,11 @@ from .base import Record, Unprinted
 from .device import CacheState
 from .diagnosis import Diagnosis
 from .objectives import Metric, Objective
+from .plan import Evidence, EvidenceItem
 from .rewrite import SOURCE
 from .table import Dispatch
-from .task import (
-    Alternative,
-    Bound,
-    Environment,
-    Evidence,
-    EvidenceItem,
-    Interval,
-    Obstacle,
-    Pass,
-    Scored,
-    SizeTiming,
-    Spending,
-    TaskState,
-    TrialStatus,
-    Verdict,
-)
+from .task import Bound, Environment, Obstacle, Spending, TaskState
+from .trial import Alternative, Interval, Pass, Scored, SizeTiming, TrialStatus, Verdict
 
 Standing = Literal["waiting", "running", "not approved", "failed", "suspect", "lost", "promoted"]
 

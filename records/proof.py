@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Literal
 
 from .base import Record
-from .task import Interval, Obstacle
+from .task import Obstacle
+from .trial import Interval
 
 Claim = Literal["builds", "launches", "kernel_outputs", "later_outputs", "exit_status", "output", "speed"]
 

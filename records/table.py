@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from .base import Configuration, Record, Value
-from .task import Block, EvidenceItem, Interval, SizeTiming
+from .plan import EvidenceItem
+from .trial import Block, Interval, SizeTiming
 
 MAX_CONFIGURATIONS = 8
 _RELATIONS: dict[str, Callable[[Any, Any], bool]] = {

@@ -10,7 +10,7 @@ from mctl.agent.tools import base
 from mctl.agent.tools.context import Call, ToolContext
 from mctl.kernels.load.json_schema import target_schema
 from mctl.kernels.load.target import read_target
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

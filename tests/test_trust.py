@@ -22,7 +22,7 @@ from mctl.kernels.load.target import read_target
 from mctl.kernels.user_config import config_folder
 from mctl.ledger import Ledger
 from mctl.records.errors import InputError, NotApprovedError
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from support.commands import write_commands
 from support.simulated import Simulated
 from support.targets import run_task, write_target

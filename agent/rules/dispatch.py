@@ -14,7 +14,7 @@ from typing import Any
 from ...control.project.blanks import blanks_in, filled
 from ...records.base import Record
 from ...records.errors import InputError, MctlError
-from ...records.task import TaskRequest
+from ...records.plan import TaskRequest
 from ..events import CommandMeant, Event, Text, ToolStarted
 from ..tools import table
 from ..tools.base import Failure, Result

@@ -16,7 +16,8 @@ from ...records.diagnosis import category_text
 from ...records.errors import MctlError
 from ...records.machine import Example
 from ...records.objectives import OBJECTIVES
-from ...records.task import CONTROLS, LIVE_STATES, Obstacle, Plan, TaskRequest
+from ...records.plan import CONTROLS, Plan, TaskRequest
+from ...records.task import LIVE_STATES, Obstacle
 from ..tools.base import Result
 from ..tools.campaigns import CampaignBrief
 from ..tools.diagnosis import ConstraintList, DiagnosisBrief, ReportBrief

@@ -8,8 +8,9 @@ from pydantic import Field
 
 from ...control.project.answers import BackgroundWork
 from ...records.delivery import Application, Recheck
+from ...records.plan import TaskRequest
 from ...records.proof import Proof
-from ...records.task import Status, TaskRequest
+from ...records.task import Status
 from .base import OneTask, Result, tool
 from .context import ASK_AGAIN, AWAITING_ANSWER, Call, OpenQuestion, ToolContext, denial_text
 

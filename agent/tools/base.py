@@ -10,9 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationInfo, fi
 
 from ...records.base import Record
 from ...records.errors import InputError, MctlError
-from ...records.task import (
-    Obstacle,
-)
+from ...records.task import Obstacle
 from ...system.quotes import without_output
 from .context import MAX_RESULT_CHARACTERS, Call, ToolContext
 

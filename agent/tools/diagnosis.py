@@ -9,9 +9,7 @@ from ...control.project.profiler_reports import read_profiles
 from ...records.base import Record
 from ...records.diagnosis import Basis, Bottleneck, Category, ConstraintType, Figures, Finding, Roofline
 from ...records.errors import InputError
-from ...records.task import (
-    Evidence,
-)
+from ...records.plan import Evidence
 from .base import Arguments, Data, OneTask, tool
 from .context import Call, ToolContext
 

@@ -18,10 +18,7 @@ from ...control.project.project import Project
 from ...kernels.command.reader import is_command_target
 from ...records.base import Record
 from ...records.errors import InputError, NotApprovedError
-from ...records.task import (
-    Plan,
-    TaskRequest,
-)
+from ...records.plan import Plan, TaskRequest
 from .base import Arguments, Result, tool
 from .context import AWAITING_ANSWER, Call, OpenQuestion, ToolContext, denial_text
 from .tasks import PlanBrief

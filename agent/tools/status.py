@@ -20,19 +20,9 @@ from ...records.diagnosis import category_text
 from ...records.errors import InputError
 from ...records.handoff import Descendant, FailureGroup, Handoff
 from ...records.objectives import Metric, Objective
-from ...records.task import (
-    Bound,
-    Evidence,
-    EvidenceItem,
-    Interval,
-    Obstacle,
-    Scored,
-    Spending,
-    Status,
-    TaskState,
-    TrialStatus,
-    Verdict,
-)
+from ...records.plan import Evidence, EvidenceItem
+from ...records.task import Bound, Obstacle, Spending, Status, TaskState
+from ...records.trial import Interval, Scored, TrialStatus, Verdict
 from .base import Arguments, Data, OneTask, Result, cut, tool
 from .campaigns import CampaignBrief, campaign_brief
 from .context import MAX_WAIT_SECONDS, Call, OpenQuestion, ToolContext

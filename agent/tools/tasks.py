@@ -10,8 +10,8 @@ from ...kernels.languages import LANGUAGES
 from ...records.base import Configuration
 from ...records.device import CacheState
 from ...records.objectives import Metric, Objective
+from ...records.plan import Budget, Evidence, Plan, TaskRequest
 from ...records.rewrite import Author
-from ...records.task import Budget, Evidence, Plan, TaskRequest
 from .base import Arguments, OneTask, Result, tool
 from .campaigns import CampaignBrief, campaign_brief
 from .context import Call, ToolContext

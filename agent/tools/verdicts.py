@@ -13,7 +13,8 @@ from ...records.diagnosis import Category, Figures
 from ...records.errors import InputError
 from ...records.handoff import Standing
 from ...records.rewrite import Rewrite, without_mark
-from ...records.task import Interval, Status, Task, Verdict
+from ...records.task import Status, Task
+from ...records.trial import Interval, Verdict
 from .base import Data, OneTask, tool, whole_lines
 from .context import Call, ToolContext
 from .status import StatusBrief, status_brief, wait_for_status

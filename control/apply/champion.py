@@ -15,7 +15,8 @@ from ...records.base import Configuration
 from ...records.errors import InputError
 from ...records.handoff import Handoff
 from ...records.rewrite import Rewrite, rewrite_of
-from ...records.task import ACF_PARAMETER, RECHECK, Task, Trial
+from ...records.task import RECHECK, Task
+from ...records.trial import ACF_PARAMETER, Trial
 from ..project.project import Project
 from ..task.formatting import compare_command
 

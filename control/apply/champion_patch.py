@@ -11,8 +11,8 @@ from ...kernels.target.model import Target
 from ...records.approval import Action
 from ...records.base import changes, describe
 from ...records.errors import InputError
+from ...records.plan import TaskRequest
 from ...records.rewrite import without_mark
-from ...records.task import TaskRequest
 from ..benches.tuned_kernel import kept_name, read_kept
 from ..project.project import Project
 from ..project.reread import changed_files, hashes_of, hashes_then, read_again

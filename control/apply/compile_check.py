@@ -26,7 +26,8 @@ from ...records.build import CompileJob
 from ...records.device import Candidate
 from ...records.errors import InputError
 from ...records.protocols import Compiler
-from ...records.task import Outcome, Task
+from ...records.task import Task
+from ...records.trial import Outcome
 from ...system.text import decode
 from ..benches.tuned_kernel import kept_name, read_kept
 from ..project.project import Project

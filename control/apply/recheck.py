@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from ...kernels.patch.changes import Patch
 from ...records.base import describe
 from ...records.delivery import Recheck
-from ...records.task import Obstacle, Task, Trial
+from ...records.task import Obstacle, Task
+from ...records.trial import Trial
 from ..planning.machine import differences
 from ..project.project import Project
 from ..project.reread import hashes_then, read_kernel_again

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ...records.approval import Action
-from ...records.task import Plan
+from ...records.plan import Plan
 
 
 def recheck_actions(plans: Sequence[Plan]) -> list[Action]:

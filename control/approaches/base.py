@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from ...records.task import COMPARISON, CONTROLS, PROFILE, SWEEP, PlannedPass, PlannedShape, Stop, Trial
+from ...records.plan import COMPARISON, CONTROLS, PROFILE, SWEEP, PlannedPass, PlannedShape
+from ...records.trial import Stop, Trial
 from ..benches.base import Bench
 from ..planning.approval import with_profiler
 from ..task.approvals import Gate

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from ...kernels.target.model import Target
 from ...records.base import Configuration
-from ...records.task import ACF_PARAMETER, CONTROLS, Trial
+from ...records.plan import CONTROLS
+from ...records.trial import ACF_PARAMETER, Trial
 from ...search import Score
 from ...search.controls.acf import ACF
 from ...search.controls.catalog import booster_pack

@@ -5,8 +5,10 @@ from itertools import zip_longest
 
 from ...ledger import Ledger
 from ...records.base import Configuration
+from ...records.plan import PlannedShape
 from ...records.rewrite import rewrite_of
-from ...records.task import PlannedShape, Task, Trial
+from ...records.task import Task
+from ...records.trial import Trial
 from ...search import ParamSpace, make_strategy
 from ..planning.request import changed_baseline
 from .base import PlannedApproach

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...kernels.target.model import Target
 from ...records.base import Configuration
-from ...records.task import Trial
+from ...records.trial import Trial
 from ...search import ParamSpace, Score
 from ..benches.base import search_space
 from ..diagnosis.constraints import Spelled, spelled

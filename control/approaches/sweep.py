@@ -10,8 +10,10 @@ from statistics import median
 from ...kernels.scoring import shape_times_ms
 from ...records.base import Configuration
 from ...records.errors import AbortedError
+from ...records.plan import PlannedShape
 from ...records.rewrite import without_mark
-from ...records.task import TIME_SPENT, TRIALS_SPENT, Obstacle, Outcome, PlannedShape, Stop, Trial
+from ...records.task import Obstacle
+from ...records.trial import TIME_SPENT, TRIALS_SPENT, Outcome, Stop, Trial
 from ...system.threads import in_background
 from ...system.worker import WorkerKilledError
 from ..benches.base import Bench

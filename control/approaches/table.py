@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...records.task import CONTROLS
+from ...records.plan import CONTROLS
 from ..benches.base import Bench
 from ..task.approvals import Gate
 from ..task.run import Run

@@ -7,8 +7,10 @@ from ...kernels.target.space import Space
 from ...records.base import Configuration
 from ...records.device import Tolerance
 from ...records.placement import Absence
+from ...records.plan import Plan
 from ...records.protocols import Device
-from ...records.task import Environment, Obstacle, Outcome, Plan, Trial
+from ...records.task import Environment, Obstacle
+from ...records.trial import Outcome, Trial
 from ...search import Choice, ParamSpace
 from ..confirm.finalist import Comparison
 from ..task.run import Mark, OpenPass, Run

@@ -21,8 +21,10 @@ from ...records.base import Configuration
 from ...records.device import Conditions, DeviceInfo
 from ...records.errors import InfrastructureError, InputError
 from ...records.objectives import cost_of
+from ...records.plan import Plan
 from ...records.protocols import Backend
-from ...records.task import Environment, Obstacle, Outcome, Plan, Task, Trial
+from ...records.task import Environment, Obstacle, Task
+from ...records.trial import Outcome, Trial
 from ...search import ParamSpace
 from ...system.scratch import Scratch
 from ...system.threads import in_background

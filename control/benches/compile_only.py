@@ -8,7 +8,9 @@ from ...records.base import Configuration
 from ...records.device import Candidate, Limits
 from ...records.errors import InfrastructureError
 from ...records.objectives import OBJECTIVES
-from ...records.task import Environment, Outcome, Plan, Trial
+from ...records.plan import Plan
+from ...records.task import Environment
+from ...records.trial import Outcome, Trial
 from ..task.run import Run
 from .base import Baseline
 from .compiled import CompiledBench

@@ -11,8 +11,10 @@ from ...records.base import Configuration
 from ...records.build import CompilerInfo
 from ...records.device import DeviceInfo, Limits
 from ...records.errors import InputError
+from ...records.plan import CONTROLS, Plan
 from ...records.protocols import Backend, Compiler, Device
-from ...records.task import CONTROLS, Environment, Outcome, Plan, Task, Trial
+from ...records.task import Environment, Task
+from ...records.trial import Outcome, Trial
 from ...search import ParamSpace
 from ..diagnosis.constraints import scope_of
 from ..planning.kernel import plan_kernel

@@ -13,10 +13,12 @@ from ...kernels.scoring import score_ms, typical_ms
 from ...records.base import Configuration, describe
 from ...records.device import Candidate, Measurement, Preparation, Problem
 from ...records.errors import AbortedError, InfrastructureError, InputError
+from ...records.plan import Plan
 from ...records.protocols import Backend, Device
 from ...records.rewrite import rewrite_of
 from ...records.table import MAX_CONFIGURATIONS
-from ...records.task import Block, Environment, Obstacle, Outcome, Plan, Task, Trial
+from ...records.task import Environment, Obstacle, Task
+from ...records.trial import Block, Outcome, Trial
 from ...system.threads import in_background
 from ..confirm.end_to_end import EndToEnd
 from ..confirm.finalist import WITHIN_REACH

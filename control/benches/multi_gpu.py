@@ -7,8 +7,10 @@ from dataclasses import replace
 from ...records.device import Candidate, DeviceInfo, Measurement, Preparation
 from ...records.errors import AbortedError
 from ...records.placement import Absence
+from ...records.plan import Plan
 from ...records.protocols import Device, Site
-from ...records.task import Environment, Outcome, Plan
+from ...records.task import Environment
+from ...records.trial import Outcome
 from ..confirm.kernel import KernelComparison
 from ..probes.runner import Built
 from ..probes.spec import ProbeSpec

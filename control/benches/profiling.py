@@ -17,7 +17,8 @@ from ...records.diagnosis import Ceilings, FailureReport, Inspection, Observatio
 from ...records.errors import InfrastructureError, NotApprovedError
 from ...records.listing import Listing
 from ...records.protocols import Device
-from ...records.task import Task, Trial
+from ...records.task import Task
+from ...records.trial import Trial
 from ...system.threads import in_background
 from ..diagnosis.classify import classify
 from ..diagnosis.signals import Signals

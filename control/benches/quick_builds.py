@@ -13,8 +13,9 @@ from ...kernels.languages import toolchain_named
 from ...records.base import Configuration, describe
 from ...records.build import Build
 from ...records.device import Candidate
+from ...records.plan import CONTROLS, SWEEP, Plan
 from ...records.protocols import Compiler
-from ...records.task import CONTROLS, SWEEP, Outcome, Plan, variant_of
+from ...records.trial import Outcome, variant_of
 from ...system.quotes import quoted
 from ...system.threads import in_background
 

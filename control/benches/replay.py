@@ -5,7 +5,9 @@ from pathlib import Path
 
 from ...kernels.formats.recording import read_recording
 from ...records.base import Configuration
-from ...records.task import Environment, Outcome, Plan
+from ...records.plan import Plan
+from ...records.task import Environment
+from ...records.trial import Outcome
 from ...search import ParamSpace
 from ..planning.machine import host_environment
 from ..task.run import Mark

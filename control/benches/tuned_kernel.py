@@ -10,7 +10,7 @@ from ...records.errors import InfrastructureError
 from ...records.objectives import OBJECTIVES
 from ...records.protocols import Device
 from ...records.rewrite import Rewrite
-from ...records.task import Pass, Trial
+from ...records.trial import Pass, Trial
 from ...system.quotes import quoted
 from ..task.run import Run
 from .profiling import Profiler

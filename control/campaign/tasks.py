@@ -9,7 +9,9 @@ from ...records.base import changes
 from ...records.campaign import Campaign, HotKernel
 from ...records.errors import InputError
 from ...records.handoff import Handoff
-from ...records.task import Obstacle, Status, StopCause, TaskRequest
+from ...records.plan import TaskRequest
+from ...records.task import Obstacle, Status
+from ...records.trial import StopCause
 from ...system.threads import in_background
 from ..project.project import Project
 from ..task.run import POLL_SECONDS

@@ -12,7 +12,7 @@ from ...kernels.command.runs import Runs
 from ...records.base import Configuration, describe
 from ...records.device import Conditions
 from ...records.objectives import Goal, cost_of
-from ...records.task import Trial, Verdict
+from ...records.trial import Trial, Verdict
 from ...system.threads import in_background
 from ..task.run import OpenPass, Run
 from ..task.verdict import paired_interval, throttled, verdict_of

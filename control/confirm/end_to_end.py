@@ -13,7 +13,7 @@ from ...kernels.command.target import places
 from ...kernels.target.model import Target
 from ...records.base import Configuration, describe
 from ...records.errors import InputError
-from ...records.task import Interval
+from ...records.trial import Interval
 from ...system.run import Cancellation
 from ...system.run import run as run_command
 from ..task.run import Run

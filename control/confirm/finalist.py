@@ -12,7 +12,8 @@ from ...records.base import describe
 from ...records.device import Measurement
 from ...records.errors import KernelError
 from ...records.objectives import OBJECTIVES
-from ...records.task import FAILED, Block, Interval, Obstacle, Outcome, Trial, Verdict
+from ...records.task import Obstacle
+from ...records.trial import FAILED, Block, Interval, Outcome, Trial, Verdict
 from ..task.run import OpenPass, Run
 from ..task.verdict import BAND, BLOCKS, cost_with_hints, exact_verdict, verdict_of
 

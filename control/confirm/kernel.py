@@ -10,8 +10,9 @@ from typing import NamedTuple
 from ...kernels.scoring import score_ms, typical_ms
 from ...records.base import Configuration
 from ...records.device import Candidate, Measurement, Problem, SanitizerReport
+from ...records.plan import EvidenceStatus
 from ...records.protocols import Device
-from ...records.task import Alternative, Block, EvidenceStatus, SizeTiming, Trial, Verdict
+from ...records.trial import Alternative, Block, SizeTiming, Trial, Verdict
 from ...system.threads import in_background
 from ..probes.evidence import record_finding
 from ..probes.runner import Built

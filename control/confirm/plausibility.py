@@ -9,7 +9,7 @@ from ...kernels.limits import capability
 from ...kernels.target.data import size_bytes
 from ...records.device import CacheState, Case
 from ...records.diagnosis import Ceilings
-from ...records.task import Block
+from ...records.trial import Block
 
 HEADROOM = 1.15  # Reading alone is a little quicker than the copy that the ceiling comes from.
 # The dense 16-bit rate of the tensor cores over the fp32 rate, at most, by the major version of the architecture.

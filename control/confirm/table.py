@@ -9,7 +9,7 @@ from ...kernels.scoring import mean_ms, shape_times_ms
 from ...records.base import Configuration
 from ...records.device import Candidate, Measurement
 from ...records.table import Branch, Dispatch, TableConfiguration, TableEntry, TableResult, trial_for
-from ...records.task import Block, Interval, Pass, SizeTiming, Trial
+from ...records.trial import Block, Interval, Pass, SizeTiming, Trial
 from ...system.threads import in_background
 from ..probes.runner import Built
 from ..task.formatting import interval_text

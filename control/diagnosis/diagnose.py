@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from ...records.base import changes, describe
 from ...records.diagnosis import Attempt, Constraint, Diagnosis, FailureReport, Figures, PassSummary, Profile, Trend
 from ...records.objectives import OBJECTIVES, Metric
-from ...records.task import COMPARISON, Interval, Trial
+from ...records.plan import COMPARISON
+from ...records.trial import Interval, Trial
 from ..task.formatting import interval_text, score_text
 from ..task.trial_summaries import TrialStatistics
 from .failures import classify_failure

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ...records.device import Measurement, SanitizerReport
 from ...records.diagnosis import Failure, FailureKind, FailureReport, Figures
-from ...records.task import Trial
+from ...records.trial import Trial
 
 ROUNDING = 0.05  # Half precision summed over thousands of terms is off by a few percent; a wrong index by far more.
 

@@ -17,7 +17,7 @@ from ...kernels.cpp.arithmetic import tidy
 from ...kernels.expr import Expression, ExpressionError
 from ...kernels.target.model import Target
 from ...records.base import Value, spell
-from ...records.task import Trial
+from ...records.trial import Trial
 
 MIN_FAILURES = 4
 _MAX_FAILURES = 64  # The latest ones count. Each is a bit of one word.

@@ -6,7 +6,8 @@ from typing import Literal
 
 from ...records.base import describe
 from ...records.errors import InputError
-from ...records.task import CONTROLS, Task
+from ...records.plan import CONTROLS
+from ...records.task import Task
 from ...system.scratch import creating
 from ..apply.champion import delivered_task
 from ..project.project import Project

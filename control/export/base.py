@@ -12,7 +12,8 @@ from ...kernels.target.model import Target
 from ...records.errors import InputError
 from ...records.handoff import Handoff
 from ...records.rewrite import Rewrite
-from ...records.task import Task, Trial
+from ...records.task import Task
+from ...records.trial import Trial
 from ...system.scratch import creating
 from ..apply.champion import delivered_task, handoff_of, recheck_mark, rewrite_behind
 from ..project.project import Project

@@ -6,7 +6,7 @@ from ...records.approval import Question
 from ...records.base import describe
 from ...records.device import Candidate, Passed, PassedMap, Pointer
 from ...records.errors import InfrastructureError, InputError
-from ...records.task import Trial
+from ...records.trial import Trial
 from ..apply.champion import own_arch
 from ..apply.compile_check import rebuild
 from ..benches.tuned_kernel import kept_name, read_kept

@@ -9,8 +9,9 @@ from ...kernels.compile.flags import split_flags
 from ...kernels.patch.expected_launch import calls, launch_text, values_of
 from ...records.base import describe, spell
 from ...records.errors import InputError
+from ...records.plan import Binding
 from ...records.rewrite import without_mark
-from ...records.task import Binding, variant_of
+from ...records.trial import variant_of
 from ..task.markdown import printable
 from .base import Export, TaskResult
 

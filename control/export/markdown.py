@@ -8,7 +8,7 @@ from xml.sax.saxutils import escape
 
 from ...records.handoff import Handoff
 from ...records.objectives import OBJECTIVES
-from ...records.task import Trial
+from ...records.trial import Trial
 from ..reports.pages import handoff_markdown
 from ..task.formatting import brief_score
 from ..task.markdown import printable

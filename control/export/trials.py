@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from ... import __version__
 from ...records.base import Value, spell
 from ...records.objectives import OBJECTIVES
-from ...records.task import Plan, Trial, TrialStatus
+from ...records.plan import Plan
+from ...records.trial import Trial, TrialStatus
 from .base import Export, TaskResult, without_paths
 
 SCHEMA_VERSION = "1.0.0"

@@ -11,7 +11,7 @@ from ...kernels.examples import is_bundled
 from ...kernels.target.schema import BudgetTable
 from ...records.base import describe
 from ...records.guidance import Guidance, GuidedPass, Omission, Suggestion
-from ...records.task import TaskRequest
+from ...records.plan import TaskRequest
 from ..diagnosis.trends import SMALL_GAIN_PERCENT
 from ..planning.passes import measured_evidence
 from ..project.profiler_reports import read_profiles

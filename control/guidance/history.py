@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from ...records.base import changes, describe
 from ...records.diagnosis import Profile, Remembered
-from ...records.task import Task, Trial
+from ...records.task import Task
+from ...records.trial import Trial
 from ..project.project import Project
 from ..task.formatting import counts_text, interval_text, score_text
 from .subject import Subject

@@ -9,7 +9,8 @@ from ...kernels.limits import MAX_THREADS
 from ...kernels.target.model import Target
 from ...records.base import Value, spell
 from ...records.guidance import Omission, Suggestion
-from ...records.task import FAILED, PlannedParameter, Trial
+from ...records.plan import PlannedParameter
+from ...records.trial import FAILED, Trial
 from .history import History
 from .subject import Subject
 

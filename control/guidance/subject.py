@@ -19,7 +19,7 @@ from ...kernels.load.target import read_target
 from ...kernels.target.model import Target
 from ...records.base import spell
 from ...records.errors import InputError
-from ...records.task import Plan, TaskRequest
+from ...records.plan import Plan, TaskRequest
 from ..planning.kernel import plan_kernel
 from ..project.project import Project
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from ...ledger import Ledger
 from ...records.approval import Answer
 from ...records.errors import InfrastructureError, InputError, KernelError, MctlError, NotApprovedError
-from ...records.task import TIME_SPENT, Obstacle, Stop, Task, TaskState
+from ...records.task import Obstacle, Task, TaskState
+from ...records.trial import TIME_SPENT, Stop
 from ...system.error_log import explained
 from ..reports.handoff import write_handoff
 from ..task.approvals import record_answer

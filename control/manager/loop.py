@@ -5,7 +5,8 @@ from contextlib import ExitStack, closing
 
 from ...records.base import Configuration, describe
 from ...records.errors import InfrastructureError, InputError, KernelError
-from ...records.task import PROFILE, Plan, Stop, Trial
+from ...records.plan import PROFILE, Plan
+from ...records.trial import Stop, Trial
 from ...system.threads import in_background
 from ..approaches.base import WITHOUT_SEARCH, PassSpec
 from ..approaches.parameters import Parameters

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from ...records.diagnosis import Attempt, category_text
 from ...records.errors import InfrastructureError
 from ...records.objectives import Metric
+from ...records.plan import COMPARISON, PROFILE, SWEEP
 from ...records.rewrite import Rewrite
-from ...records.task import COMPARISON, PROFILE, SWEEP, Pass, Trial
+from ...records.trial import Pass, Trial
 from ..approaches.constraints import TaskConstraints
 from ..approaches.rewrites.stops import may_be_repaired
 from ..benches.profiling import Profiler

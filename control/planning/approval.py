@@ -12,7 +12,8 @@ from ...records.approval import Action, Question
 from ...records.device import DeviceInfo
 from ...records.errors import InputError
 from ...records.objectives import OBJECTIVES
-from ...records.task import CONTROLS, Budget, PlannedPass, Task, TaskRequest
+from ...records.plan import CONTROLS, Budget, PlannedPass, TaskRequest
+from ...records.task import Task
 from ..task.formatting import values_text, verb
 from ..task.verdict import END_TO_END_PAIRS
 

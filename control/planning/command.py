@@ -13,7 +13,7 @@ from ...records.approval import Action, Question
 from ...records.base import describe, spell
 from ...records.errors import InputError
 from ...records.objectives import OBJECTIVES
-from ...records.task import Budget, EvidenceItem, Plan, TaskRequest
+from ...records.plan import Budget, EvidenceItem, Plan, TaskRequest
 from ...system.environment import withheld_names
 from ..task.budget import budget_for
 from ..task.formatting import values_text, verb

@@ -6,7 +6,7 @@ from ...kernels.target.model import Target
 from ...kernels.target.schema import ControlsTable
 from ...records.approval import Action, Question
 from ...records.errors import InputError
-from ...records.task import ACF_PARAMETER
+from ...records.trial import ACF_PARAMETER
 from ...search.controls.acf import ACF
 from ...search.controls.catalog import pack_download
 from ...search.controls.core import core_download

@@ -13,7 +13,7 @@ from ...kernels.target.model import Target
 from ...records.device import DeviceInfo, Launch
 from ...records.errors import InputError, suggest
 from ...records.objectives import KERNEL_OBJECTIVES, OBJECTIVES
-from ...records.task import CONTROLS, Budget, Plan, PlannedShape, TaskRequest
+from ...records.plan import CONTROLS, Budget, Plan, PlannedShape, TaskRequest
 from ..task.budget import budget_for
 from .approval import question_for, reference_text
 from .passes import compile_only_evidence, measured_evidence, schedule, seeks_table

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...records.device import CacheState
-from ...records.task import COMPARISON, CONTROLS, PROFILE, SWEEP, Budget, EvidenceItem, PlannedPass, TaskRequest
+from ...records.plan import COMPARISON, CONTROLS, PROFILE, SWEEP, Budget, EvidenceItem, PlannedPass, TaskRequest
 from ..task.verdict import BAND, BLOCKS
 
 # A model search needs about this many trials to settle, and each pass pays for a confirmation.

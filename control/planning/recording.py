@@ -7,7 +7,7 @@ from ...kernels.target.schema import BudgetTable
 from ...records.base import describe
 from ...records.errors import InputError
 from ...records.objectives import OBJECTIVES
-from ...records.task import Budget, Plan, PlannedParameter, PlannedShape, TaskRequest
+from ...records.plan import Budget, Plan, PlannedParameter, PlannedShape, TaskRequest
 from ..task.budget import budget_for
 from .passes import replayed_evidence, schedule, seeks_table
 

@@ -13,7 +13,7 @@ from ...kernels.target.schema import parameter_value
 from ...kernels.target.space import Space
 from ...records.base import Configuration, parse_value, spell
 from ...records.errors import InputError, suggest
-from ...records.task import Binding, Budget, Plan, PlannedParameter, TaskRequest
+from ...records.plan import Binding, Budget, Plan, PlannedParameter, TaskRequest
 from ..task.settings import Settings
 
 Planner = Callable[[TaskRequest, Path, str, Budget], Plan]

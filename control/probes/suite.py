@@ -16,7 +16,7 @@ from ...records.device import HOST_INITS, Candidate, Case, Measurement
 from ...records.probe import ProbeResult
 from ...records.protocols import Device
 from ...records.rewrite import rewrite_of
-from ...records.task import SizeTiming
+from ...records.trial import SizeTiming
 from ...system.threads import in_background
 from .branches import branch_specs
 from .conditions import needs_of, same_cover, without_implied

@@ -9,8 +9,9 @@ from ...kernels.user_config import config_folder
 from ...records.base import Record
 from ...records.campaign import CampaignRequest, is_campaign_id
 from ...records.errors import InputError
+from ...records.plan import Budget, TaskRequest
 from ...records.rewrite import Author, Submission
-from ...records.task import LIVE_STATES, Budget, TaskRequest
+from ...records.task import LIVE_STATES
 from .project import Project
 
 

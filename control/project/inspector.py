@@ -14,8 +14,10 @@ from ...records.base import Configuration, describe
 from ...records.diagnosis import Ceilings, Inspection
 from ...records.errors import InputError, KernelError, NotApprovedError
 from ...records.listing import Executed, Listing
+from ...records.plan import SWEEP, PlannedPass
 from ...records.rewrite import Author, Rewrite, Submission, without_mark
-from ...records.task import LIVE_STATES, SWEEP, Outcome, PlannedPass, Task, Trial
+from ...records.task import LIVE_STATES, Task
+from ...records.trial import Outcome, Trial
 from ..approaches.rewrites.intake import base_of, source_path, take, target_of
 from ..benches.base import Bench
 from ..benches.profiling import PROFILER_RISK, TOOL_SECONDS, keep_inspection, kept_inspection

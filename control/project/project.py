@@ -15,9 +15,10 @@ from ...records.campaign import CampaignRequest
 from ...records.diagnosis import Remembered
 from ...records.errors import InputError, MctlError
 from ...records.machine import Example, Machine
+from ...records.plan import Budget, Kind, Plan, TaskRequest
 from ...records.protocols import Backend
 from ...records.rewrite import Author, Rewrite, Submission
-from ...records.task import LIVE_STATES, Budget, Kind, Plan, Task, TaskRequest
+from ...records.task import LIVE_STATES, Task
 from ...system.locks import release
 from ..manager.ending import close_task, ending_of, naming_shortages
 from ..planning.machine import survey

@@ -12,7 +12,8 @@ from ...records.diagnosis import Diagnosis, Profile, Remembered
 from ...records.errors import InfrastructureError, InputError, suggest
 from ...records.handoff import Descendant, Handoff, Validation
 from ...records.rewrite import Rewrite
-from ...records.task import LIVE_STATES, Decision, Pass, Status, Task, Trial
+from ...records.task import LIVE_STATES, Decision, Status, Task
+from ...records.trial import Pass, Trial
 from ...system.locks import in_turn, release, try_lock
 from ...system.scratch import remove_abandoned
 from ..manager.ending import close_task

@@ -32,7 +32,7 @@ from ...records.device import (
     Scalar,
 )
 from ...records.errors import KernelError
-from ...records.task import Budget, TaskRequest
+from ...records.plan import Budget, TaskRequest
 from ...system.scratch import Scratch
 from ...system.threads import in_background
 from ..task.budget import budget_for

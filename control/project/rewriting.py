@@ -6,7 +6,8 @@ from ...records.approval import Done, Message
 from ...records.diagnosis import Diagnosis
 from ...records.errors import InputError
 from ...records.rewrite import Rewrite, Submission
-from ...records.task import FAILED, LIVE_STATES, Scored, Task, Trial
+from ...records.task import LIVE_STATES, Task
+from ...records.trial import FAILED, Scored, Trial
 from ...system.locks import in_turn
 from .campaigns import Campaigns
 from .relocation import rehashed

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ...records.capture import Observation
 from ...records.proof import Finding, KernelGain
-from ...records.task import Interval
+from ...records.trial import Interval
 from ..task.formatting import interval_text
 from ..task.verdict import paired_interval, verdict_of
 from .launches import KernelLaunches, describe_size

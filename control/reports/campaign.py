@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from ...records.base import describe
 from ...records.campaign import Campaign, HotKernel
-from ...records.task import Interval, Obstacle
+from ...records.task import Obstacle
+from ...records.trial import Interval
 from ..task import markdown as md
 from .program import findings, program_markdown, short_name
 from .proof import proof_lines

@@ -8,9 +8,11 @@ from ...ledger import Ledger
 from ...records.base import changes, describe
 from ...records.handoff import FailureGroup, Handoff
 from ...records.objectives import cost_of
+from ...records.plan import PROFILE
 from ...records.rewrite import Rewrite
 from ...records.table import Dispatch, TableResult
-from ...records.task import FAILED, PROFILE, Alternative, Pass, Scored, SizeTiming, Task, Trial
+from ...records.task import Task
+from ...records.trial import FAILED, Alternative, Pass, Scored, SizeTiming, Trial
 from ..task.formatting import compare_command, interval_text, score_text, tune_command
 from ..task.rewrite_evidence import caveats, objection
 from ..task.status import spending

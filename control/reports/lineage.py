@@ -4,7 +4,7 @@ from ...ledger import Ledger
 from ...records.diagnosis import category_text
 from ...records.handoff import Descendant, Standing
 from ...records.rewrite import SOURCE, Rewrite
-from ...records.task import FAILED, Pass, Trial
+from ...records.trial import FAILED, Pass, Trial
 from ..diagnosis.learn_constraints import CLEAR_LOSS_PERCENT
 from ..task.formatting import interval_text
 from ..task.rewrite_evidence import caveats, objection

@@ -8,7 +8,9 @@ from pathlib import Path
 from ...kernels.examples import is_bundled
 from ...records.base import changes, describe
 from ...records.handoff import Handoff
-from ...records.task import BUDGET_CAUSES, CONTROLS, Scored, Task, TaskRequest
+from ...records.plan import CONTROLS, TaskRequest
+from ...records.task import Task
+from ...records.trial import BUDGET_CAUSES, Scored
 from ..task.formatting import compare_command, tried_text, tune_command
 
 

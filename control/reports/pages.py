@@ -7,7 +7,9 @@ from ...records.approval import Question
 from ...records.base import describe
 from ...records.diagnosis import category_text
 from ...records.handoff import Descendant, Handoff, ShapeResult, Validation
-from ...records.task import Decision, Environment, EvidenceItem, Pass, Plan, Scored, SizeTiming
+from ...records.plan import EvidenceItem, Plan
+from ...records.task import Decision, Environment
+from ...records.trial import Pass, Scored, SizeTiming
 from ..task import markdown as md
 from ..task.formatting import (
     BOUND,

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 from ...kernels.target.schema import BudgetTable
 from ...records.errors import InputError
-from ...records.task import Budget, TaskRequest, TrialStatus
+from ...records.plan import Budget, TaskRequest
+from ...records.trial import TrialStatus
 
 MAX_REWRITES = 100
 CALLS_PER_REWRITE = 10  # A model reads profiles and machine code between one rewrite and the next.

@@ -7,8 +7,10 @@ from ...records.base import Configuration, Value, changes, spell
 from ...records.errors import InputError
 from ...records.machine import Machine
 from ...records.objectives import OBJECTIVES, Metric, Objective
+from ...records.plan import Evidence, TaskRequest
 from ...records.rewrite import rewrite_of
-from ...records.task import Bound, Evidence, Interval, Task, TaskRequest, TrialStatus, variant_of
+from ...records.task import Bound, Task
+from ...records.trial import Interval, TrialStatus, variant_of
 from .budget import tried
 
 _LISTED_VALUES = 12

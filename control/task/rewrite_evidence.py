@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from ...records.task import FAILED, EvidenceItem, Pass, Trial
+from ...records.plan import EvidenceItem
+from ...records.trial import FAILED, Pass, Trial
 from .run import OpenPass
 
 _LEVELS = ("static", "compile", "check", "time")

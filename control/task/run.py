@@ -9,7 +9,9 @@ from ...ledger import Ledger
 from ...records.approval import SignedAnswer
 from ...records.base import P, Replaceable
 from ...records.placement import Absence
-from ...records.task import EvidenceStatus, Obstacle, Pass, PlannedPass, Task, Trial
+from ...records.plan import EvidenceStatus, PlannedPass
+from ...records.task import Obstacle, Task
+from ...records.trial import Pass, Trial
 from ...system.threads import in_background
 from .budget import Meter, charged
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from ...kernels.target.schema import BudgetTable, Count, Positive
 from ...kernels.user_config import CompilerSettings, config_file, project_settings
 from ...records.approval import ApprovalClass, Policy
-from ...records.task import Budget
+from ...records.plan import Budget
 from ...system.tomlfile import Table, read_toml, validate
 
 _STRICTNESS: tuple[Policy, ...] = ("allow", "ask", "deny")

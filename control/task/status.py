@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from ...ledger import Ledger
 from ...records.handoff import Validation
-from ...records.task import LIVE_STATES, Spending, Status, Task, TimeMeter, TrialMeter, TrialStatus
+from ...records.task import LIVE_STATES, Spending, Status, Task, TimeMeter, TrialMeter
+from ...records.trial import TrialStatus
 from .budget import charged
 from .verdict import bound_of, deciding_pass
 

@@ -3,7 +3,7 @@
 from ...ledger import Ledger
 from ...records.base import describe
 from ...records.table import Branch, Dispatch, TableResult
-from ...records.task import Interval
+from ...records.trial import Interval
 from .formatting import interval_text
 
 _ARTIFACT = "table"

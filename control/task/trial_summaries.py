@@ -11,7 +11,7 @@ from ...kernels.scoring import typical_ms
 from ...records.base import Configuration, Value, spell
 from ...records.handoff import ShapeResult
 from ...records.objectives import OBJECTIVES, Objective
-from ...records.task import FAILED, Block, Scored, Trial, TrialStatus
+from ...records.trial import FAILED, Block, Scored, Trial, TrialStatus
 from .verdict import paired_interval, verdict_of
 
 MAX_LISTED = 1000  # A constraint holds each configuration that it lists, and goes into the handoff.

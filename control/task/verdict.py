@@ -7,19 +7,9 @@ from collections.abc import Mapping, Sequence
 from ...kernels.scoring import mean_ms, typical_ms
 from ...records.base import Configuration
 from ...records.device import Conditions
-from ...records.task import (
-    Block,
-    Bound,
-    Interval,
-    Obstacle,
-    Pass,
-    Plan,
-    PlannedShape,
-    Task,
-    Trial,
-    TrialStatus,
-    Verdict,
-)
+from ...records.plan import Plan, PlannedShape
+from ...records.task import Bound, Obstacle, Task
+from ...records.trial import Block, Interval, Pass, Trial, TrialStatus, Verdict
 
 BLOCKS = 12
 FRESH_SEEDS = 2

@@ -11,7 +11,7 @@ from functools import partial
 
 from ...records.base import Configuration
 from ...records.errors import InfrastructureError, InputError
-from ...records.task import Outcome, TrialStatus
+from ...records.trial import Outcome, TrialStatus
 from ...system.threads import in_background
 from .scheduler import CommandResult, Scheduler
 from .snapshot import Snapshot, WorkingCopy, digest_of

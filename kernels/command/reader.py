@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...records.base import Configuration, Value, describe, parse_value, spell
 from ...records.errors import suggest
-from ...records.task import Binding
+from ...records.plan import Binding
 from ...system.jsonfile import is_json
 from ...system.text import read_bytes
 from ...system.tomlfile import read_toml, validate

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...records.base import Configuration, Value, spell
 from ...records.objectives import Metric
-from ...records.task import Binding
+from ...records.plan import Binding
 from ..cpp.overrides import Override, ValueLocation, apply_overrides
 from ..target.space import Space
 from .defaults import Default

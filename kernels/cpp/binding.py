@@ -14,7 +14,7 @@ from typing import Literal
 from tree_sitter import Node
 
 from ...records.base import Value
-from ...records.task import Binding
+from ...records.plan import Binding
 from .declarations import variables
 from .directives import blanked, without_directives
 from .literals import literal_of, suffix_of

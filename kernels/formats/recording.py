@@ -13,7 +13,8 @@ from pathlib import Path
 
 from ...records.base import Configuration, Value, describe, parse_value, spell
 from ...records.errors import InputError, suggest
-from ...records.task import Outcome, PlannedShape, Trial, TrialStatus
+from ...records.plan import PlannedShape
+from ...records.trial import Outcome, Trial, TrialStatus
 from ...system.scratch import creating
 from ...system.text import read_text
 from ..scoring import shape_times_ms

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from ...records.base import Configuration, Value
 from ...records.errors import InputError, suggest
-from ...records.task import TrialStatus
+from ...records.trial import TrialStatus
 from ...system.jsonfile import is_json, parse_json
 from ...system.text import read_start, read_text
 from ..target.checks import at

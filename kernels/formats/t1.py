@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...records.base import Value
 from ...records.errors import InputError, suggest
-from ...records.task import Binding
+from ...records.plan import Binding
 from ...system.jsonfile import parse_json
 from ...system.text import read_text
 from ...system.tomlfile import MAX_TABLES_BYTES, validate

@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple
 from ...records.base import Configuration, Value, spell
 from ...records.build import Binary, Build, CompileJob, CompilerInfo, Resources, Sources
 from ...records.device import Buffer, Candidate, Case, Dim3, Init, Launch, Pointer, Reference, Scalar
-from ...records.task import Binding
+from ...records.plan import Binding
 from ..compile.flags import split_flags
 from ..cpp.source import SourceTree
 from ..dtypes import DTYPES

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from ...records.base import Configuration
 from ...records.device import Buffer, Case, Reference, Scalar
 from ...records.errors import InputError, suggest
-from ...records.task import Binding
+from ...records.plan import Binding
 from ...system.tomlfile import validate
 from ..expr import Expression
 from .checks import Checks

@@ -6,7 +6,7 @@ from mctl.agent.bridge import Bridge
 from mctl.cli.wiring import open_project
 from mctl.control.project.allowance import Allowance
 from mctl.records.errors import InputError
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 
 pytestmark = pytest.mark.slow
 

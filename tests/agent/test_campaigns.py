@@ -19,8 +19,8 @@ from mctl.control.reports.campaign import headline_of
 from mctl.records.campaign import CampaignRequest
 from mctl.records.capture import Observation
 from mctl.records.errors import InputError
+from mctl.records.plan import TaskRequest
 from mctl.records.proof import Proof, UserProgram
-from mctl.records.task import TaskRequest
 from mctl.system.locks import release
 from mctl.system.threads import in_background
 from support.backends import EmulatedBackend

@@ -11,7 +11,7 @@ from mctl.control.project.project import Project
 from mctl.control.task.settings import Settings
 from mctl.kernels.profile.report import read_report
 from mctl.records.approval import Answer
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from mctl.system.threads import in_background
 from support.commands import write_commands
 from support.simulated import Simulated

@@ -13,8 +13,8 @@ from mctl.cli.wiring import target_kinds
 from mctl.control.project.project import Project
 from mctl.control.task.settings import Settings
 from mctl.records.approval import APPROVAL_CLASSES, Answer, Done
+from mctl.records.plan import TaskRequest
 from mctl.records.rewrite import Author
-from mctl.records.task import TaskRequest
 from mctl.system.threads import in_background
 from support.profiled import Profiled
 from support.targets import write_target

@@ -15,7 +15,7 @@ from mctl.control.project.project import Project
 from mctl.control.task.settings import Settings
 from mctl.records.approval import Action, Question
 from mctl.records.diagnosis import Counters
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from mctl.system.threads import in_background
 from support.simulated import Simulated
 from support.targets import write_target

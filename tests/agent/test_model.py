@@ -17,7 +17,8 @@ from mctl.control.reports.pages import decisions_markdown, handoff_markdown
 from mctl.control.task.settings import ModelSettings
 from mctl.records.approval import Answer
 from mctl.records.errors import InputError
-from mctl.records.task import Interval, TaskRequest
+from mctl.records.plan import TaskRequest
+from mctl.records.trial import Interval
 from support.model_server import APIS, KEY, ModelServer, Refusal, Reply, ToolCall, call
 
 pytestmark = pytest.mark.slow

@@ -11,7 +11,7 @@ from mctl.agent.bridge import Bridge
 from mctl.agent.events import CommandMeant, ToolStarted
 from mctl.agent.tools.table import TOOLS
 from mctl.records.approval import Answer
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 
 
 @pytest.fixture

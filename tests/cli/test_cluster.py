@@ -16,7 +16,7 @@ from mctl.kernels.target.captured import store
 from mctl.records.approval import APPROVAL_CLASSES
 from mctl.records.errors import InfrastructureError
 from mctl.records.placement import Placement
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from mctl.system.threads import in_background
 from support.captures import buffer, captured_shape
 from support.ray_nodes import LOOPBACK, LoopbackCluster

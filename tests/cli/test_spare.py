@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from mctl.cli import runners, wiring
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from support.targets import write_target
 from support.waiting import is_gone, until
 

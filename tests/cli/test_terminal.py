@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from support.waiting import is_gone, until
 
 pytestmark = pytest.mark.slow

@@ -11,7 +11,7 @@ from mctl.kernels.user_config import config_folder
 from mctl.ledger import Ledger
 from mctl.records.approval import Answer, Message, SignedAnswer
 from mctl.records.errors import InputError
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from mctl.system.threads import in_background
 from support.simulated import Simulated
 from support.waiting import until

@@ -14,8 +14,8 @@ from mctl.kernels.compile.flags import beyond_compiling, split_flags
 from mctl.records.approval import APPROVAL_CLASSES
 from mctl.records.diagnosis import Counters
 from mctl.records.errors import InputError
+from mctl.records.plan import TaskRequest
 from mctl.records.rewrite import Submission
-from mctl.records.task import TaskRequest
 from support.simulated import Simulated
 from support.targets import run_task, write_target
 

@@ -11,7 +11,7 @@ from mctl.control.reports.pages import handoff_markdown
 from mctl.control.task.settings import Settings
 from mctl.records.device import Conditions
 from mctl.records.errors import InputError
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from mctl.system.threads import in_background
 from support.simulated import Simulated
 from support.targets import run_task, write_target

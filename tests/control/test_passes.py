@@ -13,7 +13,7 @@ from mctl.control.task.settings import Settings
 from mctl.kernels.profile.ncu import refusal
 from mctl.records.device import Measurement
 from mctl.records.diagnosis import Counters
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from mctl.system.threads import in_background
 from support.simulated import Simulated
 from support.targets import run_task, write_target

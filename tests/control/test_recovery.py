@@ -20,7 +20,7 @@ from mctl.cli.wiring import target_kinds
 from mctl.control.project.project import Project
 from mctl.control.task.settings import Settings
 from mctl.records.errors import InputError
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from mctl.system.threads import in_background
 from mctl.system.worker import WorkerKilledError
 from support.backends import EmulatedBackend, NoSanitizer

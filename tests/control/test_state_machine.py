@@ -27,7 +27,7 @@ from mctl.records.approval import Answer, Message, SignedAnswer
 from mctl.records.build import Build
 from mctl.records.device import Measurement
 from mctl.records.errors import AbortedError, InfrastructureError, InputError
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from mctl.system.threads import in_background
 from mctl.system.worker import WorkerKilledError
 from support.simulated import Simulated

@@ -16,8 +16,8 @@ from mctl.control.reports.pages import handoff_markdown
 from mctl.control.task.settings import Settings
 from mctl.records.approval import APPROVAL_CLASSES
 from mctl.records.device import Measurement, SanitizerReport
+from mctl.records.plan import TaskRequest
 from mctl.records.table import trial_for
-from mctl.records.task import TaskRequest
 from support.simulated import Simulated
 from support.tables import SHAPES, ByShape, value_of
 from support.targets import run_task, write_target

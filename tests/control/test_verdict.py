@@ -13,7 +13,7 @@ from mctl.kernels.scoring import score_ms
 from mctl.ledger import Ledger
 from mctl.records.device import Measurement
 from mctl.records.probe import ProbeResult
-from mctl.records.task import Interval
+from mctl.records.trial import Interval
 from support.simulated import Simulated
 from support.targets import run_task
 

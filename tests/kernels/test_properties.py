@@ -18,7 +18,7 @@ from mctl.kernels.formats.recording import read_recording, write_recording
 from mctl.kernels.load.target import read_target
 from mctl.kernels.profile.report import read_report
 from mctl.records.errors import InfrastructureError, InputError
-from mctl.records.task import Trial
+from mctl.records.trial import Trial
 from support.mutations import mutated_bytes, mutated_tree
 
 pytestmark = pytest.mark.slow

@@ -8,7 +8,7 @@ import pytest
 
 from mctl.cli.wiring import open_project
 from mctl.records.errors import InputError
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from support.simulated import Simulated
 from support.targets import run_task, write_target
 

@@ -15,7 +15,7 @@ from mctl.cli.wiring import open_project
 from mctl.ledger import Ledger, Place, machines, working_copy
 from mctl.records.approval import APPROVAL_CLASSES
 from mctl.records.errors import InfrastructureError, InputError
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from mctl.system import filesystems
 from mctl.system.locks import in_turn, release
 

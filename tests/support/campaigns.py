@@ -5,7 +5,8 @@ import subprocess
 
 from mctl.records.campaign import CampaignRequest, HotKernel
 from mctl.records.program import KernelShare, ProgramProfile
-from mctl.records.task import Interval, Obstacle
+from mctl.records.task import Obstacle
+from mctl.records.trial import Interval
 from support.host_nvcc import HOST_NVCC
 from support.targets import SPIN
 

@@ -8,7 +8,8 @@ from mctl.control.project.project import Project
 from mctl.control.task.settings import Settings
 from mctl.records.approval import APPROVAL_CLASSES
 from mctl.records.handoff import Handoff
-from mctl.records.task import TaskRequest, Trial
+from mctl.records.plan import TaskRequest
+from mctl.records.trial import Trial
 
 # A delay that no compiler removes: microseconds on the emulated driver, and about half of that on a GPU.
 SPIN = "#define SPIN(us) if (i == 0) for (long long t = clock64(); clock64() - t < (us) * 1000ll;)"

@@ -16,7 +16,8 @@ from mctl.control.project.file_writes import FileWrite
 from mctl.records.build import CompilerInfo
 from mctl.records.errors import InputError
 from mctl.records.machine import Machine
-from mctl.records.task import Obstacle, TaskRequest
+from mctl.records.plan import TaskRequest
+from mctl.records.task import Obstacle
 from mctl.system.error_log import state_folder
 from mctl.tui.app import MissionControl
 

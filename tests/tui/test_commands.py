@@ -5,7 +5,7 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from mctl.records.errors import InputError
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from mctl.tui.commands.handlers import CommandHandlers
 from mctl.tui.commands.table import COMMANDS, is_command, parse, read_request, report_named
 

@@ -10,7 +10,8 @@ from mctl.control.project.project import Project
 from mctl.control.task.settings import Settings
 from mctl.kernels.profile.report import read_report
 from mctl.records.diagnosis import Ceilings, Roofline
-from mctl.records.task import TaskRequest, Trial
+from mctl.records.plan import TaskRequest
+from mctl.records.trial import Trial
 from mctl.system.threads import in_background
 from mctl.tui.panes.roofline import HEIGHT, chart_of, draw_roofline
 from mctl.tui.panes.trial_rows import columns_for

@@ -1,7 +1,7 @@
 import itertools
 import random
 
-from mctl.records.task import Trial
+from mctl.records.trial import Trial
 from mctl.tui.state.effects import Effects
 
 

@@ -8,8 +8,9 @@ from mctl.control.task.settings import Settings
 from mctl.records.approval import APPROVAL_CLASSES
 from mctl.records.errors import InputError
 from mctl.records.handoff import Descendant
+from mctl.records.plan import TaskRequest
 from mctl.records.rewrite import Submission
-from mctl.records.task import TaskRequest, Trial
+from mctl.records.trial import Trial
 from mctl.system.threads import in_background
 from mctl.tui.commands.completion import Completer
 from mctl.tui.commands.table import read_submit

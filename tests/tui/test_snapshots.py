@@ -17,8 +17,9 @@ from mctl.records.approval import Action, Approval, Question
 from mctl.records.build import Resources
 from mctl.records.diagnosis import Ceilings, Diagnosis, PassSummary, Profile, Roofline
 from mctl.records.machine import Example
+from mctl.records.plan import Budget, EvidenceItem, PlannedParameter, PlannedPass, TaskRequest
 from mctl.records.rewrite import Rewrite
-from mctl.records.task import Budget, EvidenceItem, Interval, PlannedParameter, PlannedPass, TaskRequest, Trial
+from mctl.records.trial import Interval, Trial
 from mctl.tui.app import MissionControl
 
 SMALL, MIDDLE, LARGE = (80, 24), (120, 36), (160, 48)

@@ -7,7 +7,7 @@ import pytest
 
 from mctl.control.reports.pages import handoff_markdown
 from mctl.ledger import Ledger
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ from textual.widgets.markdown import MarkdownStream
 
 from ...agent.events import CommandMeant, Event, Notice, TaskChosen, Text, ToolFinished, ToolStarted
 from ...control.project.project import Project
-from ...records.task import TaskRequest
+from ...records.plan import TaskRequest
 from ...system.error_log import explained
 from ..widgets.markdown import Prose
 from ..widgets.text import clean

@@ -11,7 +11,7 @@ from ...kernels.languages import rewrite_suffixes
 from ...records.device import CacheState
 from ...records.machine import Example
 from ...records.objectives import Objective
-from ...records.task import StrategyName
+from ...records.plan import StrategyName
 from .table import COMMANDS, options_of
 
 MOST_FILES = 20_000  # The walk stops here, so that opening the app in a home folder costs little.

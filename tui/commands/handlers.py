@@ -15,7 +15,7 @@ from ...control.reports.pages import decisions_markdown, handoff_markdown, plan_
 from ...records.campaign import Campaign
 from ...records.errors import InputError, suggest
 from ...records.handoff import Handoff
-from ...records.task import TaskRequest
+from ...records.plan import TaskRequest
 from ...system.scratch import creating
 from ..chat import messages
 from ..chat.controller import ChatController

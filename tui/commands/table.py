@@ -14,7 +14,7 @@ from ...control.task.formatting import parse_changes
 from ...records.base import Record
 from ...records.campaign import CampaignRequest
 from ...records.errors import InputError, suggest
-from ...records.task import TaskRequest
+from ...records.plan import TaskRequest
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from ...control.reports.diagnosis import figure_rows
 from ...control.task.formatting import interval_text, score_text
 from ...records.diagnosis import Diagnosis, Figures, Profile, Remembered, category_text
-from ...records.task import Interval, Plan
+from ...records.plan import Plan
+from ...records.trial import Interval
 from ..widgets.rows import Row
 from ..widgets.text import BAD, GOOD, MUTED, WARN, spoken
 

@@ -12,8 +12,8 @@ from textual.widgets.option_list import Option
 from ...control.task.formatting import score_text
 from ...records.base import describe
 from ...records.handoff import Descendant, Standing
+from ...records.plan import Plan
 from ...records.rewrite import without_mark
-from ...records.task import Plan
 from ..state.view_models import TaskView
 from ..widgets.rows import Row, RowList, ScrollingRows, diff_rows, diff_size
 from ..widgets.text import ACCENT, BAD, GOOD, MUTED, WARN, evidence_label, plain

@@ -11,7 +11,7 @@ from ...agent.events import Usage
 from ...control.task.formatting import counts_text, evidence_text, goal_text, interval_text, score_text
 from ...records.base import changes, describe
 from ...records.diagnosis import category_text
-from ...records.task import EvidenceItem, Plan
+from ...records.plan import EvidenceItem, Plan
 from ..state.view_models import TaskView
 from ..widgets.rows import Row, RowList
 from ..widgets.text import BAD, GOOD, KIND, MUTED, WARN, duration, evidence_label, state_style

@@ -9,8 +9,9 @@ from ...control.task.formatting import evidence_text, score_text
 from ...records.base import Value, describe, spell
 from ...records.handoff import Descendant
 from ...records.objectives import OBJECTIVES
+from ...records.plan import CONTROLS, Plan, PlannedParameter
 from ...records.rewrite import REWRITE_PARAMETER, without_mark
-from ...records.task import ACF_PARAMETER, CONTROLS, Plan, PlannedParameter, Trial
+from ...records.trial import ACF_PARAMETER, Trial
 from ..widgets.rows import Row
 from ..widgets.text import BAD, GOOD, MUTED, clean, counted, score_title, spoken
 

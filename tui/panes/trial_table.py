@@ -14,7 +14,7 @@ from textual.reactive import Reactive
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from ...records.task import Trial
+from ...records.trial import Trial
 from ..state.view_models import TaskView
 from ..widgets.text import counted, evidence_label
 from .trial_rows import Column, columns_for, ordered

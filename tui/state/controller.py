@@ -11,7 +11,8 @@ from ...records.approval import Answer, Approval
 from ...records.campaign import Campaign, is_campaign_id
 from ...records.errors import InputError, MctlError
 from ...records.machine import Machine
-from ...records.task import Plan, Status
+from ...records.plan import Plan
+from ...records.task import Status
 from ...system.error_log import explained
 from ..chat import messages
 from ..chat.controller import ChatController

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ...records.base import Value
 from ...records.objectives import OBJECTIVES, Objective
 from ...records.rewrite import without_mark
-from ...records.task import Trial
+from ...records.trial import Trial
 
 FEWEST_TRIALS = 8  # With fewer, any parameter can seem to explain everything.
 

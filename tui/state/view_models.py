@@ -13,8 +13,10 @@ from ...records.base import Value
 from ...records.diagnosis import Diagnosis, Remembered
 from ...records.handoff import Descendant, Handoff
 from ...records.objectives import cost_of
+from ...records.plan import Plan, PlannedParameter
 from ...records.rewrite import without_mark
-from ...records.task import LIVE_STATES, Decision, Pass, Plan, PlannedParameter, Status, Trial
+from ...records.task import LIVE_STATES, Decision, Status
+from ...records.trial import Pass, Trial
 from .campaigns import CampaignChange, CampaignReader
 from .effects import Effect, Effects
 

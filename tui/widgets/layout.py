@@ -12,7 +12,7 @@ from textual.widget import Widget
 
 from ...agent.events import Usage
 from ...records.campaign import Campaign
-from ...records.task import Plan
+from ...records.plan import Plan
 from ..chat.log import ChatLog
 from ..panes.diagnosis import DiagnosisPane
 from ..panes.kernels import KernelList, KernelsPane

@@ -7,7 +7,8 @@ from textual.content import Content
 
 from ...control.task.markdown import printable
 from ...records.campaign import Campaign
-from ...records.task import Evidence, Plan, Status
+from ...records.plan import Evidence, Plan
+from ...records.task import Status
 
 MUTED = "$foreground 68%"
 GOOD = "$text-success"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from ....kernels.target.model import Target
 from ....records.errors import NotApprovedError
 from ....records.rewrite import Rewrite
-from ....records.task import FAILED, Stop
+from ....records.trial import FAILED, Stop
 from ....search import make_strategy
 from ...benches.base import Bench, search_space
 from ...benches.tuned_kernel import TunedKernel

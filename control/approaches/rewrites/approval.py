@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from ....kernels.languages import language_named
 from ....kernels.target.model import Target
 from ....records.approval import Action, Question
+from ....records.plan import SWEEP, PlannedPass
 from ....records.rewrite import Rewrite
-from ....records.task import SWEEP, PlannedPass, Task
+from ....records.task import Task
 from ...benches.placement_approval import located_question
 from ...planning.approval import question_for, with_profiler
 from ...planning.passes import rewrite_evidence

@@ -15,8 +15,9 @@ from ....kernels.load.target import read_target, rewrite_language
 from ....kernels.target.model import Target
 from ....ledger import Ledger
 from ....records.errors import InfrastructureError, InputError
+from ....records.plan import COMPARISON, CONTROLS, PROFILE, SWEEP
 from ....records.rewrite import REWRITE_PARAMETER, Rewrite, Submission
-from ....records.task import COMPARISON, CONTROLS, PROFILE, SWEEP, Task
+from ....records.task import Task
 from ....system.text import decode, read_bytes
 from ....system.tomlfile import read_toml
 from ...task.budget import charged

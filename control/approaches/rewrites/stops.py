@@ -7,7 +7,8 @@ from ....kernels.languages import language_named
 from ....ledger import Ledger
 from ....records.handoff import Descendant
 from ....records.rewrite import Rewrite
-from ....records.task import TIME_SPENT, TRIALS_SPENT, Stop, Task
+from ....records.task import Task
+from ....records.trial import TIME_SPENT, TRIALS_SPENT, Stop
 from ...diagnosis.trends import REPEATS
 from ...task.budget import charged
 

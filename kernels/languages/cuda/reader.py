@@ -8,7 +8,7 @@ from typing import cast
 
 from ....records.base import Configuration, describe, parse_value
 from ....records.errors import suggest
-from ....records.task import Binding
+from ....records.plan import Binding
 from ....system.jsonfile import is_json
 from ...compile.flags import macros_of
 from ...cpp.binding import Usage

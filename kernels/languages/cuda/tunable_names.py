@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ....records.base import Value
-from ....records.task import Binding
+from ....records.plan import Binding
 
 _SCHEDULE = re.compile(
     r"(block|blk|tile|cta)s?(size|dim|width)?[xyzmnk]?|n?(threads?|warps)|threadblock|tpb|[ie]pt|unroll\w*|vec(tor)?|vw|"

@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from ....records.base import Configuration
 from ....records.errors import InputError, suggest
-from ....records.task import Binding
+from ....records.plan import Binding
 from ...cpp.source import SourceTree
 from ...target.reader import Reader
 from ...target.recipe import Recipe, include_folders, source_of

@@ -12,8 +12,8 @@ from mctl.control.project.journal import Entry
 from mctl.records.approval import Answer
 from mctl.records.base import now
 from mctl.records.errors import InputError
+from mctl.records.plan import TaskRequest
 from mctl.records.rewrite import Submission
-from mctl.records.task import TaskRequest
 from support.simulated import Simulated
 from support.targets import run_task, write_target
 

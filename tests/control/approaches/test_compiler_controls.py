@@ -12,7 +12,7 @@ from mctl.control.project.project import Project
 from mctl.control.task.settings import Settings
 from mctl.records.approval import Answer
 from mctl.records.errors import InfrastructureError, InputError
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from mctl.search import ACF, read_booster_pack, write_booster_pack
 from mctl.search.controls.toolchain import find_tool
 from mctl.system.threads import in_background

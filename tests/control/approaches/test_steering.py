@@ -14,7 +14,7 @@ from mctl.control.diagnosis.rules import Outcomes, Variables
 from mctl.kernels.expr import Expression
 from mctl.kernels.load.target import read_target
 from mctl.records.device import Measurement
-from mctl.records.task import Trial
+from mctl.records.trial import Trial
 from mctl.search import make_strategy
 from support.simulated import Simulated
 from support.targets import run_task, write_target

@@ -7,7 +7,7 @@ import pytest
 from mctl.control.reports.pages import handoff_markdown
 from mctl.records.approval import APPROVAL_CLASSES, Answer
 from mctl.records.errors import InfrastructureError
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from mctl.system.threads import in_background
 from support.commands import FASTER_WITH_V, contents, write_commands
 from support.simulated import Simulated

@@ -9,7 +9,8 @@ from mctl.control.apply.command_patch import command_patch
 from mctl.control.benches.command import CommandBench
 from mctl.kernels.command.reader import read_command_target
 from mctl.records.base import now
-from mctl.records.task import Task, TaskRequest
+from mctl.records.plan import TaskRequest
+from mctl.records.task import Task
 from support.commands import write_commands
 from support.simulated import Simulated
 from support.targets import run_task

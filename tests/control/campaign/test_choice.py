@@ -19,7 +19,8 @@ from mctl.records.capture import Memory, SeenLaunch
 from mctl.records.errors import InputError
 from mctl.records.program import KernelShare, ProgramProfile
 from mctl.records.proof import Finding, KernelGain, Proof, UserProgram
-from mctl.records.task import Interval, Obstacle
+from mctl.records.task import Obstacle
+from mctl.records.trial import Interval
 
 
 def kernel(name, time_ms, library=None):

@@ -12,7 +12,7 @@ from mctl.kernels.limits import nominal_limits
 from mctl.kernels.load.target import read_target
 from mctl.records.build import CompilerInfo, Resources
 from mctl.records.diagnosis import Attempt
-from mctl.records.task import Trial
+from mctl.records.trial import Trial
 
 BUILT = Resources(registers=200, spill_bytes=0, stack_bytes=0, shared_bytes=0)
 PARAMS = {"TILE": 256, "BLOCKS": 4}

@@ -9,7 +9,7 @@ from mctl.control.reports.diagnosis import diagnosis_markdown
 from mctl.control.task.trial_summaries import TrialStatistics
 from mctl.records.build import Resources
 from mctl.records.diagnosis import Attempt, Ceilings, Diagnosis, FailureReport, Observation
-from mctl.records.task import Interval, Trial
+from mctl.records.trial import Interval, Trial
 
 STRAY = "it wrote outside `y`, first at index 1000 of 1000, on n=1000"
 TYPED = {

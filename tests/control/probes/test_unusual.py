@@ -20,8 +20,9 @@ from mctl.kernels.builder import Builder
 from mctl.kernels.gpu.resampling import is_sorted, other_integers
 from mctl.records.approval import APPROVAL_CLASSES
 from mctl.records.device import Buffer, Case, Init
+from mctl.records.plan import TaskRequest
 from mctl.records.rewrite import Submission
-from mctl.records.task import Task, TaskRequest
+from mctl.records.task import Task
 from support.backends import EmulatedBackend, GpuBackend, require_gpu
 from support.targets import SPIN, run_task, write_target
 

@@ -16,8 +16,8 @@ from mctl.control.task.settings import Settings
 from mctl.kernels.load.target import read_target
 from mctl.records.approval import APPROVAL_CLASSES
 from mctl.records.errors import InputError
+from mctl.records.plan import TaskRequest
 from mctl.records.rewrite import Submission
-from mctl.records.task import TaskRequest
 from support.simulated import Simulated
 from support.targets import run_task, write_target
 

@@ -9,7 +9,7 @@ from mctl.kernels.command import snapshot
 from mctl.kernels.command import source_files as folder_module
 from mctl.kernels.command.reader import read_command_target
 from mctl.records.errors import InputError
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from support.commands import write_commands
 
 ELF = b"\x7fELF and so on"

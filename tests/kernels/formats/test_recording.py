@@ -4,7 +4,8 @@ import pytest
 
 from mctl.kernels.formats.recording import read_recording, write_recording
 from mctl.records.errors import InputError
-from mctl.records.task import PlannedShape, Trial
+from mctl.records.plan import PlannedShape
+from mctl.records.trial import Trial
 
 CLEAN = "tile,mode,time_ms,status\n8,a,,run_failed\n16,a,1.5,ok\n32,b,0.25,ok\n"
 ROWS = {(8, "a"): ("launch_failed", None), (16, "a"): ("ok", 1.5), (32, "b"): ("ok", 0.25)}

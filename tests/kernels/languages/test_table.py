@@ -14,7 +14,7 @@ from mctl.control.approaches.rewrites.intake import read_submission
 from mctl.kernels.languages import LANGUAGES, language_named
 from mctl.kernels.load.target import read_target, rewrite_language
 from mctl.kernels.patch.patcher import Patcher, patcher_for
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from support.targets import run_task, write_target
 
 TARGET = """source = "k.toy"

@@ -21,7 +21,7 @@ from mctl.kernels.patch.target_file import TargetText
 from mctl.kernels.target.captured import MANIFEST, bytes_needed, read_manifest, store, with_outputs
 from mctl.records.device import Problem
 from mctl.records.errors import InputError
-from mctl.records.task import TaskRequest
+from mctl.records.plan import TaskRequest
 from support.captures import buffer, captured_shape
 from support.targets import VECTORS, write_target
 
