@@ -3,6 +3,9 @@
 import errno
 import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -61,3 +64,16 @@ def test_doctor_describes_the_projects_own_triton_and_disk(project, tmp_path, mo
     assert (triton.works, bool(triton.fix)) == (works, not works)
     assert said in triton.detail + triton.fix and str(python) in triton.detail
     assert f"on nfs4, so the ledger is opened in {os.environ['XDG_STATE_HOME']}" in parts["Ledger"].detail
+
+
+def test_a_broken_environment_that_has_triton_is_an_error_which_its_command_mends(project, tmp_path, monkeypatch):
+    monkeypatch.delenv("MCTL_PYTHON", raising=False)
+    for python in (environment(tmp_path / ".venv", numpy="2.0"), environment(tmp_path / "venv", triton="3.7.1")):
+        python.unlink()
+        python.symlink_to(tmp_path / "gone" / "python3")
+    triton = next(each for each in parts_of(project) if each.name == "Triton")
+    assert not triton.works
+    assert f"{tmp_path}/venv is broken: {python} links to {tmp_path}/gone/python3, which is gone" in triton.detail
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    subprocess.run(f"{triton.fix.split('`')[1]} --without-pip", shell=True, check=True)
+    assert next(each for each in parts_of(project) if each.name == "Triton").detail == f"3.7.1, tested ({python})"

@@ -5,6 +5,7 @@ An interpreter may have come with a clone, so it runs only once the user has app
 
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator
 from importlib import metadata, util
@@ -37,7 +38,8 @@ def version_of(release: str) -> tuple[int, ...]:
 def chosen_python(name: str, folder: Path, stated: str | None = None) -> str:
     """For a target in that folder, which may state one. Empty for mctl's own.
 
-    With no setting, it is that of the first of the user's environments that has the package.
+    With no setting, it is that of the first of the user's environments that has the package, even if its Python
+    is gone: another release must not stand in for the program's own. `require_package` then says so.
     """
     from ...user_config import (  # A compile worker imports this module, and never needs pydantic.
         configured_python,
@@ -54,14 +56,14 @@ def _environments(folder: Path) -> Iterator[Path]:
     above = (each for each in (folder, *folder.parents) if each not in (Path.home(), *Path.home().parents))
     beside = [each / name for each in above for name in _ENVIRONMENT_FOLDERS if _is_environment(each / name)]
     for prefix in filter(None, (os.environ.get("VIRTUAL_ENV"), *beside, os.environ.get("CONDA_PREFIX"))):
-        if os.access(python := Path(prefix, "bin", "python").absolute(), os.X_OK):
+        if os.path.lexists(python := Path(prefix, "bin", "python").absolute()) or Path(prefix, "pyvenv.cfg").is_file():
             yield python
 
 
 def _is_environment(prefix: Path) -> bool:
     """Another user's, in a shared folder such as /tmp, is none of the project's."""
     try:
-        return prefix.stat().st_uid == prefix.parent.stat().st_uid and (prefix / "bin" / "python").exists()
+        return prefix.stat().st_uid == prefix.parent.stat().st_uid
     except OSError:
         return False
 
@@ -69,7 +71,7 @@ def _is_environment(prefix: Path) -> bool:
 def unless_own(python: Path) -> str:
     """Empty for mctl's own interpreter. Those of two virtual environments may be links to the same file."""
     own = Path(sys.executable)
-    is_own = python.parent.resolve() == own.parent.resolve() and python.resolve() == own.resolve()
+    is_own = python.parent.resolve() == own.parent.resolve() and python.exists() and python.samefile(own)
     return "" if is_own else str(python)
 
 
@@ -86,7 +88,7 @@ def find_package(name: str, python: str) -> Package | None:
 def _import_path(python: Path) -> Iterator[Path]:
     """As `site` makes it in a virtual environment, in conda, and on Debian and Fedora."""
     yield from filter(Path.is_absolute, map(Path, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
-    real, prefix = python.resolve(), python.parents[1]
+    real, prefix = Path(os.path.realpath(python)), python.parents[1]
     lib = real.name if re.fullmatch(r"python3\.\d+t?", real.name) else "python3.*"
     if (settings := prefix / "pyvenv.cfg").is_file():
         yield from _with_path_files(prefix.glob(f"lib*/{lib}/site-packages"))
@@ -103,9 +105,22 @@ def _with_path_files(folders: Iterator[Path]) -> Iterator[Path]:
         yield from (folder, *(Path(line.rstrip()) for line in lines if line.startswith("/")))
 
 
+def _broken(prefix: Path, python: Path) -> InfrastructureError:
+    real = Path(os.path.realpath(python))
+    cause = "cannot be run" if real.exists() else "is gone"
+    cause = f"links to {real}, which {cause}" if python.is_symlink() else cause
+    own = next((each.parent.name for each in sorted(prefix.glob("lib/python3.*/site-packages"))), "python3")
+    links, folder = (shlex.quote(str(each)) for each in (prefix / "bin" / "python", prefix))
+    fix = f"with {own} installed, run `rm -f {links}* && {own} -m venv {folder}`, which keeps its packages"
+    problem = f"the environment {prefix} is broken: {python} {cause}"
+    return InfrastructureError(problem, f"{fix}. Or set MCTL_PYTHON to the Python of your program")
+
+
 def require_package(name: str, label: str, oldest: str, python: str, also: str = "") -> Package:
     """Raises InfrastructureError, whose fix is one command. `also` holds more requirements for that command."""
     if python and not (Path(python).is_file() and os.access(python, os.X_OK)):
+        if (prefix := Path(python).parent.parent).joinpath("pyvenv.cfg").is_file():
+            raise _broken(prefix, Path(python))
         fix = "correct `python` in the target file, MCTL_PYTHON, or `python` under [compiler] in your settings"
         raise InfrastructureError(f"{python} is no Python that can be run", fix)
     where = python or sys.executable
