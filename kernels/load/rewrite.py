@@ -13,6 +13,7 @@ from ...records.errors import InputError, suggest
 from ...records.rewrite import REWRITE_PARAMETER, Rewrite
 from ..expr import Expression
 from ..languages import language_named, rewrite_suffixes
+from ..languages.cuda.hints import Hint
 from ..target.model import Target
 from ..target.steps import leaves, members
 from .target import read_target
@@ -58,13 +59,17 @@ def own_tables(base: Target, given: Mapping[str, Any], name: str) -> Tables:
 
 
 def inherit(parent: Mapping[str, Any], champion: Configuration, own: Tables) -> Tables:
-    """`parent` holds the champion's tables. Where the space is inherited, the champion's values are its baseline."""
+    """`parent` holds the champion's tables. Where the space is inherited, the champion's values are its baseline.
+
+    Its hints are not: they were measured on other code, and have to earn their place again.
+    """
     kept = {key: parent[key] for key in OWN_KEYS if key in parent}
     if "params" in own:
         kept = {key: value for key, value in kept.items() if key not in _SPACE}
     else:
         names = {*kept.get("params", ()), *own.get("options", kept.get("options", ()))}
-        kept["baseline"] = {name: value for name, value in champion.items() if name in names}
+        hints = () if "bind" in own else [name for name, how in kept.get("bind", {}).items() if Hint.of(name, how)]
+        kept["baseline"] = {name: 0 if name in hints else value for name, value in champion.items() if name in names}
     if isinstance(launch := own.get("launch"), list) and launch and "kernel" in launch[0]:
         kept.pop("kernel", None)
     return kept | own

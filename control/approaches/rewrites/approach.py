@@ -142,7 +142,10 @@ class Rewrites(Approach):
         run, proposer = self._run, Listed([])
         if target.space.values:
             space, trials, seed = search_space(target.space), self._trials(rewrite), run.task.request.seed
-            proposer = run.call(make_strategy, space, "auto", trials=trials, seed=seed, hints=[target.baseline])
+            best = run.ledger.champion(run.task.id).params  # Its hints may suit the new code too.
+            hinted = target.baseline | {name: best[name] for name in target.bound("hint") if name in best}
+            first = [target.baseline, hinted] if hinted != target.baseline else [target.baseline]
+            proposer = run.call(make_strategy, space, "auto", trials=trials, seed=seed, hints=first)
         history, start = run.candidates(rewrite.pass_id), rewrite.mark | target.baseline
         return _RewriteSweep(run, self._bench, proposer, history, constraints.ruling_out, start)
 
