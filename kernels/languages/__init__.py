@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ...records.rewrite import Rewrite
     from ..compile.messages import Toolchain
     from ..cpp.source import SourceTree
+    from ..target.model import Target
     from ..target.reader import Reader
 
 LANGUAGES = {
@@ -75,6 +76,9 @@ class Language(Protocol):
 
     def check_model_written(self, rewrite: "Rewrite", base: "SourceTree") -> None:
         """Raises InputError for what a model's code may not do."""
+
+    def check_model_keys(self, rewrite: "Rewrite", base: "Target", target: "Target") -> None:
+        """The same for its keys, once they have been read as `target`."""
 
 
 @cache

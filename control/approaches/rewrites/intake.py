@@ -102,6 +102,7 @@ def take(ledger: Ledger, task: Task, base: Target, submission: Submission) -> Re
         target = _read(ledger, task.id, base, rewrite)
         if rewrite.model_written:
             _require_the_tasks_folders(rewrite, base, target)
+            language_named(rewrite.language).check_model_keys(rewrite, base, target)
         _require_consent(rewrite, base, target)
         require_own_variables(target, base, rewrite.name)
         # A copy of the target file repeats its -arch, which the task's --arch may have overridden.

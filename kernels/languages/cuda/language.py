@@ -6,9 +6,10 @@ from ....records.rewrite import Rewrite
 from ...compile.messages import Identity, Toolchain
 from ...cpp.project_files import SOURCE_SUFFIXES
 from ...cpp.source import SourceTree
+from ...target.model import Target
 from .. import Language
 from .model import CudaTarget
-from .named_files import require_harmless_names
+from .named_files import require_harmless_macros, require_harmless_names
 from .reader import CudaReader
 
 # NVRTC reads its other headers, such as cuda_bf16.h, in about the time that loading a precompiled one takes.
@@ -45,3 +46,6 @@ class Cuda(Language):
 
     def check_model_written(self, rewrite: Rewrite, base: SourceTree) -> None:
         require_harmless_names(rewrite, base)
+
+    def check_model_keys(self, rewrite: Rewrite, base: Target, target: Target) -> None:
+        require_harmless_macros(rewrite, base, target)

@@ -75,6 +75,21 @@ def test_the_question_shows_the_diff_and_a_models_code_needs_execute(compile_onl
     assert not tuned.handoff.checked
 
 
+def test_a_rewrite_keeps_its_parents_register_cap_only_if_it_gains_from_it(compile_only):
+    def holding(count):
+        loop = f"\n#pragma unroll\nfor (int j = 0; j < {count}; ++j)"
+        return (
+            f"float a[{count}], s = 0; {loop} a[j] = x[i + j * n]; {loop} {loop.replace('j', 'm')} s = s * a[m] + a[j];"
+        )
+
+    hinted = {"params": "CAP = [0, 64, 24]", "tables": '[bind]\nCAP = "max_registers"'}
+    tuned = compile_only(body=f"{holding(24)} y[i] = s;", **hinted)
+    assert tuned.project.handoff().champion.params == {"CAP": 24}
+    assert tuned.submit(tuned.kernel(f"{holding(32)} y[i] = s;"), trials=2).best.params["CAP"] == 24
+    assert tuned.submit(tuned.kernel(tuned.right)).standing == "promoted"
+    assert tuned.handoff.champion.params == {"rewrite": "#2", "CAP": 0}
+
+
 def test_what_fails_in_a_rewrite_rules_nothing_out_for_the_source(compile_only):
     tuned = compile_only()
     tuned.submit(tuned.kernel("static_assert(V != 1); y[i] = V;", "params = { V = [0, 1] }"))
@@ -95,6 +110,7 @@ def test_what_fails_in_a_rewrite_rules_nothing_out_for_the_source(compile_only):
         ({"text": "__global__ void other() {}"}, "has no kernel `k`"),
         ({"text": '#include "../../notes.txt"', "model_written": True}, "a model's code cannot include"),
         ({"tables": {"flags": ["-I/tmp"]}, "model_written": True}, "cannot add the folder /tmp"),
+        ({"tables": {"flags": ["-Dh=env"]}, "model_written": True}, "cannot set the macro `-Dh=env`"),
         ({"text": "#define F </tmp/a>\n#include F", "model_written": True}, "a model's code cannot include"),
     ],
 )
