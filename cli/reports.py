@@ -56,6 +56,7 @@ def status(task: o.TaskId = None, as_json: o.Json = False, folder: o.Folder = No
         print_json(now)
         return
     trials, seconds = now.budget.trials, now.budget.seconds
+    earlier = project.result_meant(None) if now.state == "denied" else None
     rows = [
         ("Task", f"{now.task_id}, {now.target} (project {now.project_id})"),
         ("State", f"{now.state.replace('_', ' ')}: {now.stop_reason or now.activity}"),
@@ -72,6 +73,7 @@ def status(task: o.TaskId = None, as_json: o.Json = False, folder: o.Folder = No
         ("Verdict", now.verdict or "none yet"),
         *((item.status.replace("_", " "), f"{item.level}: {item.description}") for item in now.expected_evidence),
         *([("Waiting", f"for an answer: mctl approve {now.task_id}")] if now.approval else []),
+        *([("Earlier", f"the last result: mctl handoff {earlier}")] if earlier not in (None, now.task_id) else []),
     ]
     print(printable("\n".join(f"{name:<11}{text}" for name, text in rows)))
 
@@ -79,7 +81,7 @@ def status(task: o.TaskId = None, as_json: o.Json = False, folder: o.Folder = No
 def handoff(task: o.TaskId = None, as_json: o.Json = False, folder: o.Folder = None) -> None:
     """Print a task's handoff, or a campaign's."""
     project = open_project(folder)
-    if campaign := project.campaign_meant(task):
+    if campaign := project.campaign_meant(task := project.result_meant(task)):
         show(campaign, as_json, campaign_markdown)
         return
     if (found := project.handoff(task)) is None:

@@ -152,6 +152,7 @@ def resume(
 ) -> None:
     """Carry on with a paused, stopped or interrupted task, within what is left of its budget."""
     project = open_project(folder, placement := o.placement(gpus, ray))
+    task = project.newest(task)
     if placement and (found := project.task(task)).request.placement != placement:
         if found.request.placement is None:
             problem = f"task {found.id} was started without --gpus or --ray, and its times hold for its one card"

@@ -62,7 +62,7 @@ class DiagnosisBrief(Data):
 def get_diagnosis(context: ToolContext, arguments: OneTask, _call: Call) -> DiagnosisBrief:
     """Why a task's last pass won, lost or failed: the category, its evidence and advice, and whether to freeze."""
     project = context.project
-    task = project.task(project.task_meant(arguments.task_id)) if arguments.task_id or project.task_ids() else None
+    task = project.task(arguments.task_id) if arguments.task_id or project.task_ids() else None
     diagnosis = project.diagnosis(task and task.id)
     profile = diagnosis.leading_profile
     own = {

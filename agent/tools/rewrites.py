@@ -43,7 +43,7 @@ def get_rewrite_brief(context: ToolContext, arguments: _BriefQuery, call: Call) 
 def _once_open(context: ToolContext, task_id: str | None, call: Call) -> Task:
     """A loop that has been approved takes rewrites once its search has ended."""
     project = context.project
-    if (task := project.task(project.task_meant(task_id))).request.is_loop and not task.takes_rewrites:
+    if (task := project.task(task_id)).request.is_loop and not task.takes_rewrites:
         wait_for_status(
             context,
             task.id,
@@ -132,8 +132,7 @@ class _Noted(Result):
 @tool("steers")
 def add_note(context: ToolContext, arguments: _Note, call: Call) -> _Noted:
     """Keep a lesson or a plan for whoever next rewrites this target. It also steers a model that is doing so now."""
-    task_id = context.project.task_meant(arguments.task_id)
-    return _Noted(task_id=context.project.add_note(task_id, arguments.text, call.by).id)
+    return _Noted(task_id=context.project.add_note(arguments.task_id, arguments.text, call.by).id)
 
 
 class _Finish(OneTask):

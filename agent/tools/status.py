@@ -164,7 +164,7 @@ def get_status(context: ToolContext, arguments: _StatusQuery, call: Call) -> Sta
             campaign = context.project.campaign(campaign.id)
             call.report(campaign.activity)
         return campaign_brief(context, campaign)
-    task_id = context.project.task(arguments.task_id).id
+    task_id = context.project.status(arguments.task_id).task_id
     status = wait_for_status(context, task_id, lambda now: not has_news(context, now), arguments.wait_seconds, call)
     return status_brief(context, status)
 

@@ -164,7 +164,7 @@ class _OneRewrite(OneTask):
 @tool("reads")
 def get_rewrite(context: ToolContext, arguments: _OneRewrite, call: Call) -> RewriteResult:
     """Any rewrite's verdict and diagnosis, with its compiler log or its source. Waits for one that is in flight."""
-    task = context.project.task(context.project.task_meant(arguments.task_id))
+    task = context.project.task(arguments.task_id)
     require_readable(context, task, call)
     owner, rewrite = context.project.rewrite_named(task, arguments.rewrite)
     if owner.id == task.id and context.project.diagnosis_of(task.id, rewrite.pass_id) is None:
@@ -186,7 +186,7 @@ class _History(Data):
 @tool("reads")
 def list_rewrites(context: ToolContext, arguments: _Page, call: Call) -> _History:
     """Every rewrite and note on a task's target, those of earlier tasks too, the newest first."""
-    task = context.project.task(context.project.task_meant(arguments.task_id))
+    task = context.project.task(arguments.task_id)
     require_readable(context, task, call)
     lines = [each.line(task) for each in reversed(context.project.attempts(task))][arguments.skip :]
     notes = [f"{each.by}: {each.note}" for each in reversed(context.project.notes(task))][arguments.skip :]

@@ -78,7 +78,7 @@ class Campaigns(Answers):
             return self.campaign(given) if is_campaign_id(given) and self.campaign_ids() else None
         if not self.campaign_ids():
             return None
-        campaign, task = self.campaign(), self._stored(None) if self.task_ids() else None
+        campaign, task = self.campaign(), self._stored(self.newest(None)) if self.task_ids() else None
         is_its_own = task is None or task.id in (each.task_id for each in campaign.kernels)
         return campaign if is_its_own or (task and task.created_at < campaign.created_at) else None
 
@@ -97,10 +97,6 @@ class Campaigns(Answers):
             task_id and task_id not in campaign.task_ids and self._stored(task_id).created_at > campaign.created_at
         )
         return task_id if is_newer else campaign.id
-
-    def _was_denied(self, task: Task) -> bool:
-        """A task whose rewrite was denied still has its results."""
-        return task.state == "denied" and not self._ledger.counts(task.id)
 
     def campaign_log(self, campaign_id: str) -> Path:
         """Where a campaign with a runner process of its own keeps what the program printed."""

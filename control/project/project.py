@@ -54,7 +54,8 @@ class Project(Rewriting):
     """A project plans, starts and steers the tasks of one folder.
 
     Every method may be called from any thread, blocks, and raises MctlError with a message fit to show.
-    Where a task is optional, the default is the latest. A unique beginning of an id will do.
+    Where a task is optional, the default is the latest that was not denied; a status and a resume take the `newest`.
+    A unique beginning of an id will do.
     """
 
     def __init__(
@@ -120,7 +121,7 @@ class Project(Rewriting):
 
         A new runner asks again, so its card can name another `author` of the task's rewrites, or none.
         """
-        task_id, deadline = self._stored(task_id).id, time.monotonic() + ENDING_SECONDS
+        task_id, deadline = self._stored(self.newest(task_id)).id, time.monotonic() + ENDING_SECONDS
         while True:
             with self._in_turn(task_id):
                 lock = self._lock(task_id)

@@ -75,6 +75,10 @@ class Queries:
         """Newest first."""
         return self._ledger.task_ids() if self._has_ledger() else []
 
+    def newest(self, given: str | None) -> str | None:
+        """With no id, the latest task even if it was denied: that is news, and it can be resumed."""
+        return given or next(iter(self.task_ids()), None)
+
     def task(self, task_id: str | None = None) -> Task:
         """The request, the plan and the environment. A task whose runner has died is closed as `interrupted`."""
         task = self._stored(task_id)
@@ -101,7 +105,7 @@ class Queries:
 
     def status(self, task_id: str | None = None) -> Status:
         """Cheap enough to poll."""
-        task = self.task(task_id)
+        task = self.task(self.newest(task_id))
         with self._ledger.snapshot():
             return read_status(self._ledger, self._stored(task.id) if task.state in LIVE_STATES else task)
 
@@ -189,11 +193,18 @@ class Queries:
             return task
         if not (known := self.task_ids()):
             raise InputError(f"{self.folder} has no task yet", "start one with `mctl tune`, or name a --project folder")
-        matches = [each for each in known if each.startswith(task_id)] if task_id else known[:1]
+        if not task_id:  # One that was denied must not hide the last result.
+            tasks = filter(None, map(self._ledger.task, known))
+            return next((each for each in tasks if not self._was_denied(each)), None) or self._find(known[0])
+        matches = [each for each in known if each.startswith(task_id)]
         if len(matches) != 1 or (task := self._ledger.task(matches[0])) is None:
             problem = f"`{task_id}` matches {len(matches)} tasks" if matches else f"there is no task `{task_id}`"
-            raise InputError(problem, suggest(task_id or "", (matches or known)[:10]))
+            raise InputError(problem, suggest(task_id, (matches or known)[:10]))
         return task
+
+    def _was_denied(self, task: Task) -> bool:
+        """A task whose rewrite was denied still has its results."""
+        return task.state == "denied" and not self._ledger.counts(task.id)
 
     def _lock(self, name: str) -> int | None:
         """None if it has a holder, here or on another machine. Otherwise the ledger shows all that its last one did."""

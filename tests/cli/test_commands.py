@@ -78,6 +78,18 @@ def test_with_nobody_to_ask_nothing_runs(mctl):
     assert "--approve compile" in mctl.errors
 
 
+def test_a_denied_task_hides_no_result_and_is_still_the_one_to_resume(mctl, tmp_path):
+    (tmp_path / "r.csv").write_text("K,time_ms\n1,9\n2,1\n")
+    won = mctl("tune", "r.csv", "--json")["task_id"]
+    denied = mctl("tune", "spills", "--objective", "registers", "--json", status=3)["task_id"]
+    assert mctl("handoff", "--json")["task_id"] == won
+    assert len(mctl("trials", "--json")) == 2
+    assert mctl("diagnose", "--json") == mctl("diagnose", won, "--json")
+    assert mctl("note", "try K=3", "--json")["task_id"] == won
+    assert f"mctl handoff {won}" in mctl("status")
+    assert mctl("status", "--json")["task_id"] == mctl("resume", "--json", status=3)["task_id"] == denied
+
+
 def test_a_baseline_that_does_not_compile_is_status_1(mctl, tmp_path):
     mctl("tune", write_target(tmp_path, "y[i] = V + ;"), "--objective", "registers", "--approve", "all", status=1)
     assert "k.cu(6): error: expected an expression" in mctl.errors
