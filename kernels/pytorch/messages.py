@@ -131,6 +131,8 @@ class Timed:
     samples_ms: dict[int, tuple[float, ...]]
     synchronises: bool = False
     """It waits for the GPU, so its times include the host's, and no CUDA graph can record it."""
+    device_ms: dict[int, tuple[float, ...]] = field(default_factory=dict)
+    """The card's own part of each sample. It is less than the sample where the host is the slower of the two."""
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,8 @@ class Probed:
     """For each of its own parameters and buffers that follows one of the original's, the name of that one."""
     lower_precision: bool = False
     """It has more error than the original, by the user's consent."""
+    follows_stream: bool = True
+    """It works on whichever stream is current. If not, it is right only on the default one, and in no CUDA graph."""
 
 
 @dataclass(frozen=True)

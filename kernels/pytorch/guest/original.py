@@ -1,0 +1,311 @@
+"""The user's own code in the judge's process: what it does on each shape, and whether other results agree with it."""
+
+# pyright: reportMissingImports=false
+
+import contextlib
+import copy
+import functools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+
+from ....records.errors import InputError
+from ..messages import Call, Problem
+from .card import Card
+from .inputs import FIRST_SEED, LISTED, Inputs, Probe, draw_arguments, is_variable, nudge, other_weights
+from .operations import Operations
+from .sources import Source, Training, allow_tf32, seed_all, tf32_allowed, weights_of
+from .tensors import duplicate, same_bits, shares_memory, size_bytes, tensors_among, type_of
+from .tolerance import Tolerance, Verdict, is_exact, is_finite, typical_magnitude
+
+_NUDGED_RUNS = 3
+_UNREPEATABLE = 8  # Times the default tolerance. Atomic sums differ by less from run to run, and dropout by more.
+_ANOTHER_FUNCTION = 0.1  # A wider run that is this far off has read its data as another type.
+_ORDER: tuple[Verdict, ...] = ("right", "undecided", "lower_precision", "wrong")
+
+
+class Case(NamedTuple):
+    """A case fixes all that one call depends on."""
+
+    shape: int
+    seed: int
+    probe: Probe = LISTED
+    flipped: bool = False
+    """`training` has its other value."""
+
+
+@dataclass
+class Behaviour:
+    """This is what the original does on one shape. Its *results* are its outputs, then all else that it writes."""
+
+    call: Call
+    changed_weights: tuple[str, ...]
+    aliases: tuple[bool, ...]
+    """For each output, whether it is memory that outlives the call: an input, a weight or a buffer of its own."""
+    seconds: float
+    peak_bytes: int
+    typicals: tuple[float, ...]
+    finite: bool
+    uses_tf32: bool = False
+
+    def result_names(self) -> list[str]:
+        count = len(self.call.outputs)
+        return [
+            *(["the output"] if count == 1 else [f"output {place + 1}" for place in range(count)]),
+            *(f"argument {place + 1}, which the original writes," for place in self.call.changed_arguments),
+            *(f"`{name}`, which the original writes," for name in self.changed_weights),
+        ]
+
+
+class Original:
+    """The original is the only code that the judge's process imports."""
+
+    def __init__(self, problem: Problem, card: Card, widen: bool) -> None:
+        self._problem, self._card, self._widen = problem, card, widen
+        self._source = Source(problem, card.device)
+        self._built = self._source.build(self._source.module, problem.original.name)
+        self.training = Training(self._built)
+        self.weight_types = {name: type_of(weight) for name, weight in weights_of(self._built).items()}
+        self._weights = {name: _packed(weight) for name, weight in weights_of(self._built).items()}
+        self._inputs: dict[int, Inputs] = {}
+        self._behaviours: dict[tuple[int, bool], Behaviour] = {}
+
+    def inputs(self, shape: int) -> Inputs:
+        if shape not in self._inputs:
+            draw = functools.partial(draw_arguments, self._source, self._problem, shape, device=self._card.device)
+            self._inputs[shape] = Inputs(draw, self._card)
+        return self._inputs[shape]
+
+    def arguments(self, case: Case) -> list[Any]:
+        return self.inputs(case.shape).draw(case.seed, case.probe)
+
+    def weights(self, case: Case) -> dict[str, torch.Tensor]:
+        if case.probe.weights == "same" or not self._weights:
+            return self._weights
+        return other_weights(self._built, self._weights, case.seed, case.probe.weights == "signs")
+
+    def behaviour(self, shape: int, flipped: bool = False) -> Behaviour:
+        """Raises InputError if results on this shape cannot be checked, and whatever the user's code raises."""
+        if (shape, flipped) not in self._behaviours:
+            case = Case(shape, FIRST_SEED, flipped=flipped)
+            self._behaviours[shape, flipped] = behaviour = self._observe(case)
+            try:
+                self._examine(case, behaviour)
+            except BaseException:
+                del self._behaviours[shape, flipped]
+                raise
+        return self._behaviours[shape, flipped]
+
+    def has_meaning(self, case: Case) -> bool:
+        """Whether a probe varies anything, and the original's results on it are as finite as on the listed data."""
+        if case.probe.ignored_labels and not self.inputs(case.shape).ignored_labels:
+            return False
+        if case.probe.weights != "same" and not self._weights:
+            return False
+        finite = all(map(is_finite, self._results(case)))
+        return finite or not self.behaviour(case.shape).finite
+
+    def _refuse(self, problem: str, fix: str) -> InputError:
+        return InputError.at(self._problem.original.path, self._problem.original.name, problem, fix)
+
+    def _prepare(self, case: Case) -> None:
+        self.training.flip(case.flipped)
+        own = weights_of(self._built)
+        for name, weight in self.weights(case).items():
+            own[name].copy_(weight)
+
+    def _call(self, built: Callable[..., Any], arguments: Sequence[Any]) -> tuple[list[torch.Tensor], Any]:
+        returned = built(*arguments, **self._problem.original.keywords)
+        self._card.synchronize()
+        outputs: list[Any] = list(returned) if isinstance(returned, (tuple, list)) else [returned]
+        for output in outputs or [returned]:
+            if not isinstance(output, torch.Tensor) or output.layout != torch.strided:
+                what = f"it returns a {getattr(output, 'layout', type(output).__name__)} in place of a tensor"
+                raise self._refuse(what, "wrap it in a function that returns a dense tensor, or a tuple of them")
+            if output.device.type != self._card.device:
+                raise self._refuse(f"it returns a tensor on {output.device}", "leave its outputs on the GPU")
+        return outputs, "list" if isinstance(returned, list) else "tuple" if isinstance(returned, tuple) else "tensor"
+
+    def _observe(self, case: Case) -> Behaviour:
+        inputs = self.inputs(case.shape)
+        self._prepare(case)
+        self._card.take_peak_bytes()
+        arguments = self.arguments(case)
+        tensors = tensors_among(arguments)
+        versions = {place: tensor._version for place, tensor in tensors.items()}
+        outputs, returns = self._call(self._built, arguments)
+        peak_bytes, weights, fresh = self._card.take_peak_bytes(), weights_of(self._built), self.arguments(case)
+        changed = tuple(
+            at for at, ours in tensors.items() if ours._version != versions[at] or not same_bits(ours, fresh[at])
+        )
+        changed_weights = tuple(name for name, weight in self._weights.items() if not same_bits(weights[name], weight))
+        aliases = [shares_memory(output, [*tensors.values(), *weights.values()]) for output in outputs]
+        results = [*outputs, *(arguments[place] for place in changed), *(weights[name] for name in changed_weights)]
+        typicals, finite = tuple(map(typical_magnitude, results)), all(map(is_finite, results))
+        del arguments, tensors, results
+        began = time.monotonic()
+        again, _ = self._call(self._built, fresh)
+        seconds = time.monotonic() - began
+        aliases = tuple(alias or shares_memory(output, again) for alias, output in zip(aliases, outputs, strict=True))
+        kinds = tuple(map(type_of, outputs))
+        moved = [*map(type_of, tensors_among(fresh).values()), *self.weight_types.values(), *kinds]
+        call = Call(inputs.signature, kinds, returns, changed, sum(map(size_bytes, moved)), 0, "")
+        return Behaviour(call, changed_weights, aliases, seconds, peak_bytes, typicals, finite)
+
+    def _examine(self, case: Case, behaviour: Behaviour) -> None:
+        flops = self._watch(case, behaviour)
+        other = self._results(case._replace(seed=case.seed + 1))[: len(behaviour.call.outputs)]
+        if [tuple(output.shape) for output in other] != [kind.shape for kind in behaviour.call.outputs]:
+            raise self._refuse("the shapes of its outputs depend on the data", "tune the part before that step")
+        del other
+        eager = [_packed(result) for result in self._results(case)]
+        defaults = [Tolerance.of(*pair, None, None, False) for pair in zip(eager, behaviour.typicals, strict=True)]
+        pairs = list(zip(defaults, eager, strict=True))
+        if any(
+            tolerance.measure(again, first).largest > _UNREPEATABLE
+            for (tolerance, first), again in zip(pairs, self._results(case, run_seed=1), strict=True)
+        ):
+            fix = "give it its random numbers as inputs, and keep its state in buffers"
+            if self.training.value:
+                fix = f"if it has dropout, set `training = false`; otherwise {fix}"
+            raise self._refuse("two calls on the same data give different results", fix)
+        tolerances = self._tolerances(case, eager)
+        if all(
+            ours.accepts(ours.measure(torch.zeros_like(at), at)) for ours, at in zip(tolerances, eager, strict=True)
+        ):
+            fix = f"make `{self._problem.inputs}` give data with other results, or lower `atol`"
+            raise self._refuse("the check could not fail, since it would accept outputs of all zeros", fix)
+        floats = [result.dtype for result in eager if not is_exact(result)] or [eager[0].dtype]
+        reference = floats[0]
+        if (dtype := self._wider_type(case)) and (wide := self._wide_results(case, dtype)):
+            errors = [
+                tolerance.measure(first, exact, finite_only=True).rms * tolerance.rtol
+                for (tolerance, first), exact in zip(pairs, wide, strict=True)
+            ]
+            reference = dtype if max(errors) < _ANOTHER_FUNCTION else reference
+        behaviour.call = replace(behaviour.call, flops=flops, reference=str(reference).removeprefix("torch."))
+
+    def _watch(self, case: Case, behaviour: Behaviour) -> int:
+        """Note what its operations tell, and return its flops. Some code cannot run under a mode, and tells nothing."""
+        from torch.utils.flop_counter import FlopCounterMode
+
+        self._prepare(case)
+        arguments = self.arguments(case)
+        with contextlib.suppress(Exception):
+            with FlopCounterMode(display=False) as counter, Operations() as operations:
+                self._call(self._built, arguments)
+            behaviour.uses_tf32 = operations.used_tf32
+            for place, tensor in tensors_among(arguments).items():
+                label = operations.ignored_labels.get(tensor.untyped_storage().data_ptr())
+                if label is not None and tensor.dtype == torch.int64:
+                    self.inputs(case.shape).ignored_labels[place] = label
+            return counter.get_total_flops()
+        return 0
+
+    def _collect(self, case: Case, built: Callable[..., Any], arguments: Sequence[Any]) -> list[torch.Tensor]:
+        behaviour = self._behaviours[case.shape, case.flipped]
+        outputs, weights = self._call(built, arguments)[0], weights_of(built)
+        return [
+            *(_packed(output) if alias else output for output, alias in zip(outputs, behaviour.aliases, strict=True)),
+            *(arguments[place] for place in behaviour.call.changed_arguments),
+            *(_packed(weights[name]) for name in behaviour.changed_weights),
+        ]
+
+    def _results(self, case: Case, run_seed: int = 0, nudged: bool = False, tf32: bool = False) -> list[torch.Tensor]:
+        self._prepare(case)
+        arguments = self.arguments(case)
+        if nudged:
+            nudge(arguments, case.seed + 2 + run_seed, self._card.device)
+        seed_all(run_seed)
+        with Operations() if tf32 else contextlib.nullcontext():
+            return self._collect(case, self._built, arguments)
+
+    def _wider_type(self, case: Case) -> Any:  # noqa: ANN401 - a torch.dtype or None
+        kinds = [*self.inputs(case.shape).signature, *self.weight_types.values()]
+        dtypes = {getattr(kind, "dtype", None) for kind in kinds}
+        if self._widen and dtypes & {"float16", "bfloat16"}:
+            return torch.float32
+        return torch.float64 if self._widen and "float32" in dtypes else None
+
+    def _wide_results(self, case: Case, dtype: Any) -> list[torch.Tensor] | None:  # noqa: ANN401 - a torch.dtype
+        """None if the original does not work in that type, or does not fit."""
+        with contextlib.suppress(Exception):
+            self._prepare(case)
+            built = copy.deepcopy(self._built).to(dtype) if self._weights else self._built
+            arguments = self.arguments(case)
+            for place in list(tensors_among(arguments)):
+                if is_variable(arguments[place]) and arguments[place].element_size() < dtype.itemsize:
+                    arguments[place] = duplicate(arguments[place], dtype=dtype)
+            with _computing_in(dtype):
+                return self._collect(case, built, arguments)
+        return None
+
+    def _tolerances(self, case: Case, eager: Sequence[torch.Tensor]) -> list[Tolerance]:
+        tolerances = []
+        for result, listed in zip(eager, self._behaviours[case.shape, case.flipped].typicals, strict=True):
+            typical, atol = max(typical_magnitude(result), case.probe.floor * listed), self._problem.atol
+            if atol and listed and case.probe != LISTED:
+                atol *= max(1, typical / listed)
+            tolerances.append(Tolerance.of(result, typical, self._problem.rtol, atol, case.probe.rough))
+        return tolerances
+
+    def check(self, case: Case, actual: Sequence[torch.Tensor]) -> tuple[Verdict, str]:
+        """Judge a candidate's results. Each further run of the original is made only while they are in doubt."""
+        behaviour, eager = self.behaviour(case.shape, case.flipped), self._results(case)
+        if [result.shape for result in eager] != [result.shape for result in actual]:
+            return "undecided", "the original's own outputs have other shapes"
+        tolerances = dict(enumerate(self._tolerances(case, eager)))
+        tolerances = {
+            at: ours for at, ours in tolerances.items() if not ours.accepts(ours.measure(actual[at], eager[at]))
+        }
+        if not tolerances:
+            return "right", ""
+        dtype = self._wider_type(case)
+        reference = (dtype == getattr(torch, behaviour.call.reference) and self._wide_results(case, dtype)) or eager
+        errors = {place: tolerance.measure(actual[place], reference[place]) for place, tolerance in tolerances.items()}
+        for sample, times, times_if_narrow in self._right_results(case, eager):
+            for place, tolerance in tolerances.items():
+                tolerance.allow(sample[place], reference[place], times_if_narrow if tolerance.narrow else times)
+            del sample
+            if all(tolerance.accepts(errors[place]) for place, tolerance in tolerances.items()):
+                return "right", ""
+        verdicts: dict[int, Verdict] = {
+            place: tolerance.judge(errors[place]) for place, tolerance in tolerances.items()
+        }
+        for place, tolerance in tolerances.items():
+            if tolerance.stated and verdicts[place] == "wrong" and case.probe != LISTED and not is_exact(eager[place]):
+                meets_it = tolerance.accepts(tolerance.measure(eager[place], reference[place]))
+                verdicts[place] = "wrong" if meets_it else "undecided"
+        worst = max(verdicts, key=lambda place: _ORDER.index(verdicts[place]))
+        return verdicts[worst], f"{behaviour.result_names()[worst]} {tolerances[worst].describe(errors[worst])}"
+
+    def _right_results(
+        self, case: Case, eager: list[torch.Tensor]
+    ) -> Iterator[tuple[list[torch.Tensor], float, float]]:
+        """Results that are right by definition, each with the multiples of its error that a candidate may have."""
+        yield eager, 4, 4
+        with contextlib.suppress(Exception):  # They need more memory, and code may refuse data that was moved.
+            if self.behaviour(case.shape, case.flipped).uses_tf32:
+                yield self._results(case, tf32=True), 1.5, 1.5
+            for run in range(_NUDGED_RUNS):
+                yield self._results(case, run, nudged=True), 4, 1
+
+
+def _packed(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+
+@contextlib.contextmanager
+def _computing_in(dtype: Any) -> Iterator[None]:  # noqa: ANN401 - a torch.dtype
+    default, tf32 = torch.get_default_dtype(), tf32_allowed()
+    try:
+        torch.set_default_dtype(dtype)
+        if dtype == torch.float32:
+            allow_tf32(False, False)
+        yield
+    finally:
+        torch.set_default_dtype(default)
+        allow_tf32(*tf32)
