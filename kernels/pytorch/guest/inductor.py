@@ -1,0 +1,126 @@
+"""What Inductor generates for one call of the user's code. `kernels/pytorch/inductor/` makes a rewrite of it.
+
+The compiled graph is watched while it runs, so nothing here depends on how Dynamo names or orders its inputs.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+from unittest import mock
+
+import torch  # pyright: ignore[reportMissingImports]
+
+from ..messages import COMPILE_MODES
+
+
+class _Declined(Exception):
+    """Its argument says why no rewrite can be made."""
+
+
+def generated(original: Callable[..., Any], arguments: Sequence[Any]) -> dict[str, Any] | str:
+    """Return the fields of a `Generated`, or else a sentence on why there are none."""
+    return _generated(original, arguments, COMPILE_MODES["compile"])
+
+
+def generated_max_autotune(original: Callable[..., Any], arguments: Sequence[Any]) -> dict[str, Any] | str:
+    return _generated(original, arguments, COMPILE_MODES["max-autotune"])
+
+
+def _generated(original: Callable[..., Any], arguments: Sequence[Any], mode: str) -> dict[str, Any] | str:
+    try:
+        return _watch(original, arguments, mode)
+    except _Declined as declined:
+        return str(declined)
+    except (ImportError, AttributeError):
+        return f"mctl cannot read what the Inductor of torch {torch.__version__} generates."
+
+
+def _watch(original: Callable[..., Any], arguments: Sequence[Any], mode: str) -> dict[str, Any]:
+    from torch._dynamo.exc import TorchDynamoException  # pyright: ignore[reportMissingImports]
+    from torch._inductor.output_code import CompiledFxGraph  # pyright: ignore[reportMissingImports]
+    from torch._inductor.runtime.hints import TRITON_MAX_BLOCK  # pyright: ignore[reportMissingImports]
+
+    run = CompiledFxGraph.__call__
+    calls = []
+
+    def watched(graph: object, inputs: Sequence[Any]) -> Sequence[Any]:
+        given = list(inputs)  # The graph empties the list.
+        outputs = run(graph, inputs)
+        calls.append((graph, given, list(outputs)))
+        return outputs
+
+    torch.compiler.reset()
+    try:
+        with mock.patch.object(CompiledFxGraph, "__call__", watched):
+            result = torch.compile(original, mode=mode, fullgraph=True, dynamic=False)(*arguments)
+    except TorchDynamoException as error:
+        raise _Declined("torch.compile cannot make one graph of the whole call.") from error
+    if not calls:
+        raise _Declined("Inductor generated no code for the call.")
+    graph, inputs, outputs = calls[-1]  # Any before it are those that max-autotune tried out.
+
+    module = isinstance(original, torch.nn.Module)
+    sources = [*enumerate(arguments), *(_weights(original) if module else ())]
+    origins = [_source(tensor, sources) for tensor in inputs]
+    several = isinstance(result, tuple | list)
+    returned = result if several else [result]
+    return {
+        "wrapper": graph.source_code,
+        "configs": _configs(graph.cache_key),
+        "max_blocks": {f"{axis}BLOCK": size for axis, size in TRITON_MAX_BLOCK.items()},
+        "module": type(original).__name__ if module else None,
+        "arguments": [_described(argument) for argument in arguments],
+        "weights": {name: _described(each) for name, each in zip(origins, inputs, strict=True) if isinstance(name, str)},
+        "inputs": origins,
+        "outputs": [_output(tensor, outputs) for tensor in returned],
+        "returns": ("list" if isinstance(result, list) else "tuple") if several else "tensor",
+    }
+
+
+def _weights(module: torch.nn.Module) -> list[tuple[str, Any]]:
+    """List the parameters and buffers, and the tensors that are plain attributes."""
+    plain = [
+        (f"{path}.{name}".lstrip("."), value)
+        for path, part in module.named_modules()
+        for name, value in vars(part).items()
+        if isinstance(value, torch.Tensor)
+    ]
+    return [*module.named_parameters(), *module.named_buffers(), *plain]
+
+
+def _described(argument: object) -> dict[str, Any] | str:
+    if isinstance(argument, torch.Tensor):
+        tensor: Any = argument
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        return {"dtype": dtype, "shape": list(tensor.shape), "strides": list(tensor.stride())}
+    if argument is None or type(argument) in (bool, int, float, str):
+        return repr(argument)
+    raise _Declined("An argument is neither a tensor nor a plain value.")
+
+
+def _source(tensor: object, sources: Sequence[tuple[int | str, Any]]) -> int | str:
+    places = [place for place, value in sources if value is tensor]
+    if len(places) != 1 or not isinstance(tensor, torch.Tensor):
+        raise _Declined("Inductor's code reads a value that is not exactly one of the arguments and weights.")
+    return places[0]
+
+
+def _output(tensor: object, outputs: Sequence[Any]) -> int:
+    places = [place for place, value in enumerate(outputs) if value is tensor]
+    if not places:
+        raise _Declined("The call returns a value that Inductor's code does not make, such as a view of an argument.")
+    return places[0]
+
+
+def _configs(key: str) -> dict[str, dict[str, int]]:
+    """Say how each kernel was launched. After its first run, an autotuner keeps only the launcher that won."""
+    from torch._inductor.codecache import PyCodeCache  # pyright: ignore[reportMissingImports]
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner  # pyright: ignore[reportMissingImports]
+
+    configs = {}
+    for wrapper in PyCodeCache.modules:
+        for name, kernel in vars(wrapper).items() if wrapper.key == key else ():
+            if isinstance(kernel, CachingAutotuner) and len(kernel.launchers) == 1:
+                config = kernel.launchers[0].config
+                numbers = {field: value for field, value in config.kwargs.items() if type(value) is int}
+                configs[name] = {**numbers, "num_warps": config.num_warps, "num_stages": config.num_stages}
+    return configs
