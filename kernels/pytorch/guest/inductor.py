@@ -5,7 +5,7 @@ The compiled graph is watched while it runs, so nothing here depends on how Dyna
 
 from collections.abc import Callable, Sequence
 from typing import Any
-from unittest import mock
+from unittest.mock import patch
 
 import torch  # pyright: ignore[reportMissingImports]
 
@@ -35,24 +35,30 @@ def _generated(original: Callable[..., Any], arguments: Sequence[Any], mode: str
 
 
 def _watch(original: Callable[..., Any], arguments: Sequence[Any], mode: str) -> dict[str, Any]:
-    from torch._dynamo.exc import TorchDynamoException  # pyright: ignore[reportMissingImports]
+    from torch._dynamo.exc import Unsupported, UserError  # pyright: ignore[reportMissingImports]
     from torch._inductor.output_code import CompiledFxGraph  # pyright: ignore[reportMissingImports]
     from torch._inductor.runtime.hints import TRITON_MAX_BLOCK  # pyright: ignore[reportMissingImports]
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner  # pyright: ignore[reportMissingImports]
 
-    run = CompiledFxGraph.__call__
-    calls = []
+    run_graph, run_kernel = CompiledFxGraph.__call__, CachingAutotuner.run
+    calls, launched = [], []
 
-    def watched(graph: object, inputs: Sequence[Any]) -> Sequence[Any]:
+    def graph_ran(graph: object, inputs: Sequence[Any]) -> Sequence[Any]:
         given = list(inputs)  # The graph empties the list.
-        outputs = run(graph, inputs)
+        launched.clear()
+        outputs = run_graph(graph, inputs)
         calls.append((graph, given, list(outputs)))
         return outputs
 
+    def kernel_ran(kernel: object, *given: object, **keywords: object) -> object:
+        launched.append(kernel)
+        return run_kernel(kernel, *given, **keywords)
+
     torch.compiler.reset()
     try:
-        with mock.patch.object(CompiledFxGraph, "__call__", watched):
+        with patch.object(CompiledFxGraph, "__call__", graph_ran), patch.object(CachingAutotuner, "run", kernel_ran):
             result = torch.compile(original, mode=mode, fullgraph=True, dynamic=False)(*arguments)
-    except TorchDynamoException as error:
+    except (Unsupported, UserError) as error:
         raise _Declined("torch.compile cannot make one graph of the whole call.") from error
     if not calls:
         raise _Declined("Inductor generated no code for the call.")
@@ -65,11 +71,13 @@ def _watch(original: Callable[..., Any], arguments: Sequence[Any], mode: str) ->
     returned = result if several else [result]
     return {
         "wrapper": graph.source_code,
-        "configs": _configs(graph.cache_key),
+        "configs": {each.inductor_meta.get("kernel_name", ""): _config(each) for each in launched if each.launchers},
         "max_blocks": {f"{axis}BLOCK": size for axis, size in TRITON_MAX_BLOCK.items()},
         "module": type(original).__name__ if module else None,
         "arguments": [_described(argument) for argument in arguments],
-        "weights": {name: _described(each) for name, each in zip(origins, inputs, strict=True) if isinstance(name, str)},
+        "weights": {
+            name: _described(each) for name, each in zip(origins, inputs, strict=True) if isinstance(name, str)
+        },
         "inputs": origins,
         "outputs": [_output(tensor, outputs) for tensor in returned],
         "returns": ("list" if isinstance(result, list) else "tuple") if several else "tensor",
@@ -111,16 +119,8 @@ def _output(tensor: object, outputs: Sequence[Any]) -> int:
     return places[0]
 
 
-def _configs(key: str) -> dict[str, dict[str, int]]:
-    """Say how each kernel was launched. After its first run, an autotuner keeps only the launcher that won."""
-    from torch._inductor.codecache import PyCodeCache  # pyright: ignore[reportMissingImports]
-    from torch._inductor.runtime.triton_heuristics import CachingAutotuner  # pyright: ignore[reportMissingImports]
-
-    configs = {}
-    for wrapper in PyCodeCache.modules:
-        for name, kernel in vars(wrapper).items() if wrapper.key == key else ():
-            if isinstance(kernel, CachingAutotuner) and len(kernel.launchers) == 1:
-                config = kernel.launchers[0].config
-                numbers = {field: value for field, value in config.kwargs.items() if type(value) is int}
-                configs[name] = {**numbers, "num_warps": config.num_warps, "num_stages": config.num_stages}
-    return configs
+def _config(kernel: Any) -> dict[str, int]:  # noqa: ANN401
+    """Say how a kernel was launched. After its first run, an autotuner keeps only the launcher that won."""
+    config = kernel.launchers[0].config
+    numbers = {field: value for field, value in config.kwargs.items() if type(value) is int}
+    return {**numbers, "num_warps": config.num_warps, "num_stages": config.num_stages}

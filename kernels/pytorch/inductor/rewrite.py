@@ -108,8 +108,12 @@ def _launcher(generated: Generated, wrapper: Wrapper) -> str:
     result = {"tensor": returned, "tuple": f"({returned},)", "list": f"[{returned}]"}[generated.returns]
     parameters = wrapper.parameters
     # A tensor without dimensions may lie on the host whatever the others do.
-    layouts = [generated.arguments[each] if isinstance(each, int) else generated.weights[each] for each in generated.inputs]
-    sized = (name for name, each in zip(parameters, layouts, strict=True) if isinstance(each, TensorType) and each.shape)
+    layouts = [
+        generated.arguments[each] if isinstance(each, int) else generated.weights[each] for each in generated.inputs
+    ]
+    sized = (
+        name for name, each in zip(parameters, layouts, strict=True) if isinstance(each, TensorType) and each.shape
+    )
     first = next(sized, parameters[0])
     statements = [line for statement in body for line in ast.unparse(statement).splitlines()]
     return "\n".join(
@@ -136,7 +140,14 @@ def _entry(problem: Problem, generated: Generated, parameters: Sequence[str]) ->
         f"    (torch.{each.dtype}, {each.shape}, {each.strides})," if isinstance(each, TensorType) else f"    {each!r},"
         for each in (*generated.arguments, *generated.weights.values())
     ]
-    table = ["# The kernels are right for these arguments and weights alone.", "KERNEL_LAYOUTS = [", *layouts, "]", "", ""]
+    table = [
+        "# The kernels are right for these arguments and weights alone.",
+        "KERNEL_LAYOUTS = [",
+        *layouts,
+        "]",
+        "",
+        "",
+    ]
     compared = ", ".join(["*arguments", *map(_weight, generated.weights)])
     inputs = [f"arguments[{each}]" if isinstance(each, int) else _weight(each) for each in generated.inputs]
 

@@ -9,8 +9,9 @@ from .kernel import MAX_GRID_YZ, Kernel
 
 _WARP = 32
 _MOST_ELEMENTS = 64  # For one thread. Beyond it a kernel spills, and takes many seconds to build.
+_LARGEST_TILE = 16_384  # Triton may pass a whole tile through shared memory.
 _FEWEST_PROGRAMS = 64  # With fewer, much of a card is idle.
-_ACCUMULATORS = (4, 256)  # For one thread of a matrix product.
+_MOST_ACCUMULATORS = 256  # For one thread of a product on the tensor cores.
 _SHARED_BYTES = 227 * 1024  # No card gives a block more.
 _SMALLEST_DOT = 16
 _Choices = tuple[dict[str, Iterable[int]], list[str]]
@@ -33,13 +34,14 @@ def _powers(least: int, most: int, size: int | None = None) -> list[int]:
     return [power for power in powers if power >= least and (size is None or power < 2 * size)]
 
 
-def _per_warp(kernel: Kernel, tile: Iterable[str], least: int, most: int) -> str:
-    """Bound the elements of a tile that fall to one thread, loosely enough for Inductor's choice."""
+def _bounds(kernel: Kernel, tile: Iterable[str], per_thread: tuple[int, int], largest: int) -> list[str]:
+    """Bound the elements of a tile, and those that fall to one thread, loosely enough for Inductor's choice."""
     sizes = {block: (kernel.sizes | kernel.config)[block] for block in tile}
-    chosen = math.prod(sizes.values()) / kernel.config["num_warps"]
-    product = " * ".join(kernel.constant(block) if block in kernel.config else str(sizes[block]) for block in sizes)
-    bounds = min(least * _WARP, math.floor(chosen)), max(most * _WARP, math.ceil(chosen))
-    return f"{bounds[0]} <= {product or 1} / {kernel.constant('num_warps')} <= {bounds[1]}"
+    chosen, warps = math.prod(sizes.values()), kernel.config["num_warps"]
+    factors = [kernel.constant(block) if block in kernel.config else str(size) for block, size in sizes.items()]
+    product = " * ".join(factors) or "1"
+    least, most = min(per_thread[0] * _WARP, chosen // warps), max(per_thread[1] * _WARP, -(-chosen // warps))
+    return [f"{least} <= {product} / {kernel.constant('num_warps')} <= {most}", f"{product} <= {max(largest, chosen)}"]
 
 
 def _of_loops(kernel: Kernel, max_blocks: Mapping[str, int]) -> _Choices:
@@ -61,7 +63,8 @@ def _of_loops(kernel: Kernel, max_blocks: Mapping[str, int]) -> _Choices:
                 largest = min(largest, max(size // _FEWEST_PROGRAMS, 4 * kernel.config[block]))
             choices[block] = _powers(smallest, largest, size)
     tile = [block for block in max_blocks if block in kernel.config or block in kernel.sizes]
-    return choices, [_per_warp(kernel, tile, kernel.settings.get("min_elem_per_thread") or 1, _MOST_ELEMENTS)]
+    per_thread = kernel.settings.get("min_elem_per_thread") or 1, _MOST_ELEMENTS
+    return choices, _bounds(kernel, tile, per_thread, _LARGEST_TILE)
 
 
 def _of_template(kernel: Kernel) -> _Choices:
@@ -79,4 +82,6 @@ def _of_template(kernel: Kernel) -> _Choices:
     m, n, k, stages = map(kernel.constant, ("BLOCK_M", "BLOCK_N", "BLOCK_K", "num_stages"))
     chosen = (sizes["BLOCK_M"] + sizes["BLOCK_N"]) * sizes["BLOCK_K"] * kernel.config["num_stages"]
     fits = f"({m} + {n}) * {k} * {stages} <= {max(chosen, _SHARED_BYTES // element_bytes)}"
-    return choices, [_per_warp(kernel, ("BLOCK_M", "BLOCK_N"), *_ACCUMULATORS), fits]
+    on_tensor_cores = element_bytes <= 2 or sizes.get("ALLOW_TF32")
+    per_thread = 4, _MOST_ACCUMULATORS if on_tensor_cores else _MOST_ELEMENTS
+    return choices, [*_bounds(kernel, ("BLOCK_M", "BLOCK_N"), per_thread, 2 * _LARGEST_TILE), fits]
