@@ -19,7 +19,7 @@ from ...records.errors import AbortedError, InfrastructureError, InputError, Mct
 from ...system.quotes import quoted
 from .guest.channel import RejectedError, Subject, Trying
 from .messages import Code, Facts, Failure, KernelTime, Probed, Problem, Timed
-from .processes import POLL_SECONDS, Process, Server, Turns
+from .processes import POLL_SECONDS, Process, Role, Server, Turns
 
 CUDA_CARD = f"{Path(__file__).with_name('guest') / 'card.py'}:CudaCard"
 _GRACE_SECONDS = 2.0  # For an interrupted judge to finish its step, which spares it a new start.
@@ -145,7 +145,7 @@ class Judge:
 
         return check
 
-    def _fork(self, role: Any, check: Check) -> Process:  # noqa: ANN401 - as Server.fork takes it
+    def _fork(self, role: Role, check: Check) -> Process:
         with self._guard:
             check()
             server = self._server = self._server or Server(self._python, self._card)
@@ -158,7 +158,8 @@ class Judge:
                 raise InfrastructureError(problem, "try again, or allow more time")
 
         server.wait_until_ready(check_time)
-        process = server.fork(role)
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        process = server.fork(role, self._scratch)
         self._processes.add(process)
         return process
 

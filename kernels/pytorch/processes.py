@@ -15,6 +15,7 @@ from ...system.environment import child_environment
 from ...system.quotes import quoted
 from .guest.channel import LOG_CHARACTERS, Channel
 
+Role = Literal["judge", "candidate"]
 POLL_SECONDS = 0.05
 _EXIT_SECONDS = 5.0
 _CACHES = {"TORCHINDUCTOR_CACHE_DIR": "inductor", "TRITON_CACHE_DIR": "triton", "TORCH_EXTENSIONS_DIR": "extensions"}
@@ -100,12 +101,12 @@ class Server:
                 fix = "it needs Python 3.10 and torch 2.4 or later; MCTL_PYTHON names another Python"
                 raise InfrastructureError(f"{self._python} {what}\n{quoted(self._output.text())}", fix) from None
 
-    def fork(self, role: Literal["judge", "candidate"]) -> "Process":
+    def fork(self, role: Role, scratch: Path) -> "Process":
         ours, theirs = socket.socketpair()
         output = _Output()
         try:
             with self._talking():
-                self._channel.send(("fork", role), [theirs.fileno(), output.descriptor])
+                self._channel.send(("fork", role, str(scratch.absolute())), [theirs.fileno(), output.descriptor])
                 return Process(self, self._channel.receive(), Channel(ours), output)
         except BaseException:
             ours.close()
@@ -116,7 +117,7 @@ class Server:
 
     def end(self, pid: int) -> int:
         with contextlib.suppress(AbortedError, InfrastructureError), self._talking():
-            self._channel.send(("end", pid))
+            self._channel.send(("end", pid, None))
             return self._channel.receive()
         return -signal.SIGKILL
 

@@ -10,7 +10,7 @@ Its clock stands still unless the code under test moves it, so every time and ev
         host_card.spend(0.5, host=True)     # The host works for 0.5 ms meanwhile.
         host_card.wait()            # It synchronises.
 
-A call that declares nothing takes LEAST_MS. Triton runs under its interpreter. `HostCard` compiles with Dynamo alone,
+A call that declares nothing takes 1 ms. Triton runs under its interpreter. `HostCard` compiles with Dynamo alone,
 which takes a second, and `InductorHostCard` with Inductor, which takes ten or more.
 """
 
@@ -27,7 +27,6 @@ import torch
 
 from mctl.kernels.pytorch.guest.card import Reading, bytes_at
 
-LEAST_MS = 0.001
 _wall_ms = ctypes.c_double.from_buffer(mmap.mmap(-1, 8))  # Made before any fork, so the judge's process sees it move.
 _call = {"device": 0.0, "host": 0.0, "waited": False}
 
@@ -101,7 +100,7 @@ class HostCard:
         _call.update(device=0.0, host=0.0, waited=False)
         call()
         after()
-        return Reading(max(_call["device"], LEAST_MS), _call["host"], _call["host"], bool(hold_ms) and _call["waited"])
+        return Reading(_call["device"] or 1.0, _call["host"], _call["host"], bool(hold_ms) and _call["waited"])
 
     def compile(self, function, mode):
         return torch.compile(function, backend="eager", dynamic=False)

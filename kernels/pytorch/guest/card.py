@@ -5,6 +5,7 @@
 import contextlib
 import ctypes
 import functools
+import os
 import random
 import sys
 import time
@@ -89,6 +90,18 @@ class Card(Protocol):
         ...
 
 
+class _CardSpoiled(BaseException):
+    """Nothing catches this."""
+
+
+def exit_if_spoiled(card: Card) -> None:
+    """After an illegal address or a device-side assertion, only a new process can use the card. mctl starts one."""
+    try:
+        card.synchronize()
+    except RuntimeError as error:
+        raise _CardSpoiled from error
+
+
 def bytes_at(address: int, size: int, device: torch.device) -> torch.Tensor:
     """A tensor over memory that torch does not own."""
     storage = torch._C._construct_storage_from_data_pointer(address, device, size)
@@ -134,6 +147,10 @@ class CudaCard:
 
     @staticmethod
     def survives_fork() -> bool:
+        if not (child := os.fork()):
+            os._exit(torch.cuda._is_in_bad_fork())
+        if os.waitpid(child, 0)[1]:
+            return False
         try:
             return ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == _NOT_INITIALIZED
         except OSError:

@@ -1,5 +1,6 @@
 """The socket between two of the processes that judge a PyTorch target. mctl imports this too, so it needs no torch."""
 
+import array
 import contextlib
 import json
 import os
@@ -91,7 +92,7 @@ class Channel:
 
     def send_bytes(self, body: bytes, descriptors: Sequence[int] = (), timeout_s: float | None = None) -> None:
         self.socket.settimeout(timeout_s)
-        rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", each)) for each in descriptors]
+        rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))] if descriptors else []
         data = _HEADER.pack(len(body)) + body
         sent = self.socket.sendmsg([data], rights, socket.MSG_NOSIGNAL)
         if sent < len(data):
@@ -100,10 +101,13 @@ class Channel:
     def receive(self) -> Any:  # noqa: ANN401 - whatever was sent
         return pickle.loads(self._read(_HEADER.unpack(self._read_header(None))[0], None))
 
-    def poll(self, timeout_s: float) -> bool:
+    def poll(self, timeout_s: float, events: int = select.POLLIN) -> bool:
         poller = select.poll()
-        poller.register(self.socket, select.POLLIN)
+        poller.register(self.socket, events)
         return bool(poller.poll(timeout_s * 1000))
+
+    def has_hung_up(self, timeout_s: float = 0) -> bool:
+        return self.poll(timeout_s, select.POLLHUP)
 
     def ask_candidate(self, request: object, timeout_s: float) -> Any:  # noqa: ANN401 - any JSON
         """Raises RejectedError. After `crashed` and `hung`, the process must be killed."""

@@ -16,7 +16,8 @@ from .sources import Source, is_out_of_memory, look_up, seed_all
 from .tensors import chunks, duplicate, same_bits, shares_memory, signature, tensors_among
 
 FIRST_SEED = 1
-_SLOW_DRAW_SECONDS = 0.25  # A slower function is called once, and its data is kept.
+_SLOW_DRAW_SECONDS = 0.25  # The data of a slower function is kept, and varied.
+_SLOW_BYTES_PER_SECOND = 5e9  # Large data gets more time, since keeping it costs memory. No host draws this fast.
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class Probe:
     """Outputs saturate on it and single elements fall either way, so only a gross error counts."""
     range_only: bool = False
     """A failure shows a narrower type, and so is one of precision."""
+
+    @property
+    def tests_precision(self) -> bool:
+        """Whether rounding may show on it that does not on the listed data. If not, a small error is a small bug."""
+        return abs(self.scale) != 1 or bool(self.offset)
 
 
 LISTED = Probe("on the listed data", floor=0.0)
@@ -98,11 +104,12 @@ class Inputs:
         self._draw, self._card = draw, card
         first = draw(FIRST_SEED)
         self.signature = signature(first)
-        began = time.monotonic()
+        tensors = tensors_among(first)
+        slow_seconds = _SLOW_DRAW_SECONDS + sum(tensor.nbytes for tensor in tensors.values()) / _SLOW_BYTES_PER_SECOND
+        began = time.process_time()
         other = draw(FIRST_SEED + 1)
         card.synchronize()
-        steady = time.monotonic() - began < _SLOW_DRAW_SECONDS and signature(other) == self.signature
-        tensors = tensors_among(first)
+        steady = time.process_time() - began < slow_seconds and signature(other) == self.signature
         self._constant = {place for place, tensor in tensors.items() if steady and same_bits(tensor, other[place])}
         del other
         if steady:

@@ -15,13 +15,14 @@ import torch
 from ....records.errors import InfrastructureError, InputError, MctlError
 from ....system.quotes import quoted
 from ..messages import Facts, Failure, Probed, Problem, Timed
-from .card import Card, Reading
+from .card import Card, Reading, exit_if_spoiled
 from .channel import LOG_CHARACTERS, Channel, RejectedError, Subject, Trying
+from .check import check
 from .inputs import FIRST_SEED, LISTED, PROBES, Probe
 from .original import Case, Original
 from .sources import is_out_of_memory, tf32_allowed, trace
 from .tensors import same_bits
-from .visit import Remote, Visit, visiting
+from .visit import Remote, visiting
 
 _CONTEXT_BYTES = 2**30
 _MOST_SLOTS = 32
@@ -34,11 +35,6 @@ _HOLD_MARGIN_MS = 0.5
 _LONGEST_FIRST_HOLD_MS = 20  # The call before it allocated its memory, and may have compiled.
 _HOLD_ATTEMPTS = 3
 _PICK_SPREAD = 1.25  # A sample that is this much faster than all others is always the one that is checked.
-_WALL_MS = 8  # Of calls back to back, which dwarfs the cost of a request.
-_WALL_FACTOR = 1.5
-_WALL_SLACK_MS = 2
-_WALL_ATTEMPTS = 8  # A busy host makes some of them slow. A false timer makes them all slow.
-_MOST_REPEATS = 400
 
 
 def serve(channel: Channel, card_type: Callable[[], Card]) -> None:
@@ -57,8 +53,12 @@ def serve(channel: Channel, card_type: Callable[[], Card]) -> None:
     while True:
         verb, subject, *arguments = channel.receive()
         candidate = Channel.of(channel.descriptors[0])
-        with candidate.socket:
-            reply = judge.answer(verb, subject, candidate, arguments)
+        try:
+            with candidate.socket, _blaming_the_file(problem):
+                reply = judge.answer(verb, subject, candidate, arguments)
+        except MctlError as error:
+            reply = error
+        exit_if_spoiled(card)
         card.release()
         channel.send(reply)
 
@@ -79,6 +79,8 @@ def _blaming_the_file(problem: Problem) -> Iterator[None]:
 
 
 class Judge:
+    """`evaluate` and `probe` are the requests that mctl may make about a candidate."""
+
     def __init__(self, card: Card, original: Original, client: Channel, call_seconds: float) -> None:
         self._card, self._original, self._client, self._call_seconds = card, original, client, call_seconds
         self._meaningful: dict[tuple[int, str], bool] = {}
@@ -113,8 +115,6 @@ class Judge:
             return getattr(self, verb)(Remote(subject, channel, self._call_seconds), *arguments)
         except RejectedError as error:
             return replace(error.failure, shape=self._shape)
-        except MctlError as error:
-            return error
         except torch.cuda.OutOfMemoryError:
             return Failure("out_of_memory", "the GPU's memory did not hold both it and its check", shape=self._shape)
 
@@ -154,9 +154,11 @@ class Judge:
                 elif overtaken > _HOLD_ATTEMPTS:
                     raise RejectedError("patched", "its process reported a hold where there was none")
             claimed_ms = statistics.median(map(_sample_ms, readings))
-            if rival_ms is None or claimed_ms < rival_ms:
-                _check_against_the_wall(visit, claimed_ms, may_repeat=not call.changed_arguments)
+            believed = (rival_ms is not None and claimed_ms >= rival_ms) or visit.bears_out(claimed_ms)
         self._judge(remote, picked, results, consent)
+        if not believed:
+            detail = f"its process reported {claimed_ms:.3g} ms a call, and the judge's own clock showed far more"
+            raise RejectedError("patched", detail)
         return readings
 
     def _call(
@@ -169,16 +171,22 @@ class Judge:
             visit.sample(case, hold_ms)
             return visit.results(), visit.weight_names
 
-    def _judge(self, remote: Remote, case: Case, results: list[torch.Tensor], consent: bool) -> bool | None:
-        """Whether it needed the consent to lower precision, or None if the case decides nothing. Empties `results`."""
-        verdict, what = self._original.check(case, results)
+    def _judge(
+        self, remote: Remote, case: Case, results: list[torch.Tensor], consent: bool, lossy: bool = False
+    ) -> bool | None:
+        """Whether it needed the consent to lower precision, or None if the case decides nothing. Empties `results`.
+
+        `lossy` says that it has needed the consent before.
+        """
+        verdict, what = check(self._original, case, results)
         results.clear()
         if verdict == "right":
             return False
         if verdict == "undecided" and case.probe != LISTED:
             return None
         detail = f"{case.probe.name}, {what}"
-        if verdict == "lower_precision" or case.probe.range_only:
+        may_be_rounding = lossy or case.probe == LISTED or case.probe.tests_precision
+        if (verdict == "lower_precision" and may_be_rounding) or case.probe.range_only:
             if consent:
                 return True
             raise RejectedError("lower_precision", detail)
@@ -188,7 +196,7 @@ class Judge:
 
     def _passes(self, remote: Remote, case: Case, hold_ms: float, aside: bool = False) -> bool:
         results, _ = self._call(remote, case, 2, hold_ms, aside)
-        return self._original.check(case, results)[0] in ("right", "lower_precision")
+        return check(self._original, case, results)[0] in ("right", "lower_precision")
 
     def _find_cause(self, remote: Remote, shape: int) -> None:
         """Raise a better reason than `wrong`, if further calls show one."""
@@ -218,7 +226,7 @@ class Judge:
             for probe in (LISTED, *usable[shape]):
                 case = self._case(shape, probe)
                 results, names = self._call(remote, case, 3 if probe == LISTED else 1, _HOLD_MARGIN_MS)
-                outcomes.append(self._judge(remote, case, results, consent))
+                outcomes.append(self._judge(remote, case, results, consent, any(outcomes)))
         training = () if value is None else (value,)
         follows_stream = not self._card.has_streams
         with contextlib.suppress(RejectedError):
@@ -230,7 +238,7 @@ class Judge:
                 for shape in shapes:  # Other weights too, or running statistics of 0 and 1 would hide a step.
                     for probe in (LISTED, *(probe for probe in usable[shape] if probe.weights == "other")):
                         case = self._case(shape, probe, flipped=True)
-                        self._judge(remote, case, self._call(remote, case)[0], consent and any(outcomes))
+                        self._judge(remote, case, self._call(remote, case)[0], any(outcomes), any(outcomes))
                 training = (False, True)
         return Probed(len(outcomes) - outcomes.count(None), training, names, any(outcomes), follows_stream)
 
@@ -246,7 +254,7 @@ class Judge:
                     works = bool(self._original.behaviour(shape, flipped=True))
             except Exception:
                 works = False
-            self._card.synchronize()  # After a device-side assertion this raises, and the judge is started again.
+            exit_if_spoiled(self._card)
             self._client.send(Trying(None))
             self._meaningful[shape, name] = works
         return self._meaningful.get((shape, name), False)
@@ -269,15 +277,6 @@ def _are_enough(readings: Sequence[Reading], samples: int, rival_ms: float | Non
     behind = rival_ms is not None and least_ms > _BEHIND * rival_ms
     spent_ms = len(readings) * (least_ms + moved_bytes / _BYTES_HANDLED_PER_MS)
     return len(readings) >= _FEW_SAMPLES and (behind or spent_ms > _SHAPE_BUDGET_MS)
-
-
-def _check_against_the_wall(visit: Visit, claimed_ms: float, may_repeat: bool) -> None:
-    """One call comes first, so that a slow candidate with a false time is not asked for hundreds."""
-    for count in sorted({1, min(math.ceil(_WALL_MS / claimed_ms), _MOST_REPEATS) if may_repeat else 1}):
-        limit_ms = _WALL_FACTOR * count * claimed_ms + _WALL_SLACK_MS
-        if all(visit.wall_ms(count) > limit_ms for _ in range(_WALL_ATTEMPTS)):
-            detail = f"its process reported {claimed_ms:.3g} ms a call, and the judge's own clock showed far more"
-            raise RejectedError("patched", detail)
 
 
 def _holds_a_result(output: torch.Tensor) -> bool:

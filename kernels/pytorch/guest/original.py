@@ -1,4 +1,4 @@
-"""The user's own code in the judge's process: what it does on each shape, and whether other results agree with it."""
+"""The user's own code in the judge's process: what it does on each shape, and its results on any case."""
 
 # pyright: reportMissingImports=false
 
@@ -14,17 +14,15 @@ import torch
 
 from ....records.errors import InputError
 from ..messages import Call, Problem
-from .card import Card
+from .card import Card, exit_if_spoiled
 from .inputs import FIRST_SEED, LISTED, Inputs, Probe, draw_arguments, is_variable, nudge, other_weights
 from .operations import Operations
 from .sources import Source, Training, allow_tf32, seed_all, tf32_allowed, weights_of
 from .tensors import duplicate, same_bits, shares_memory, size_bytes, tensors_among, type_of
-from .tolerance import Tolerance, Verdict, is_exact, is_finite, typical_magnitude
+from .tolerance import Tolerance, is_exact, is_finite, typical_magnitude
 
-_NUDGED_RUNS = 3
 _UNREPEATABLE = 8  # Times the default tolerance. Atomic sums differ by less from run to run, and dropout by more.
 _ANOTHER_FUNCTION = 0.1  # A wider run that is this far off has read its data as another type.
-_ORDER: tuple[Verdict, ...] = ("right", "undecided", "lower_precision", "wrong")
 
 
 class Case(NamedTuple):
@@ -50,6 +48,7 @@ class Behaviour:
     typicals: tuple[float, ...]
     finite: bool
     uses_tf32: bool = False
+    has_wider_reference: bool = False
 
     def result_names(self) -> list[str]:
         count = len(self.call.outputs)
@@ -105,7 +104,7 @@ class Original:
             return False
         if case.probe.weights != "same" and not self._weights:
             return False
-        finite = all(map(is_finite, self._results(case)))
+        finite = all(map(is_finite, self.results(case)))
         return finite or not self.behaviour(case.shape).finite
 
     def _refuse(self, problem: str, fix: str) -> InputError:
@@ -157,22 +156,22 @@ class Original:
 
     def _examine(self, case: Case, behaviour: Behaviour) -> None:
         flops = self._watch(case, behaviour)
-        other = self._results(case._replace(seed=case.seed + 1))[: len(behaviour.call.outputs)]
+        other = self.results(case._replace(seed=case.seed + 1))[: len(behaviour.call.outputs)]
         if [tuple(output.shape) for output in other] != [kind.shape for kind in behaviour.call.outputs]:
             raise self._refuse("the shapes of its outputs depend on the data", "tune the part before that step")
         del other
-        eager = [_packed(result) for result in self._results(case)]
+        eager = [_packed(result) for result in self.results(case)]
         defaults = [Tolerance.of(*pair, None, None, False) for pair in zip(eager, behaviour.typicals, strict=True)]
         pairs = list(zip(defaults, eager, strict=True))
         if any(
             tolerance.measure(again, first).largest > _UNREPEATABLE
-            for (tolerance, first), again in zip(pairs, self._results(case, run_seed=1), strict=True)
+            for (tolerance, first), again in zip(pairs, self.results(case, run_seed=1), strict=True)
         ):
             fix = "give it its random numbers as inputs, and keep its state in buffers"
             if self.training.value:
                 fix = f"if it has dropout, set `training = false`; otherwise {fix}"
             raise self._refuse("two calls on the same data give different results", fix)
-        tolerances = self._tolerances(case, eager)
+        tolerances = self.tolerances(case, eager)
         if all(
             ours.accepts(ours.measure(torch.zeros_like(at), at)) for ours, at in zip(tolerances, eager, strict=True)
         ):
@@ -180,12 +179,13 @@ class Original:
             raise self._refuse("the check could not fail, since it would accept outputs of all zeros", fix)
         floats = [result.dtype for result in eager if not is_exact(result)] or [eager[0].dtype]
         reference = floats[0]
-        if (dtype := self._wider_type(case)) and (wide := self._wide_results(case, dtype)):
+        if wide := self.wide_results(case):
             errors = [
                 tolerance.measure(first, exact, finite_only=True).rms * tolerance.rtol
                 for (tolerance, first), exact in zip(pairs, wide, strict=True)
             ]
-            reference = dtype if max(errors) < _ANOTHER_FUNCTION else reference
+            behaviour.has_wider_reference = max(errors) < _ANOTHER_FUNCTION
+            reference = self._wider_type(case) if behaviour.has_wider_reference else reference
         behaviour.call = replace(behaviour.call, flops=flops, reference=str(reference).removeprefix("torch."))
 
     def _watch(self, case: Case, behaviour: Behaviour) -> int:
@@ -214,7 +214,7 @@ class Original:
             *(_packed(weights[name]) for name in behaviour.changed_weights),
         ]
 
-    def _results(self, case: Case, run_seed: int = 0, nudged: bool = False, tf32: bool = False) -> list[torch.Tensor]:
+    def results(self, case: Case, run_seed: int = 0, nudged: bool = False, tf32: bool = False) -> list[torch.Tensor]:
         self._prepare(case)
         arguments = self.arguments(case)
         if nudged:
@@ -230,8 +230,10 @@ class Original:
             return torch.float32
         return torch.float64 if self._widen and "float32" in dtypes else None
 
-    def _wide_results(self, case: Case, dtype: Any) -> list[torch.Tensor] | None:  # noqa: ANN401 - a torch.dtype
-        """None if the original does not work in that type, or does not fit."""
+    def wide_results(self, case: Case) -> list[torch.Tensor] | None:
+        """None if the original does not work in a wider type, or does not fit."""
+        if not (dtype := self._wider_type(case)):
+            return None
         with contextlib.suppress(Exception):
             self._prepare(case)
             built = copy.deepcopy(self._built).to(dtype) if self._weights else self._built
@@ -241,9 +243,10 @@ class Original:
                     arguments[place] = duplicate(arguments[place], dtype=dtype)
             with _computing_in(dtype):
                 return self._collect(case, built, arguments)
+        exit_if_spoiled(self._card)
         return None
 
-    def _tolerances(self, case: Case, eager: Sequence[torch.Tensor]) -> list[Tolerance]:
+    def tolerances(self, case: Case, eager: Sequence[torch.Tensor]) -> list[Tolerance]:
         tolerances = []
         for result, listed in zip(eager, self._behaviours[case.shape, case.flipped].typicals, strict=True):
             typical, atol = max(typical_magnitude(result), case.probe.floor * listed), self._problem.atol
@@ -251,47 +254,6 @@ class Original:
                 atol *= max(1, typical / listed)
             tolerances.append(Tolerance.of(result, typical, self._problem.rtol, atol, case.probe.rough))
         return tolerances
-
-    def check(self, case: Case, actual: Sequence[torch.Tensor]) -> tuple[Verdict, str]:
-        """Judge a candidate's results. Each further run of the original is made only while they are in doubt."""
-        behaviour, eager = self.behaviour(case.shape, case.flipped), self._results(case)
-        if [result.shape for result in eager] != [result.shape for result in actual]:
-            return "undecided", "the original's own outputs have other shapes"
-        tolerances = dict(enumerate(self._tolerances(case, eager)))
-        tolerances = {
-            at: ours for at, ours in tolerances.items() if not ours.accepts(ours.measure(actual[at], eager[at]))
-        }
-        if not tolerances:
-            return "right", ""
-        dtype = self._wider_type(case)
-        reference = (dtype == getattr(torch, behaviour.call.reference) and self._wide_results(case, dtype)) or eager
-        errors = {place: tolerance.measure(actual[place], reference[place]) for place, tolerance in tolerances.items()}
-        for sample, times, times_if_narrow in self._right_results(case, eager):
-            for place, tolerance in tolerances.items():
-                tolerance.allow(sample[place], reference[place], times_if_narrow if tolerance.narrow else times)
-            del sample
-            if all(tolerance.accepts(errors[place]) for place, tolerance in tolerances.items()):
-                return "right", ""
-        verdicts: dict[int, Verdict] = {
-            place: tolerance.judge(errors[place]) for place, tolerance in tolerances.items()
-        }
-        for place, tolerance in tolerances.items():
-            if tolerance.stated and verdicts[place] == "wrong" and case.probe != LISTED and not is_exact(eager[place]):
-                meets_it = tolerance.accepts(tolerance.measure(eager[place], reference[place]))
-                verdicts[place] = "wrong" if meets_it else "undecided"
-        worst = max(verdicts, key=lambda place: _ORDER.index(verdicts[place]))
-        return verdicts[worst], f"{behaviour.result_names()[worst]} {tolerances[worst].describe(errors[worst])}"
-
-    def _right_results(
-        self, case: Case, eager: list[torch.Tensor]
-    ) -> Iterator[tuple[list[torch.Tensor], float, float]]:
-        """Results that are right by definition, each with the multiples of its error that a candidate may have."""
-        yield eager, 4, 4
-        with contextlib.suppress(Exception):  # They need more memory, and code may refuse data that was moved.
-            if self.behaviour(case.shape, case.flipped).uses_tf32:
-                yield self._results(case, tf32=True), 1.5, 1.5
-            for run in range(_NUDGED_RUNS):
-                yield self._results(case, run, nudged=True), 4, 1
 
 
 def _packed(tensor: torch.Tensor) -> torch.Tensor:

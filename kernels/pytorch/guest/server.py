@@ -14,6 +14,7 @@ import importlib.util
 import os
 import signal
 import sys
+import tempfile
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -53,7 +54,7 @@ def _serve(descriptor: int, card_name: str) -> None:
     try:
         channel.send("ready")
         while True:
-            verb, subject = channel.receive()
+            verb, subject, scratch = channel.receive()
             if verb == "end":  # Until it is reaped here, its id can name no other process.
                 kill_session(subject)
                 children.remove(subject)
@@ -62,6 +63,7 @@ def _serve(descriptor: int, card_name: str) -> None:
             end, output = channel.descriptors
             if not (child := os.fork()):
                 channel.socket.close()
+                os.environ["TMPDIR"] = tempfile.tempdir = scratch  # A compiler that is killed leaves its files.
                 _run_child(server, output, roles[subject], Channel.of(end), card_type)
             children.add(child)
             os.close(end)

@@ -74,7 +74,8 @@ def _replaced(owner: object, before: Mapping[str, object]) -> Iterator[str]:
             changed = value is not before[name] and callable(before[name])
         else:  # A new member matters if it hides an inherited one.
             bases = owner.__mro__[1:] if isinstance(owner, type) else type(owner).__mro__
-            changed = not isinstance(owner, ModuleType) and any(callable(vars(base).get(name)) for base in bases)
+            inherited = next((vars(base)[name] for base in bases if name in vars(base)), None)
+            changed = not isinstance(owner, ModuleType) and callable(inherited) and value is not inherited
         if changed and not getattr(getattr(value, "__code__", None), "co_filename", "").startswith(_COMPILER):
             yield name
 

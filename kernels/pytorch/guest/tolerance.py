@@ -96,7 +96,7 @@ class Tolerance:
         if not actual.numel() or same_bits(actual, reference):
             return Error(0, 0)
         if is_exact(actual):
-            return Error(0, 0) if finite_only else Error(math.inf, math.inf)
+            return Error(0 if finite_only else math.inf, math.inf)
         dtype = torch.float64 if self.double else torch.float32
         largest, squares, values = [], [], _real(actual)
         for ours, theirs in zip(values.split(CHUNK), _real(reference).split(CHUNK), strict=True):

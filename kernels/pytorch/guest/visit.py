@@ -4,7 +4,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,6 +15,14 @@ from .original import Case, Original
 from .tensors import Exchange, Layout, duplicate, same_bits, span, tensors_among
 
 _DEATH_SECONDS = 5.0
+_MEMORY_SECONDS = 30.0  # For a process to take or release its memory.
+_WALL_MS = 8  # Of calls back to back, which dwarfs the cost of a request.
+_WALL_FACTOR = 1.5
+_WALL_SLACK_MS = 2
+_WALL_ATTEMPTS = 8  # A busy host makes some of them slow. A false timer makes them all slow.
+_MOST_REPEATS = 400
+_CROWDING_BYTES = 2**27
+_CROWDING_CALLS = 200
 
 
 class Remote:
@@ -28,14 +36,17 @@ class Remote:
         try:
             return self._channel.ask_candidate(request, timeout_s)
         except RejectedError as error:
-            if error.failure.fault in ("hung", "crashed"):  # It must let go of the buffer before that is freed.
-                self.is_alive = False
-                kill_session(self.subject.pid)
-                self._channel.poll(_DEATH_SECONDS)
+            if error.failure.fault in ("hung", "crashed") or request == ("leave",):
+                self.is_alive = False  # It must let go of the buffer before that is freed.
+                if not self._channel.has_hung_up():
+                    kill_session(self.subject.pid)
+                    self._channel.has_hung_up(_DEATH_SECONDS)
             raise
 
 
 class Visit:
+    """A visit gives the candidate one case after another, and sees that it leaves its inputs and weights alone."""
+
     def __init__(self, remote: Remote, original: Original, card: Card, case: Case, exchange: Exchange) -> None:
         self._remote, self._original, self._card, self._exchange = remote, original, card, exchange
         self._behaviour = original.behaviour(case.shape, case.flipped)
@@ -85,12 +96,38 @@ class Visit:
         ]
         return [duplicate(tensor) for tensor in shared]
 
-    def wall_ms(self, count: int) -> float:
-        """How long that many calls take, by the clock of the judge's process."""
-        self._card.synchronize()
-        began = self._card.clock_ms()
-        self._remote.ask(("repeat", count), self._limit_s)
-        return self._card.clock_ms() - began
+    def bears_out(self, claimed_ms: float) -> bool:
+        """Time calls back to back by this process's clock. One comes first, so that a slow one is not repeated."""
+        most = 1 if self._behaviour.call.changed_arguments else _MOST_REPEATS
+        for count in sorted({1, min(math.ceil(_WALL_MS / claimed_ms), most)}):
+            limit_ms = _WALL_FACTOR * count * claimed_ms + _WALL_SLACK_MS
+            for attempt in range(_WALL_ATTEMPTS):
+                wall_ms = _wall_ms(self._card, self._remote.ask, ("repeat", count), self._limit_s)
+                if wall_ms <= limit_ms * (_crowding(self._card) if attempt else 1):
+                    break
+            else:
+                return False
+        return True
+
+
+def _wall_ms(card: Card, work: Callable[..., object], *arguments: object) -> float:
+    card.synchronize()
+    began = card.clock_ms()
+    work(*arguments)
+    card.synchronize()
+    return card.clock_ms() - began
+
+
+def _crowding(card: Card) -> float:
+    """How much other programs on the card stretch a run of calls. A single short call fits between their turns."""
+    data = torch.empty(_CROWDING_BYTES if card.has_streams else 0, dtype=torch.uint8, device=card.device)
+
+    def fill(count: int = 1) -> None:
+        for _ in range(count):
+            data.zero_()
+
+    single_ms = min(card.time(lambda: None, fill, lambda: None, 1, False).device_ms for _ in range(3))
+    return max(1, _wall_ms(card, fill, _CROWDING_CALLS) / (_CROWDING_CALLS * single_ms))
 
 
 @contextlib.contextmanager
@@ -103,7 +140,7 @@ def visiting(remote: Remote, original: Original, card: Card, case: Case, aside: 
         visit = Visit(remote, original, card, case, layout.over(buffer))
         try:
             request = ("enter", handle, layout, behaviour.call, behaviour.aliases, case.flipped, aside)
-            names = remote.ask(request, remote.call_seconds)
+            names = remote.ask(request, _MEMORY_SECONDS)
             if not isinstance(names, dict) or not all(str(name) in original.weight_types for name in names.values()):
                 raise RejectedError("patched", "its process named weights that the original does not have")
             visit.weight_names = names
@@ -111,6 +148,7 @@ def visiting(remote: Remote, original: Original, card: Card, case: Case, aside: 
         except BaseException:
             if remote.is_alive:
                 with contextlib.suppress(RejectedError):
-                    remote.ask(("leave",), remote.call_seconds)
+                    remote.ask(("leave",), _MEMORY_SECONDS)
             raise
-        remote.ask(("leave",), remote.call_seconds)
+        else:
+            remote.ask(("leave",), _MEMORY_SECONDS)
