@@ -25,7 +25,8 @@ from .llm.author import RewriteAuthor
 from .llm.conversation import Conversation, Message
 from .llm.endpoint import NO_MODEL, configured_model, endpoint_for
 from .llm.loop import ModelLoop, Spent
-from .rules.dispatch import LABEL, Memory, Rules
+from .rules.dispatch import LABEL, Rules
+from .rules.questions import Memory
 from .tools.apply import conclude_applies
 from .tools.context import OpenQuestion, ToolContext
 

@@ -145,7 +145,8 @@ async def reached(bridge: Bridge, message: str, may_answer: bool = True) -> str:
         return "a second question"
     if question["lacks"] == "consent":  # It has said what it would run on a program.
         return "plan"
-    return "a choice of " + ", ".join(each["action"] for each in question["choices"])
+    offered: list[str] = [each["action"] for each in question["choices"]]
+    return "a choice of " + ", ".join(ACTIONS.get(action, action) for action in offered)
 
 
 def action_of(project: Project, sentence: str) -> str:

@@ -5,11 +5,10 @@ from typing import Annotated
 
 import typer
 
-from ..control.task import markdown as md
 from ..records.errors import InputError, MctlError
 from ..records.plan import TaskRequest
 from . import options as o
-from .output import print_json, print_markdown, raise_reported, show
+from .output import raise_reported, show
 from .tasks import error_of, run_here
 from .watch import require_here
 from .wiring import open_project
@@ -106,16 +105,9 @@ def constraints(
     folder: o.Folder = None,
 ) -> None:
     """List what the project's diagnoses have learned. Hard constraints prune later trials."""
+    from ..control.reports.diagnosis import constraints_markdown
+
     project = open_project(folder)
     for constraint_id in retire or ():
         project.retire(constraint_id, o.person())
-    found = project.constraints(retired=everything)
-    if as_json:
-        print_json(found)
-        return
-    rows = []
-    for each in found:
-        kind = f"{each.type} (retired)" if each.retired else each.type
-        rows.append((each.id, kind, each.target, each.rule, f"task {each.task_id}, {each.evidence}", each.strength))
-    table = md.table(("ID", "Type", "Target", "Rule", "Evidence", "Seen"), rows)
-    print_markdown(md.document("# Constraints", table or "None. Each diagnosis adds what it learned."))
+    show(project.constraints(retired=everything), as_json, constraints_markdown)

@@ -34,7 +34,7 @@ def inspect(
     """Show a candidate's profile by source line, its counters, SASS, PTX or compiler log, or the card's ceilings."""
     from ..control.approaches.rewrites.intake import read_submission
     from ..control.diagnosis.signals import figures
-    from ..control.reports.diagnosis import figure_rows, profile_markdown
+    from ..control.reports.diagnosis import ceilings_table, figure_rows, profile_markdown
     from ..control.reports.listing import listing_rows, parse_lines
 
     if file and view not in ("sass", "ptx", "log"):
@@ -44,10 +44,7 @@ def inspect(
     project, wanted = open_project(folder), parse_lines(lines) if lines else None
     inspector = project.inspector(task, lambda action: require_here(project, action, approve)[0])
     if view == "ceilings":
-        found = inspector.ceilings()
-        rates = {"copy_gb_s": found.copy_gb_s, "fp32_gflop_s": found.fp32_gflop_s}
-        rates[f"tensor cores by {found.tensor_instruction}_gflop_s"] = found.tensor_gflop_s
-        show(found, as_json, lambda _: md.document(md.table(("Ceiling", "Measured"), figure_rows(figures(**rates)))))
+        show(inspector.ceilings(), as_json, lambda found: md.document(ceilings_table(found)))
         return
     subject = inspector.draft(read_submission(file, "draft", o.person())) if file else inspector.trial(candidate)
     if view == "profile":

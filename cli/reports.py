@@ -6,8 +6,14 @@ from typing import Annotated
 import typer
 
 from ..control.reports.campaign import campaign_markdown
-from ..control.reports.pages import decisions_markdown, handoff_markdown, plan_markdown, validation_markdown
-from ..control.task.formatting import BOUND, counts_text, evidence_text, score_text
+from ..control.reports.pages import (
+    decisions_markdown,
+    handoff_markdown,
+    plan_markdown,
+    status_rows,
+    validation_markdown,
+)
+from ..control.task.formatting import evidence_text, score_text
 from ..control.task.markdown import printable
 from ..kernels.formats.recording import is_recording, write_recording
 from ..records.base import describe
@@ -55,22 +61,9 @@ def status(task: o.TaskId = None, as_json: o.Json = False, folder: o.Folder = No
     if as_json:
         print_json(now)
         return
-    trials, seconds = now.budget.trials, now.budget.seconds
     earlier = project.result_meant(None) if now.state == "denied" else None
     rows = [
-        ("Task", f"{now.task_id}, {now.target} (project {now.project_id})"),
-        ("State", f"{now.state.replace('_', ' ')}: {now.stop_reason or now.activity}"),
-        ("Bound", BOUND[now.bound]),
-        *(("In the way", f"{each.problem}. Fix: {each.fix}") for each in now.obstacles),
-        ("Evidence", evidence_text(now.evidence, now.objective) if now.baseline else "none yet"),
-        ("Trials", f"{trials.used} of {trials.limit} ({counts_text(now.counts)})"),
-        ("Time", f"{seconds.used:.1f} of {seconds.limit:g} s"),
-        *(
-            (name, f"{score_text(each.score, now.objective, now.metric)}  {describe(each.params)}")
-            for name, each in (("Baseline", now.baseline), ("Best seen", now.best))
-            if each
-        ),
-        ("Verdict", now.verdict or "none yet"),
+        *status_rows(now),
         *((item.status.replace("_", " "), f"{item.level}: {item.description}") for item in now.expected_evidence),
         *([("Waiting", f"for an answer: mctl approve {now.task_id}")] if now.approval else []),
         *([("Earlier", f"the last result: mctl handoff {earlier}")] if earlier not in (None, now.task_id) else []),

@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 import tomllib
-from collections import Counter, defaultdict
+from collections import Counter
 from functools import cache
 from importlib.resources import files
 
@@ -13,14 +13,13 @@ _RIDGE = 0.3
 _MEAN_WEIGHT = 0.7
 _DETAIL_WEIGHT = 0.6
 _STRANGE = 2.0  # The rarity of a word that no example has.
-_SHORTEST_TYPO = 4  # A shorter word is one letter from too many others.
+_MAY_BE_A_TYPO = re.compile("[a-z]{4,}")  # A shorter word is one letter from too many others.
 _WORD = re.compile(r"\$?[a-z][\w/]*|\d+")
 _ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|(?<!s)s)$")
 _SPELLED_OUT = {
     r"\b(?:can'?t|cannot)\b": "can not",
     r"\bwon'?t\b": "will not",
     r"\b(do|does|did|is|was|are|has|have|should|would|could|must|need)n'?t\b": r"\1 not",
-    r"\blet'?s\b": "let us",
     r"\b(what|how|that|where|there|here|who)'?s\b|\b(it)'s\b": r"\1\2 is",
     r"\b(what|how)'d\b(?= (?:a|an|you|tun\w+) )": r"\1 would",
     r"\b(what|how)'d\b": r"\1 did",
@@ -57,31 +56,29 @@ class Classifier:
         import numpy as np  # A chat with a model never needs it.
 
         actions = tomllib.loads((files(__package__) / "actions.toml").read_text(encoding="utf-8"))
-        self._ignored, plain, synonyms = (actions.pop(key) for key in ("ignored", "plain", "synonyms"))
-        self._ignored = frozenset(self._ignored.split())
+        ignored, plain, synonyms = (actions.pop(key) for key in ("ignored", "plain", "synonyms"))
+        self._ignored = frozenset(ignored.split())
         groups = [line.split() for line in synonyms.strip().splitlines()]
         self._meanings = {_stem(word): _stem(group[0]) for group in groups for word in group}
         self.offers: dict[str, str] = {name: table["offer"] for name, table in actions.items() if "offer" in table}
         texts = {name: re.split(r"[|\n]", f"{x['words']}|{x['examples']}".strip()) for name, x in actions.items()}
         examples = [(name, text) for name, own in texts.items() for text in own if text]
-        self._words = {*self._ignored, *_WORD.findall(" ".join([plain, synonyms, *(text for _, text in examples)]))}
-        self._stems = set(map(_stem, self._words))
-        self._spellings = sorted(self._words | {f"{word}s" for word in self._words if word[-1] != "s"})
+        words = {*self._ignored, *_WORD.findall(" ".join([plain, synonyms, *(text for _, text in examples)]))}
+        self._stems = set(map(_stem, words))
+        self._spellings = sorted(words | {f"{word}s" for word in words if word[-1] != "s"})
         found = [self._features(text) for _, text in examples]
         counts = Counter(feature for features in found for feature in features)
         self._rarity = {feature: math.sqrt(math.log(1 + len(found) / count)) for feature, count in counts.items()}
-        self._examples_with: dict[str, dict[int, float]] = defaultdict(dict)
-        for row, features in enumerate(found):
-            for feature, value in self._vector(features).items():
-                self._examples_with[feature][row] = value
-        likeness = np.zeros((len(found), len(found)), np.float32)
-        for rows in self._examples_with.values():
-            likeness[np.ix_([*rows], [*rows])] += np.outer(values := [*rows.values()], values)
+        columns, vectors = {x: at for at, x in enumerate(counts)}, np.zeros((len(found), len(counts)), np.float32)
+        for row, vector in enumerate(map(self._vector, found)):
+            vectors[row, [columns[feature] for feature in vector]] = [*vector.values()]
+        likeness = vectors @ vectors.T
         wanted = np.array([[name == action for action in actions] for name, _ in examples], np.float32)
         fitted = np.linalg.solve(likeness + _RIDGE * np.eye(len(found), dtype=np.float32), wanted)
         # The likeness to an action's mean example steadies the fit, where a sentence is like none of them.
         means = wanted / np.sqrt(np.diag(wanted.T @ likeness @ wanted))
-        self._actions, self._weights = list(actions), fitted + _MEAN_WEIGHT * means
+        self._actions = list(actions)
+        self._weights = dict(zip(counts, vectors.T @ (fitted + _MEAN_WEIGHT * means), strict=True))
 
     def knows(self, word: str) -> bool:
         return all(_stem(part) in self._stems for part in _WORD.findall(spelled_out(word)))
@@ -90,19 +87,15 @@ class Classifier:
         """The known word that this is, or that it misses by a slip of the fingers."""
         if word.isdigit() or self.knows(word):
             return word
-        if not word.isalpha():
-            return None
-        alike = [each for each in self._spellings if each[0] == word[0]] if len(word) >= _SHORTEST_TYPO else []
+        alike = [each for each in self._spellings if each[0] == word[0]] if _MAY_BE_A_TYPO.fullmatch(word) else []
         swapped = [each for each in alike if sorted(each) == sorted(word)]
         return next(iter(swapped or difflib.get_close_matches(word, alike, 1, 0.8)), None)
 
     def ranked(self, text: str) -> list[tuple[str, float]]:
         """Every action with its score, the best first."""
-        scores = 0 * self._weights[0]
-        for feature, value in self._vector(self._features(text)).items():
-            if rows := self._examples_with.get(feature):
-                scores += value * ([*rows.values()] @ self._weights[[*rows]])
-        return sorted(zip(self._actions, scores.tolist(), strict=True), key=lambda each: -each[1])
+        known = [(x, value) for x, value in self._vector(self._features(text)).items() if x in self._weights]
+        scores = (sum(value * float(self._weights[x][at]) for x, value in known) for at in range(len(self._actions)))
+        return sorted(zip(self._actions, scores, strict=True), key=lambda each: -each[1])
 
     def _features(self, text: str) -> dict[str, float]:
         """Each word as typed, its meaning, and each pair of meanings in a row."""
@@ -117,13 +110,9 @@ class Classifier:
 
     def _vector(self, features: dict[str, float]) -> dict[str, float]:
         """Of length 1. What no example has counts towards that, so a sentence about other things scores low."""
-        values = {
-            name: weight * self._rarity.get(name, _STRANGE if weight == 1 else 0) for name, weight in features.items()
-        }
+        values = {x: weight * self._rarity.get(x, _STRANGE if weight == 1 else 0) for x, weight in features.items()}
         length = math.hypot(*values.values()) or 1.0
         return {name: value / length for name, value in values.items()}
 
 
-@cache
-def classifier() -> Classifier:
-    return Classifier()
+classifier = cache(Classifier)

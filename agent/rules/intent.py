@@ -1,13 +1,13 @@
 """What a sentence asks for, once its negations and its form are taken into account."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .classify import classifier, spelled_out
 
-STARTING = ("tune", "compare", "profile", "submit", "lines")
-STEERING = ("stop", "pause", "resume")
-ACTING = (*STARTING, *STEERING, "apply", "undo", "draft", "compile", "proceed")
+STARTING = ("start_task", "start_comparison", "start_profile", "submit", "profile_candidate")
+STEERING = ("stop_task", "pause_task", "resume_task")
+ACTING = (*STARTING, *STEERING, "apply", "undo", "draft", "compile_candidate", "proceed")
 _SURE, _LEAD = 0.4, 0.02  # An action's least score, and its least lead over the next.
 _SURE_TO_STEER = 0.5  # No approval stands before these.
 _NEAR = 0.2
@@ -28,20 +28,18 @@ _ASKING = re.compile(rf"{_OPENING}(?:what|how|is|are|does|will it|can i)\b|.*\b(
 _AFTERWARDS = re.compile(r",? (?:and )?then\b|,? and (?=(?:show|tell|give|let|report|apply|send)\b)")
 
 
-@dataclass(frozen=True)
-class Intent:
-    """An intent is an action, or else the nearest ones to offer."""
+class Intent(NamedTuple):
+    """An intent is an action, which may be `negated`, or else the nearest ones to offer."""
 
     action: str | None
     nearest: tuple[str, ...] = ()
-    is_negated: bool = False
 
 
 def intent_of(text: str) -> Intent:
     """`text` is a phrase's. Of "tune it, then apply it", the start counts."""
     text = spelled_out(text)
     if re.fullmatch(r"\W*\$(?:target|toml|source|command)\W*", text):
-        return Intent(None, ("tune", "guidance", "profile"))
+        return Intent(None, ("start_task", "guidance", "start_profile"))
     first = _plainly(_AFTERWARDS.split(text)[0])
     intent = _despite_negations(text, first if first.action in STARTING else _plainly(text))
     if intent.action in ACTING and (_WONDERING.match(text) or (intent.action in STEERING and _ASKING.match(text))):
@@ -58,12 +56,12 @@ def _despite_negations(text: str, whole: Intent) -> Intent:
         return whole
     rest = _plainly(", ".join(_FORBIDDING.sub("", each) for each in commanding.values()))
     if rest.action in (None, "nothing", "help"):
-        if forbidden and whole.action not in ("plan", "guidance"):
-            return Intent(None, is_negated=True)
-        return Intent(None, _nearest(text)) if whole.action in ACTING else whole
+        if forbidden and whole.action not in ("plan_task", "guidance"):
+            return Intent("negated")
+        return Intent(None, whole.nearest) if whole.action in ACTING else whole
     if rest.action in ACTING and any(_forbids(words, rest.action, place == 0) for place, words in forbidden.items()):
-        is_plan = rest.action == "tune" and any(map(_RUNNING.search, forbidden.values()))
-        return Intent("plan") if is_plan else Intent(None, is_negated=True)
+        is_plan = rest.action == "start_task" and any(map(_RUNNING.search, forbidden.values()))
+        return Intent("plan_task" if is_plan else "negated")
     return rest
 
 
@@ -78,14 +76,10 @@ def _forbids(words: str, action: str | None, is_first: bool) -> bool:
 
 
 def _plainly(text: str) -> Intent:
-    barred = STEERING if re.search(r"\$objective|\$change", text) else ()  # As in "stop it from spilling".
-    (best, score), (_, second), *_ = (each for each in classifier().ranked(text) if each[0] not in barred)
+    """With the nearest two or three to offer, unless none is near."""
+    ranked, barred = classifier().ranked(text), STEERING if re.search(r"\$objective|\$change", text) else ()
+    (best, score), (_, second), *_ = (each for each in ranked if each[0] not in barred)  # As in "stop it spilling".
     is_sure = score >= (_SURE_TO_STEER if best in STEERING else _SURE) and score - second >= _LEAD
-    return Intent(best) if is_sure else Intent(None, _nearest(text))
-
-
-def _nearest(text: str) -> tuple[str, ...]:
-    """Two or three, unless none is near."""
-    ranked = [(name, score) for name, score in classifier().ranked(text) if name in classifier().offers][:3]
-    count = sum(score >= _NEAR for _, score in ranked)
-    return tuple(name for name, _ in ranked[: count and max(2, count)])
+    offered = [(name, score) for name, score in ranked if name in classifier().offers][:3]
+    count = sum(score >= _NEAR for _, score in offered)
+    return Intent(best if is_sure else None, tuple(name for name, _ in offered[: count and max(2, count)]))

@@ -6,6 +6,7 @@ from typing import Literal
 
 from ...control.project.blanks import AMOUNT
 from ...records.base import Record
+from ...records.plan import TaskRequest
 from .intent import Intent, intent_of
 from .parse import Phrase
 from .subjects import Subject
@@ -38,15 +39,14 @@ class Pending(Record):
         number = match[1] if (match := _CHOICE.fullmatch(message.lower())) else "0"
         if 0 < (place := int(number) if number.isdigit() else _ORDINALS.index(number) + 1) <= len(self.choices):
             return self.choices[place - 1]
-        if intent.is_negated:
+        if intent.action == "negated":
             return None
         whole = self.request.phrase.completed_by(phrase)
         subject = None if phrase.names or "command" in phrase.settings else self.request.subject
         if self.lacks in ("consent", "action"):
-            if intent.action == "proceed":
-                return (self.choices or [self.request])[0].replace(phrase=whole, subject=subject)
-            chosen = (each for each in self.choices if each.action == intent.action)
-            return next((each.replace(phrase=whole) for each in chosen), None)
+            chosen = next((each for each in self.choices if each.action == intent.action), None)
+            chosen = self.request if intent.action == "proceed" else chosen
+            return chosen and chosen.replace(phrase=whole, subject=subject)
         if self.lacks == "values" and (values := named_values(message, self.blanks, in_order=True)):
             limits = {} if re.search(r"\dm\b", message) else phrase.settings  # Here "16m" is a size, and no time.
             phrase = phrase.replace(changes=phrase.changes | values, names=(), settings=limits)
@@ -56,6 +56,15 @@ class Pending(Record):
         if is_answer and (phrase.names or phrase.changes or "command" in phrase.settings):
             return self.request.replace(phrase=whole, subject=subject)
         return None
+
+
+class Memory(Record):
+    """This is what the rules keep from one message to the next."""
+
+    question: Pending | None = None
+    planned: TaskRequest | None = None
+    latest_then: tuple[str, ...] = ()
+    """The latest task and campaign when that plan was seen."""
 
 
 def named_values(message: str, names: Sequence[str], in_order: bool = False) -> dict[str, str]:

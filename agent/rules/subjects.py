@@ -3,18 +3,14 @@
 import os
 import re
 import shlex
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from ...control.proof.build_line import line_for_source
 from ...records.base import Record
-from ...records.errors import InputError
 from ..tools.context import ToolContext
 from ..tools.sources import KernelEntry, kernels_in, kernels_of
-from .parse import SOURCES
-from .programs import QUOTED, unquoted
+from .parse import SOURCES, WORD, unquoted
 
 
 class Subject(Record):
@@ -25,100 +21,73 @@ class Subject(Record):
     """A target, a command, or the source of a kernel."""
     kernel: str | None = None
 
-    @property
-    def label(self) -> str:
-        return self.kernel if self.kind == "kernel" and self.kernel else self.name
-
 
 class Subjects:
     """These are the subjects of a project, as its files stand for one message."""
 
     def __init__(self, context: ToolContext) -> None:
         self._workspace = context.workspace
-        self._targets = context.workspace.targets()
-        self._examples = [each for each in context.project.examples() if each.kind in ("kernel", "recording")]
+        self._targets, self._kernels = context.workspace.targets(), kernels_in(context.workspace)
+        self._examples = {x.name: x.kind for x in context.project.examples() if x.kind in ("kernel", "recording")}
 
-    @cached_property
-    def _kernels(self) -> list[KernelEntry]:
-        return kernels_in(self._workspace)
+    def of_file(self, name: str, kernel: str | None = None, alone: bool = False) -> list[Subject]:
+        """This alone judges what a file is. With `alone`, only that kernel of a whole program is meant."""
+        path = self._workspace.folder / name
+        if path.suffix not in SOURCES:
+            return [Subject(kind="target", name=name)]
+        if own := [each for each in self._targets if each.source == path and (kernel or "") in each.kernel]:
+            return [Subject(kind="target", name=each.name) for each in own]
+        defined, chosen = kernels_of(self._workspace, path), kernel if alone else None
+        if path.suffix == ".py":
+            return [Subject(kind="program", name=shlex.join(["python", name]), kernel=chosen)]
+        if any(each.has_main for each in defined):
+            return [Subject(kind="program", name=shlex.quote(f"./{name.removesuffix('.cu')}"), kernel=chosen)]
+        kernels = [kernel] if kernel or not defined else [each.name for each in defined]
+        return [Subject(kind="kernel", name=name, kernel=each) for each in kernels]
 
     def names(self) -> set[str]:
         """The bare words that stand for one."""
         stems = (Path(name).stem for name in (*(x.name for x in self._targets), *(x.source for x in self._kernels)))
-        return {*stems, *(each.name for each in (*self._kernels, *self._examples))}
+        return {*stems, *(each.name for each in self._kernels), *self._examples}
 
-    def own(self, folder: Path | None = None) -> list[Subject]:
+    def own(self, folder: str = ".") -> list[Subject]:
         """The project's targets, and whatever has none."""
-        top, root = folder or self._workspace.folder, self._workspace.folder
-        targets = [Subject(kind="target", name=x.name) for x in self._targets if (root / x.name).is_relative_to(top)]
-        kernels = (each for each in self._kernels if (root / each.source).is_relative_to(top))
-        return list(dict.fromkeys([*targets, *(subject for each in kernels for subject in self._of_kernel(each))]))
+        targets = [Subject(kind="target", name=x.name) for x in self._targets if Path(x.name).is_relative_to(folder)]
+        kernels = self._of_kernels(each for each in self._kernels if Path(each.source).is_relative_to(folder))
+        return list(dict.fromkeys([*targets, *kernels]))
 
     def examples(self, kind: str) -> list[Subject]:
-        return [Subject(kind="target", name=each.name) for each in self._examples if each.kind == kind]
+        return [Subject(kind="target", name=name) for name, own in self._examples.items() if own == kind]
 
     def named(self, name: str, is_example: bool = False) -> list[Subject]:
         """The project's own come before an example of the same name, unless the user said "example"."""
-        path, example = self._workspace.resolve(name), [x for x in self._examples if x.name == name]
-        if os.path.isdir(path) and not example:  # noqa: PTH112
-            return self.own(path)
-        if os.path.isfile(path) and path.suffix in SOURCES:  # noqa: PTH113
-            own = [Subject(kind="target", name=each.name) for each in self._targets if each.source == path]
-            found = [x for each in kernels_of(self._workspace, path) for x in self._of_kernel(each)]
-            script = [self._script(self._workspace.name(path))] if path.suffix == ".py" else []
-            return (
-                own or list(dict.fromkeys(found)) or script or [Subject(kind="kernel", name=self._workspace.name(path))]
-            )
+        path = self._workspace.resolve(name)
         if os.path.isfile(path):  # noqa: PTH113
-            return [Subject(kind="target", name=self._workspace.name(path))]
+            return self.of_file(self._workspace.name(path))
+        if os.path.isdir(path) and name not in self._examples:  # noqa: PTH112
+            return self.own(self._workspace.name(path))
         found = [Subject(kind="target", name=each.name) for each in self._targets if Path(each.name).stem == name]
-        found = found or [x for each in self._kernels if each.name == name for x in self._of_kernel(each, alone=True)]
-        alike = (
-            x
-            for x in self._kernels
-            if name.lower() in (Path(x.source).stem.lower(), Path(x.source).name, *x.name.lower().split("_"))
-        )
-        found = found or [x for each in alike for x in self._of_kernel(each)]
-        return (
-            list(dict.fromkeys(found))
-            if found and not (example and is_example)
-            else [Subject(kind="target", name=name)]
-        )
+        found = found or self._of_kernels(self._kernels_named(name), name)
+        return found if found and not (is_example and name in self._examples) else [Subject(kind="target", name=name)]
 
     def source_of(self, name: str) -> tuple[str, str | None]:
         """The file that a name stands for, and the kernel if it names one. What is not known is left as it is."""
-        for each in self._kernels:
-            if name in (each.name, Path(each.source).stem, Path(each.source).name):
-                with suppress(InputError):
-                    if not self._workspace.resolve(name).is_file():
-                        return each.source, each.name if name == each.name else None
-        return name, None
+        if os.path.isfile(self._workspace.folder / name) or not (found := self._kernels_named(name)):  # noqa: PTH113
+            return name, None
+        return found[0].source, name if found[0].name == name else None
 
-    def file_of(self, subject: Subject) -> tuple[str | None, str | None]:
-        """Its target or its source, where that is known, and its kernel."""
+    def file_of(self, subject: Subject) -> str | None:
+        """For a program, the one source that holds it whole, if there is one."""
         if subject.kind != "program":
-            return subject.name, subject.kernel
-        return self._main_source(subject.name), subject.kernel
-
-    def build_line(self, command: str) -> str | None:
-        """For a program that is not built yet, or that no build file knows, and that one source holds whole."""
-        source = self._main_source(command)
-        return line_for_source(self._workspace.folder, Path(source)) if source else None
-
-    def _main_source(self, command: str) -> str | None:
-        source = f"{os.path.normpath(unquoted(re.findall(rf'{QUOTED}|[^ ]+', command)[0]))}.cu"
+            return subject.name
+        source = f"{os.path.normpath(unquoted(re.findall(WORD, subject.name)[0]))}.cu"
         return source if any(each.has_main and each.source == source for each in self._kernels) else None
 
-    def _of_kernel(self, kernel: KernelEntry, alone: bool = False) -> list[Subject]:
-        source = self._workspace.folder / kernel.source
-        if own := [each for each in self._targets if each.source == source and kernel.name in each.kernel]:
-            return [Subject(kind="target", name=each.name) for each in own]
-        chosen = kernel.name if alone else None
-        if kernel.has_main:
-            return [Subject(kind="program", name=shlex.quote(f"./{kernel.source.removesuffix('.cu')}"), kernel=chosen)]
-        if source.suffix == ".py":
-            return [self._script(kernel.source).replace(kernel=chosen)]
-        return [Subject(kind="kernel", name=kernel.source, kernel=kernel.name)]
+    def _kernels_named(self, name: str) -> list[KernelEntry]:
+        """By their own name, or else by their file's, or by one word of their own."""
+        words = ((x, (Path(x.source).stem, Path(x.source).name, *x.name.split("_"))) for x in self._kernels)
+        alike = [kernel for kernel, own in words if name.lower() in map(str.lower, own)]
+        return [each for each in self._kernels if each.name == name] or alike
 
-    def _script(self, name: str) -> Subject:
-        return Subject(kind="program", name=shlex.join(["python", name]))
+    def _of_kernels(self, kernels: Iterable[KernelEntry], chosen: str | None = None) -> list[Subject]:
+        return list(dict.fromkeys(x for one in kernels for x in self.of_file(one.source, one.name, one.name == chosen)))

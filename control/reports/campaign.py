@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from ...records.base import describe
 from ...records.campaign import Campaign, HotKernel
-from ...records.task import Obstacle
 from ...records.trial import Interval
 from ..task import markdown as md
+from ..task.formatting import with_fix
 from .program import findings, program_markdown, short_name
 from .proof import proof_lines
 
@@ -124,13 +124,9 @@ def _kernel_lines(hot: HotKernel) -> Iterator[str]:
         sentences.append(
             f"Its target is {md.code(hot.target)}, with {hot.data_bytes / 2**20:,.1f} MiB of data at {sizes}"
         )
-    sentences += (*([_with_fix(hot.obstacle)] if hot.obstacle else []), *hot.notes)
+    sentences += (*([with_fix(hot.obstacle)] if hot.obstacle else []), *hot.notes)
     if sentences:
         yield f"{md.code(short_name(hot.kernel))}: " + " ".join(map(_sentence, sentences))
-
-
-def _with_fix(obstacle: Obstacle) -> str:
-    return f"{obstacle.problem.removesuffix('.')}. Fix: {obstacle.fix}" if obstacle.fix else obstacle.problem
 
 
 def _sentence(text: str) -> str:

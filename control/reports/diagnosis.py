@@ -2,8 +2,19 @@
 
 from collections.abc import Sequence
 
-from ...records.diagnosis import Constraint, Diagnosis, Figures, Finding, Profile, Roofline, category_text
+from ...records.diagnosis import (
+    Ceilings,
+    Constraint,
+    Diagnosis,
+    Figures,
+    Finding,
+    Profile,
+    Remembered,
+    Roofline,
+    category_text,
+)
 from ...records.listing import LineProfile
+from ..diagnosis.signals import figures
 from ..task import markdown as md
 from ..task.formatting import score_text
 
@@ -22,6 +33,12 @@ def figure_rows(evidence: Figures) -> list[tuple[str, str]]:
 
 def _evidence(evidence: Figures) -> str:
     return md.table(("Evidence", "Value"), figure_rows(evidence))
+
+
+def ceilings_table(found: Ceilings) -> str:
+    rates = {"copy_gb_s": found.copy_gb_s, "fp32_gflop_s": found.fp32_gflop_s}
+    rates[f"tensor cores by {found.tensor_instruction}_gflop_s"] = found.tensor_gflop_s
+    return md.table(("Ceiling", "Measured"), figure_rows(figures(**rates)))
 
 
 def distances(roofline: Roofline) -> list[str]:
@@ -98,6 +115,15 @@ def _constraints(constraints: Sequence[Constraint]) -> str:
         f"({md.code(each.key)}{f', shown by {each.strength} passes' if each.strength > 1 else ''})"
         for each in constraints
     )
+
+
+def constraints_markdown(constraints: Sequence[Remembered]) -> str:
+    rows = []
+    for each in constraints:
+        kind = f"{each.type} (retired)" if each.retired else each.type
+        rows.append((each.id, kind, each.target, each.rule, f"task {each.task_id}, {each.evidence}", each.strength))
+    table = md.table(("ID", "Type", "Target", "Rule", "Evidence", "Seen"), rows)
+    return md.document("# Constraints", table or "None. Each diagnosis adds what it learned.")
 
 
 def diagnosis_markdown(diagnosis: Diagnosis) -> str:

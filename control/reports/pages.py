@@ -1,4 +1,4 @@
-"""Plans, handoffs, the validation summary and the decision ledger, as Markdown."""
+"""Plans, statuses, handoffs, the validation summary and the decision ledger, as Markdown."""
 
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +8,7 @@ from ...records.base import describe
 from ...records.diagnosis import category_text
 from ...records.handoff import Descendant, Handoff, ShapeResult, Validation
 from ...records.plan import EvidenceItem, Plan
-from ...records.task import Decision, Environment
+from ...records.task import Decision, Environment, Status
 from ...records.trial import Pass, Scored, SizeTiming
 from ..task import markdown as md
 from ..task.formatting import (
@@ -20,6 +20,7 @@ from ..task.formatting import (
     interval_text,
     score_text,
     values_text,
+    with_fix,
 )
 from .table import table_markdown
 
@@ -45,11 +46,11 @@ def question_markdown(question: Question) -> str:
     return md.document(*actions, question.check and f"Check: {md.text(question.check)}.").rstrip()
 
 
-def plan_markdown(plan: Plan) -> str:
+def terms(plan: Plan) -> str:
+    """What a task is for, and its bounds."""
     budget, replayed = plan.budget, plan.evidence == "replayed"
     goal = goal_text(plan.objective, plan.metric) if plan.metric else plan.objective.replace("_", " ")
     building, running = ("build", "run") if plan.metric else ("compile", "launch")
-    unbound = "recorded" if replayed else "none of its own"
     valid = f"{'about ' if plan.valid_is_estimate else ''}{plan.valid:,} valid of {plan.configurations:,}"
     facts = [
         f"{'Benchmark' if plan.metric else 'Kernel'}: {plan.kernel if replayed else md.code(plan.kernel)}",
@@ -60,6 +61,11 @@ def plan_markdown(plan: Plan) -> str:
         f"Configurations: {valid}",
         f"Passes: {'; '.join(f'{each.approach} up to trial {each.trials}' for each in plan.passes)}",
     ]
+    return md.document(md.bullets(facts), md.section("Warnings", md.bullets(plan.warnings))).rstrip()
+
+
+def plan_markdown(plan: Plan) -> str:
+    unbound = "recorded" if plan.evidence == "replayed" else "none of its own"
     parameters = (
         (each.name, values_text(each.values), values_text([plan.baseline[each.name]]), each.binding or unbound)
         for each in plan.parameters
@@ -69,14 +75,32 @@ def plan_markdown(plan: Plan) -> str:
     asked = question_markdown(plan.question) if plan.question else "Nothing: no command runs."
     return md.document(
         f"# Plan: {md.text(plan.target)}",
-        md.bullets(facts),
-        md.section("Warnings", md.bullets(plan.warnings)),
+        terms(plan),
         md.section("Notes", md.bullets(plan.notes)),
         md.section("Parameters", md.table(("Name", "Values", "Baseline", "Binding"), parameters)),
         md.section("Shapes", md.table(("Shape", "Use", "The baseline's launch"), shapes)),
         md.section("Expected evidence", _evidence(plan.expected_evidence)),
         md.section("What needs approval", asked),
     )
+
+
+def status_rows(now: Status) -> list[tuple[str, str]]:
+    trials, seconds = now.budget.trials, now.budget.seconds
+    return [
+        ("Task", f"{now.task_id}, {now.target} (project {now.project_id})"),
+        ("State", f"{now.state.replace('_', ' ')}: {now.stop_reason or now.activity}"),
+        ("Bound", BOUND[now.bound]),
+        *(("In the way", with_fix(each)) for each in now.obstacles),
+        ("Evidence", evidence_text(now.evidence, now.objective) if now.baseline else "none yet"),
+        ("Trials", f"{trials.used} of {trials.limit} ({counts_text(now.counts)})"),
+        ("Time", f"{seconds.used:.1f} of {seconds.limit:g} s"),
+        *(
+            (name, f"{score_text(each.score, now.objective, now.metric)}  {describe(each.params)}")
+            for name, each in (("Baseline", now.baseline), ("Best seen", now.best))
+            if each
+        ),
+        ("Verdict", now.verdict or "none yet"),
+    ]
 
 
 def lineage_table(rewrites: Iterable[Descendant]) -> str:

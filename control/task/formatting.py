@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from ...records.base import Configuration, Value, changes, spell
-from ...records.errors import InputError
+from ...records.errors import InputError, MctlError
 from ...records.machine import Machine
 from ...records.objectives import OBJECTIVES, Metric, Objective
 from ...records.plan import Evidence, TaskRequest
 from ...records.rewrite import rewrite_of
-from ...records.task import Bound, Task
+from ...records.task import Bound, Obstacle, Task
 from ...records.trial import Interval, TrialStatus, variant_of
 from .budget import tried
 
@@ -133,3 +133,7 @@ def compare_command(task: Task, params: Configuration) -> str:
     changed = changes(params, task.plan.stated_baseline or task.plan.baseline)
     sets = (("--set", f"{name}={spell(value)}") for name, value in changed.items())
     return shlex.join(["mctl", "compare", task.plan.target, *_shared_flags(task), *(w for pair in sets for w in pair)])
+
+
+def with_fix(obstacle: Obstacle | MctlError) -> str:
+    return f"{obstacle.problem.removesuffix('.')}. Fix: {obstacle.fix}" if obstacle.fix else obstacle.problem

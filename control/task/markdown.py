@@ -19,7 +19,11 @@ def text(value: object) -> str:
 
 
 def code(value: str) -> str:
-    return f"`{value.replace('`', chr(39))}`"
+    return f"`{' '.join(printable(value).replace('`', chr(39)).split())}`"
+
+
+def codes(values: Sequence[str], most: int = 8) -> str:
+    return ", ".join(map(code, values[:most])) + (f" and {len(values) - most} more" if len(values) > most else "")
 
 
 def fenced(lines: Iterable[str], language: str = "") -> str:

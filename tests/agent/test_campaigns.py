@@ -65,6 +65,7 @@ STARTS = {
         "kernels": ["scale"],
         "trials": 50,
     },
+    "make ./app faster, kernel my_advect": {"command": "./app", "kernels": ["my_advect"]},
     "make out/new faster and build it with 'cd out && make'": {"command": "out/new", "build": "cd out && make"},
     "can you make ./app 4096 faster, for sm_80, then apply it?": {"command": "./app 4096"},
     "./app --mode fast 8 feels slow, fix it": {"command": "./app --mode fast 8"},

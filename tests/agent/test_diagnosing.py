@@ -47,7 +47,7 @@ async def test_a_lost_pass_and_a_profile_both_name_the_limit(use, say, project, 
     assert found["evidence"] and found["champion_profile"]["roofline"]["ceilings"]["copy_gb_s"] == 4000
     assert (found["freeze_recommendation"], found["state_vector_advance"]) == (False, False)
     assert use("get_handoff_summary")["diagnosis"].startswith("bank conflicts: ")
-    assert "**bank conflicts**" in (await say(Bridge(project, "ada"), "why is it slow?")).text
+    assert "Diagnosis: bank conflicts" in (await say(Bridge(project, "ada"), "why is it slow?")).text
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
@@ -55,7 +55,7 @@ async def test_a_lost_pass_and_a_profile_both_name_the_limit(use, say, project, 
 async def test_a_command_task_is_offered_no_profile(say, project, world, trials):
     run_task(world, write_commands(project.folder), trials=trials)
     text = (await say(Bridge(Project(project.folder, Settings(), world, target_kinds), "ada"), "why is it slow?")).text
-    assert text.startswith("Task") and "profile its baseline" not in text
+    assert text.startswith("Task") and "say `profile`" not in text
 
 
 async def test_constraints_are_listed_but_no_request_retires_one(use, say, project, target, scale):

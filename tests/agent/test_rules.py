@@ -69,6 +69,7 @@ STARTS = {
     "stop gemm from spilling": {"target": "gemm", "objective": "spill_bytes"},
     "minimise spills": {"target": SCALE, "objective": "spill_bytes"},
     "reduce register pressure in `gemm`": {"target": "gemm", "objective": "registers"},
+    "tune gemm, trials=8, minutes: 1.5": {"target": "gemm", "trials": 8, "minutes": 1.5},
     "mctl tune gemm --trials 8 --seed 3 --l2 warm": {"target": "gemm", "trials": 8, "seed": 3, "l2": "warm"},
 }
 CALLS = {
@@ -81,6 +82,7 @@ CALLS = {
     "how is it going?": ("get_status", {}),
     "status of task 0a1b": ("get_status", {"task_id": "0a1b"}),
     "show me the handoff": ("get_handoff_summary", {}),
+    "show the SASS of lines 12-30 of trial 4": ("get_machine_code", {"candidate": "4", "lines": "12-30"}),
     "top 5 trials": ("get_trials", {"limit": 5}),
     "which configs did not compile?": ("get_trials", {"status": "compile_failed"}),
     "profile scale for 2 minutes": ("start_profile", {"target": SCALE, "minutes": 2}),
@@ -102,11 +104,11 @@ REPLIES = {
     "stop when it plateaus": "question",
     "stop in 5 minutes": "keeps its budget",
     "resume with 500 trials": "keeps its budget",
-    "show the results of tuning gemm": "no recent task",
+    "show the results of tuning gemm": "no task has the target",
     "tune gemm and rmsnorm": "Which one?",
     "tune my_other_kernel": "Which one?",
     "./app 4096": "not sure",
-    "yes": "never answers an approval",
+    "yes": "Nothing waits for a yes",
     "tune ../elsewhere.toml": "outside the project",
     "what is the weather": "did nothing",
     "xyzzy": "did not understand",
@@ -218,7 +220,9 @@ async def test_a_bundled_recording_is_found_by_its_kind(bridge, project, monkeyp
 
 async def test_a_proposal_runs_nothing_until_it_is_taken_up(bridge, project, say):
     heard = await say(bridge, "what would minimising registers in scale do, 3 trials")
-    assert all(word in heard.text for word in ("Target:", "at most 3 trials", "Checks", "compile-only"))
+    assert all(
+        word in heard.text for word in ("Nothing has run", "Budget: 3 trials", "Expected evidence", "compile-only")
+    )
     assert project.task_ids() == []
     wanted = ("start_task", {"target": SCALE, "objective": "registers", "trials": 3})
     assert await intended(bridge, "go ahead") == wanted
@@ -244,7 +248,7 @@ async def test_a_task_from_request_to_handoff(bridge, project, say, until):
     heard = await say(bridge, "minimise registers in scale, 3 trials")
     assert heard.tasks == project.task_ids()
     assert "Nothing runs until you approve" in heard.text
-    await say(bridge, "yes, approve")
+    assert "never answers an approval" in (await say(bridge, "yes, approve")).text
     assert "awaiting approval" in (await say(bridge, "status")).text
     assert "no handoff yet" in (await say(bridge, "handoff")).text
     project.answer(project.questions()[0], Answer(approved=True, by="ada"))
@@ -254,15 +258,12 @@ async def test_a_task_from_request_to_handoff(bridge, project, say, until):
 
 
 @pytest.mark.slow
-async def test_no_gpu_is_infrastructure_and_the_offers_can_be_typed_back(bridge, project, say):
+async def test_no_gpu_is_infrastructure_and_the_offer_can_be_typed_back(bridge, project, say):
     heard = await say(bridge, "tune the rmsnorm example, at most 60 trials and 2 minutes")
     assert "Blocked by infrastructure" in heard.text
     assert project.status(heard.tasks[0]).bound == "infrastructure"
-    offers = heard.text.partition("What needs no GPU")[2].split("`")[1::2]
-    recordings = [each.name for each in project.examples() if each.kind == "recording"]
-    calls = [await intended(bridge, offer) for offer in offers]
-    assert {tool for tool, _ in calls} == {"start_task"}
-    assert [arguments["target"] for _, arguments in calls] == ["rmsnorm", "spills", *recordings]
+    offer = re.search(r"Without a GPU.*`(.*)`", heard.text)[1]
+    assert await intended(bridge, offer) == ("start_task", {"target": "rmsnorm", "objective": "spill_bytes"})
 
 
 @pytest.mark.slow

@@ -1,13 +1,13 @@
 """The commands that work on the user's own files: /submit, /apply, /undo and /init. The card asks for them."""
 
 import asyncio
+import shlex
 from asyncio import to_thread
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TypeVar
 
-from ...agent.rules.replies import code, codes, named, obstacle_text
 from ...control.apply.flow import ApplyFlow, IncompleteError, notes_of
 from ...control.apply.undo import Undo
 from ...control.approaches.rewrites.intake import read_submission
@@ -15,7 +15,7 @@ from ...control.project.answers import BackgroundWork
 from ...control.project.init import Draft, TargetDrafter
 from ...control.reports.proof import proof_headline, proof_lines
 from ...control.task import markdown as md
-from ...control.task.formatting import score_text
+from ...control.task.formatting import score_text, with_fix
 from ...records.delivery import Application, Recheck
 from ...records.errors import InputError
 from ...system.threads import in_background
@@ -36,11 +36,11 @@ _RECHECKS = {
 
 
 def _applied(result: Application, recheck_ids: Sequence[str]) -> str:
-    wrote = f"Wrote {codes(result.files)}." if result.written else "Your files already hold the champion."
+    wrote = f"Wrote {md.codes(result.files)}." if result.written else "Your files already hold the champion."
     proven = [proof_headline(result.proof), *proof_lines(result.proof)] if result.proof else []
     listed = "".join(f"\n- {md.text(each)}" for each in proven)
     who = "Task {} checks and times" if len(recheck_ids) == 1 else "Tasks {} check and time"
-    return f"{wrote} {who.format(codes(recheck_ids))} the result again.\n{listed}".rstrip()
+    return f"{wrote} {who.format(md.codes(recheck_ids))} the result again.\n{listed}".rstrip()
 
 
 def _incomplete(result: Application) -> str:
@@ -51,7 +51,7 @@ def _incomplete(result: Application) -> str:
 
 def _figures(found: Recheck, is_one_of_several: bool) -> list[str]:
     then, now = (score_text(each, found.objective, found.metric) for each in (found.champion_score, found.score))
-    task = f"Task {code(found.task_id)}. " if is_one_of_several else ""
+    task = f"Task {md.code(found.task_id)}. " if is_one_of_several else ""
     figures = f"{task}The {'table' if found.is_table else 'champion'}: {then}. The new baseline: {now}."
     return [figures, *(f"Note: {md.text(each)}." for each in found.notes)]
 
@@ -67,7 +67,7 @@ def _rechecked(result: Application) -> str:
     head = _TAKEN_BACK if result.taken_back else _RECHECKS[found.outcome]
     if found.is_table and found.outcome == "same":
         head = "**Checked again:** the table's configurations are now shipped, and the baseline passes its check."
-    head += f" {obstacle_text(found.problem)}" if found.problem else ""
+    head += f" {md.text(with_fix(found.problem))}" if found.problem else ""
     return "\n".join([head, "", *(f"- {each}" for each in lines)])
 
 
@@ -78,10 +78,10 @@ def _drafted(draft: Draft, folder: Path) -> str:
         "failed": f"**It fails its check:** {md.text(draft.detail)}.",
         "not_run": f"It is unchecked: {md.text(draft.detail)}.",
     }[draft.check]
-    blanks = f' Fill in the "?" at {codes(draft.blanks, 30)}.' if draft.blanks else ""
-    then = f"Read it over, then: {code(f'/plan {named(name)}')}"
+    blanks = f' Fill in the "?" at {md.codes(draft.blanks, 30)}.' if draft.blanks else ""
+    then = f"Read it over, then: {md.code(f'/plan {shlex.quote(name)}')}"
     text = md.fenced([draft.text.rstrip()], "toml")
-    return f"Wrote {code(name)}. {check}{blanks} {then}\n\n{text}"
+    return f"Wrote {md.code(name)}. {check}{blanks} {then}\n\n{text}"
 
 
 async def _result_of(future: Future[T]) -> T:
@@ -162,7 +162,7 @@ class FileCommands:
         write = await to_thread(Undo, self._project, task)
         answer = await _result_of(BackgroundWork(self._project, lambda ask: ask(write)).future)
         if answer.approved:
-            self._say(f"Took the patch of task {codes(write.task_ids)} out of {codes(write.files)}.")
+            self._say(f"Took the patch of task {md.codes(write.task_ids)} out of {md.codes(write.files)}.")
             self._controller.offered.update(write.task_ids)
             self._controller.follow(write.task_ids[0])
             await self._controller.read_campaign_again()
