@@ -16,12 +16,12 @@ _CHUNK = 2**20
 _ORDINARY = 1e18  # A larger constant stands for infinity, as the start of a minimum does.
 
 
-def captured(buffer: Buffer, case: Case, problem: Problem, seed: int) -> np.ndarray:
+def captured(buffer: Buffer, case: Case, problem: Problem, seed: int, spread: bool) -> np.ndarray:
     """The file is mapped and not read, so data that fits reaches the device with no copy."""
     dtype, count = DTYPES[buffer.dtype], math.prod(buffer.shape)
     if buffer.init.kind == "region":
         return _region(buffer)
-    array = _nearest(buffer, case)
+    array = _nearest(buffer, case, spread and not buffer.exact)
     if buffer.exact or problem.may_alter == "nothing":
         return array
     rng, drawn = np.random.default_rng(seed), min(count, _PERIOD)
@@ -46,7 +46,7 @@ def _region(buffer: Buffer) -> np.ndarray:
         raise ValueError(f"its copy {init.path} is missing, or shorter than its shape", CAPTURE_AGAIN) from None
 
 
-def _nearest(buffer: Buffer, case: Case) -> np.ndarray:
+def _nearest(buffer: Buffer, case: Case, spread: bool) -> np.ndarray:
     (path, listed), dtype = nearest_file(buffer, case.sizes), DTYPES[buffer.dtype].numpy
     try:
         array = np.load(path, mmap_mode="c", allow_pickle=False)
@@ -59,7 +59,7 @@ def _nearest(buffer: Buffer, case: Case) -> np.ndarray:
         return array.reshape(buffer.shape)
     try:
         top = _largest(path, path.stat().st_mtime_ns) if array.dtype.kind in "iu" else None
-        return resampled(array, buffer.shape, listed, case.sizes, top)
+        return resampled(array, buffer.shape, listed, case.sizes, top, spread)
     except (ValueError, ZeroDivisionError) as error:
         raise ValueError(f"its data does not fit {case.label}: {error}", "capture a run at that size") from None
 

@@ -63,15 +63,21 @@ class HostData:
         self._modules: dict[Path, types.ModuleType] = {}
 
     def initial(
-        self, buffer: Buffer, case: Case, earlier: Lookup, seed: int, listed: Configuration | None = None
+        self,
+        buffer: Buffer,
+        case: Case,
+        earlier: Lookup,
+        seed: int,
+        listed: Configuration | None = None,
+        spread: bool = False,
     ) -> np.ndarray:
-        """For a probe, data that was made for the `listed` sizes is made to fit."""
+        """For a probe, data that was made for the `listed` sizes is made to fit, as `resampled` does it."""
         init = buffer.init
         with at(self._problem.file, f"the init of `{buffer.name}`"):
             if init.kind in ("raw", "formula"):
                 return _filled(buffer, init)
             if init.kind in CAPTURED_INITS:
-                return _fitted(captured(buffer, case, self._problem, seed), buffer, case)
+                return _fitted(captured(buffer, case, self._problem, seed, spread), buffer, case)
             assert init.path is not None
             if init.kind == "function":
                 offered = {"rng": lambda: np.random.default_rng(seed), **_sizes(case), **earlier}
@@ -81,7 +87,7 @@ class HostData:
             if listed and listed != case.sizes:
                 try:
                     if init.kind == "file" or np.size(cast(np.ndarray, data)) != math.prod(buffer.shape):
-                        data = resampled(np.asarray(data), buffer.shape, listed, case.sizes)
+                        data = resampled(np.asarray(data), buffer.shape, listed, case.sizes, spread=spread)
                 except (TypeError, ValueError, ZeroDivisionError) as error:
                     raise ValueError(f"its data does not fit {case.label}: {error}", "use a function") from None
             return _fitted(data, buffer, case)

@@ -1,6 +1,8 @@
 """The buffers of a probe: the target's own kinds of data, varied."""
 
 import math
+import random
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ...records.device import HOST_INITS, Buffer, Init, Scalar
@@ -87,7 +89,7 @@ class ProbeWorkspace(Workspace):
         buffer, probe = slot.buffer, self._probe
         padded = probe.padded and buffer in self.case.arguments
         own = buffer.replace(shape=buffer.shape[1:]) if padded else buffer
-        array = self._period_or_whole(own, variation, seed)
+        array = self._sample_or_whole(own, variation, seed)
         keeps_order = (buffer.name in probe.beyond or variation in (*NANS, *TIES)) and is_sorted(array)
         if buffer.name in probe.beyond and not keeps_order:
             self._kernels.fill(slot.original, slot.count, slot.dtype, normal := Init(kind="normal"), seed)
@@ -100,7 +102,7 @@ class ProbeWorkspace(Workspace):
         elif variation and variation != "filled" and slot.dtype.kind != "float":
             array, sample = other_integers(array, variation, seed), array
             self.is_unvaried = np.array_equal(array, sample)
-        self._upload_repeated(slot, array)
+        self._upload_repeated(slot, array, turned=array.size < math.prod(own.shape))
         if keeps_order:
             self.is_unvaried = len(probe.variations) == 1
         if keeps_order or variation in (None, "redrawn") or slot.dtype.kind != "float":
@@ -108,22 +110,34 @@ class ProbeWorkspace(Workspace):
         low, high = finite_range(array)
         return Init(kind="range", low=low, high=high)
 
-    def _period_or_whole(self, buffer: Buffer, variation: Variation | None, seed: int) -> "np.ndarray":
+    def _sample_or_whole(self, buffer: Buffer, variation: Variation | None, seed: int) -> "np.ndarray":
         """Resizing or varying all of a program's large buffer would take the host a second for each probe."""
-        from .resampling import may_repeat, period_of
+        from .resampling import is_sorted, may_repeat, period_of
 
         host, listed = self._host(), self._probe.listed
         is_as_captured = self.case.sizes == listed and variation is None
         if buffer.init.kind == "captured" and not buffer.exact and not is_as_captured:
             period = period_of(buffer.shape, DTYPES[buffer.dtype].size)
-            if period and may_repeat(start := host.initial(buffer.replace(shape=period), self.case, {}, seed)):
-                return start
-        return host.initial(buffer, self.case, self.on_host(), seed, listed)
+            if period:
+                sample = host.initial(buffer.replace(shape=period), self.case, {}, seed, spread=True)
+                if may_repeat(sample):
+                    return sample
+        whole = partial(host.initial, buffer, self.case, self.on_host(), seed, listed)
+        # Of sorted data, such as the offsets of a sparse matrix, only the start fits the start of the other buffers.
+        if variation == "redrawn" and buffer.init.kind != "function" and not is_sorted(drawn := whole(spread=True)):
+            return drawn
+        return whole()
 
-    def _upload_repeated(self, slot: Slot, array: "np.ndarray") -> None:
+    def _upload_repeated(self, slot: Slot, array: "np.ndarray", turned: bool) -> None:
+        """With `turned`, each copy starts at a random row, so that an index that wraps meets other data."""
+        row = array.itemsize * (array.shape[-1] if array.ndim > 1 else 1)
+        rng = random.Random(self._probe.seed)  # Buffers of one shape and type keep their rows together.
         self._driver.upload(slot.original, array.ctypes.data, done := array.nbytes)
         while done < slot.size:
-            self._driver.copy(slot.original + done, slot.original, min(done, slot.size - done))
+            cut = row * rng.randrange(1, done // row) if turned else 0
+            for to, start, size in ((done, cut, done - cut), (2 * done - cut, 0, cut)):
+                if (size := min(size, slot.size - to)) > 0:
+                    self._driver.copy(slot.original + to, slot.original + start, size)
             done *= 2
 
     def _make_ties(self, slot: Slot, init: Init, variation: Variation, seed: int) -> None:

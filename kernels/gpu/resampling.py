@@ -12,6 +12,8 @@ _MOST_MOVED = 2**18  # More rows than this are permuted in runs, since moving ea
 _CHUNK = 2**20
 _PERIOD_BYTES = 2**17
 _FEWEST_ROWS, _LONGEST_ROW_BYTES = 7, 2**19
+_RUNS = 128  # Of a sample from all over a file. Each costs a page fault.
+_FLAGS = 256  # Smaller integers are taken for a mask or for labels, and not for indices.
 
 
 def finite_range(array: np.ndarray) -> tuple[float, float]:
@@ -28,7 +30,7 @@ def is_sorted(array: np.ndarray) -> bool:
 
 
 def period_of(shape: tuple[int, ...], element_bytes: int) -> tuple[int, ...] | None:
-    """The shape of a start that stands for a large buffer. Its length is prime, so no stride of a kernel meets it."""
+    """The shape of a sample that stands for a large buffer. Its length is prime, so no stride of a kernel meets it."""
     row = shape[-1:] if len(shape) > 1 and 0 < shape[-1] * element_bytes <= _LONGEST_ROW_BYTES else ()
     most = max(_PERIOD_BYTES // element_bytes // math.prod(row), _FEWEST_ROWS)
     if math.prod(shape) <= 2 * most * math.prod(row):
@@ -36,9 +38,9 @@ def period_of(shape: tuple[int, ...], element_bytes: int) -> tuple[int, ...] | N
     return next(n for n in range(most, 1, -1) if all(n % factor for factor in range(2, math.isqrt(n) + 1))), *row
 
 
-def may_repeat(start: np.ndarray) -> bool:
+def may_repeat(sample: np.ndarray) -> bool:
     """A kernel may rely on data that is sorted throughout, or on integers that are distinct."""
-    flat = start.ravel()
+    flat = sample.ravel()
     return not is_sorted(flat) and (flat.dtype.kind not in "iu" or np.unique(flat).size < flat.size)
 
 
@@ -80,14 +82,27 @@ def permuted(array: np.ndarray, seed: int) -> np.ndarray:
 
 
 def resampled(
-    array: np.ndarray, shape: tuple[int, ...], listed: Configuration, sizes: Configuration, top: int | None = None
+    array: np.ndarray,
+    shape: tuple[int, ...],
+    listed: Configuration,
+    sizes: Configuration,
+    top: int | None = None,
+    spread: bool = False,
 ) -> np.ndarray:
-    """A file that was saved for the `listed` sizes, cut or repeated to fill `shape`. `top` is its largest integer."""
+    """A file that was saved for the `listed` sizes, cut or repeated to fill `shape`. `top` is its largest integer.
+
+    A cut keeps the start, or with `spread` runs from all over the file.
+    """
     if array.dtype.kind in "iu":
-        bound = _index_bound(int(array.max()) if top is None else top, listed, sizes)
-        array = array if bound is None else _first_below(array.ravel(), bound, math.prod(shape))
+        top = int(array.max()) if top is None else top
+        if (bound := _index_bound(top, listed, sizes)) is not None:
+            array, spread = _first_below(array.ravel(), bound, math.prod(shape)), False
+        elif top >= _FLAGS and not _reached(top, listed):  # Later ones may point beyond a buffer that has shrunk.
+            spread &= all(int(sizes.get(name, size)) >= size for name, size in listed.items() if type(size) is int)
     if array.ndim > len(shape) == 2:
         array = array.reshape(-1, array.shape[-1])
+    if spread:
+        array = _spread(array, shape) if array.ndim == len(shape) else _spread(array.ravel(), (math.prod(shape),))
     if array.ndim == len(shape) > 1:
         array = array[tuple(map(slice, shape))]
         return np.pad(array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)], mode="wrap")
@@ -98,6 +113,16 @@ def resampled(
         raise ValueError("its values are distinct, and too few")  # Repeated, they could make a right kernel race.
     repeated = np.resize(flat, needed)
     return (np.sort(repeated) if np.all(flat[:-1] <= flat[1:]) else repeated).reshape(shape)
+
+
+def _spread(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """At most `shape` of it: along each axis, evenly spaced runs from its start to its end."""
+    places: list[np.ndarray] = []
+    for old, new in zip(array.shape, shape, strict=True):
+        taken = np.arange(min(old, new))
+        runs = min(_RUNS, taken.size)
+        places.append(taken + taken * runs // taken.size * (old - taken.size) // max(runs - 1, 1))
+    return array[np.ix_(*places)]
 
 
 def _first_below(flat: np.ndarray, bound: int, count: int) -> np.ndarray:
@@ -112,7 +137,11 @@ def _first_below(flat: np.ndarray, bound: int, count: int) -> np.ndarray:
 
 
 def _index_bound(top: int, listed: Configuration, sizes: Configuration) -> int | None:
-    """Integers that nearly reach one of the sizes are taken for indices, and must stay inside it as it shrinks."""
-    reached = [name for name, size in listed.items() if type(size) is int and top <= size <= 2 * (top + 1)]
-    bounds = [int(sizes[name]) + (top == listed[name]) for name in reached]
+    """Indices must stay inside their size as it shrinks."""
+    bounds = [int(sizes[name]) + (top == listed[name]) for name in _reached(top, listed)]
     return min(bounds) if bounds and min(bounds) <= top else None
+
+
+def _reached(top: int, listed: Configuration) -> list[str]:
+    """Integers that nearly reach one of the sizes are taken for indices into it."""
+    return [name for name, size in listed.items() if type(size) is int and top <= size <= 2 * (top + 1)]

@@ -89,7 +89,7 @@ def test_sorted_data_and_distinct_indices_are_not_repeated(start, may):
     assert may_repeat(np.array(start)) is may
 
 
-def test_a_period_fills_the_whole_of_a_large_probe(tmp_path, monkeypatch):
+def test_a_large_probe_is_filled_from_all_over_the_data_and_has_no_period(tmp_path, monkeypatch):
     monkeypatch.setattr(resampling, "_PERIOD_BYTES", 48)
     target = read_target(captured_target(tmp_path, "", {"x": X, "y": X}))
     case, memory = case_on(target, Shape({"n": 777}, timed=True)), np.zeros(777, np.float32)
@@ -100,7 +100,8 @@ def test_a_period_fills_the_whole_of_a_large_probe(tmp_path, monkeypatch):
     allocator = SimpleNamespace(allocate=lambda size: memory.ctypes.data)
     workspace = ProbeWorkspace(SimpleNamespace(driver=driver), probe, lazy_host_data(problem), allocator)
     workspace._make_original(Slot(case.buffers[0], 0, 0))
-    assert np.array_equal(memory, np.resize(X[:11], 777))
+    assert set(memory) == set(X[np.arange(11) * 999 // 10])
+    assert not any(np.array_equal(memory[shift:], memory[:-shift]) for shift in range(1, 700))
 
 
 def test_an_output_that_is_called_an_input_is_refused_though_it_keeps_its_bytes(backend, tmp_path):

@@ -21,6 +21,23 @@ def test_a_matrix_is_cut_or_repeated_along_each_axis(shape):
     assert np.array_equal(resampled(array, shape, {}, {}), array[rows % 4, columns % 5])
 
 
+@pytest.mark.parametrize(
+    ("last", "sizes", "is_spread"),
+    [
+        (0.5, {"n": 9, "classes": 500}, True),
+        (1, {"n": 9, "classes": 500}, True),  # A mask.
+        (499, {"n": 9, "classes": 500}, True),  # A label.
+        (499, {"n": 9, "classes": 67}, False),
+        (10**6, {"n": 9, "classes": 500}, False),  # It may index a buffer that shrinks with n.
+        (10**6, {"n": 9000, "classes": 500}, True),
+    ],
+)
+def test_a_sample_reaches_the_end_of_a_file_unless_that_may_hold_an_index_out_of_range(last, sizes, is_spread):
+    array = np.array([0] * 4999 + [last])
+    sample = resampled(array, (9,), {"n": 5000, "classes": 500}, sizes, spread=True)
+    assert list(sample) == [0] * 8 + [last if is_spread else 0]
+
+
 def test_indices_stay_inside_a_smaller_size_wherever_they_lie():
     indices = np.arange(2**21)[::-1]
     assert sorted(resampled(indices, (7,), {"n": 2**21}, {"n": 7})) == list(range(7))
