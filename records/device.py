@@ -15,6 +15,8 @@ Alterable = Literal["anything", "floats", "nothing"]
 Dim3 = tuple[int, int, int]
 CAPTURED_INITS = ("captured", "region")
 """The kinds of data that come from the user's program: its data folder, and a part of one copy of its memory."""
+FILE_INITS = ("file", "raw", "captured")
+"""Such data is one sample, and promises no range."""
 HOST_INITS = ("file", "function", "raw", "formula", *CAPTURED_INITS)
 """The kinds of data that are not made on the device."""
 

@@ -60,6 +60,10 @@ class Probe(Record):
     """These outputs' tolerances are no tighter than this."""
     finest: tuple[Tolerance, ...] = ()
     """On tiny data these stand for `least`, as far as the baseline's own outputs are free of noise."""
+    sum_errors: dict[str, float] = {}
+    """For each output that is a sum: the relative error that repeated data may cause in it."""
+    smoothed: bool = False
+    """The fractions in its files give way to smooth random data of the same range."""
     consult: bool = False
     """Whether the target's own reference may overrule the baseline here."""
     kept: bool = False
@@ -79,6 +83,8 @@ class ProbeResult(Record):
     digest: int = 0
     """Of the baseline's outputs."""
     baseline_samples_ms: tuple[float, ...] = ()
+    may_be_rounding: bool = False
+    """The candidate failed on a file's data, and only by the probe's `sum_errors`."""
 
     @property
     def failed(self) -> bool:

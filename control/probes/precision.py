@@ -32,7 +32,16 @@ def lost_precision(case: Case, baseline: Mapping[str, float], candidate: Mapping
 def constant_sum_error(case: Case, output: Buffer) -> float:
     """How far two orders of summation may differ on constant data, whose roundings all go one way."""
     inputs = [each for each in case.buffers if each.role in ("in", "inout")]
-    terms = max([_terms(case, output), *(size for each in inputs for size in each.shape)])
+    return _one_way_error(output, max([_terms(case, output), *(size for each in inputs for size in each.shape)]))
+
+
+def repeated_sum_error(case: Case, output: Buffer) -> float:
+    """The most that they may differ on data of few values. A sum runs along no size that its output has."""
+    sizes = (size for each in case.buffers if each.role == "in" for size in each.shape if size not in output.shape)
+    return _one_way_error(output, max([_terms(case, output), *sizes]))
+
+
+def _one_way_error(output: Buffer, terms: int) -> float:
     return terms * min(DTYPES[output.dtype].roundoff, DTYPES["float32"].roundoff) / 2
 
 

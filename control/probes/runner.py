@@ -17,7 +17,7 @@ from ...records.probe import FOR_A_CONSTANT, TINY, Probe, ProbeResult
 from ...records.protocols import Device
 from .conditions import conditions_of
 from .huge import growth
-from .precision import constant_sum_error
+from .precision import constant_sum_error, repeated_sum_error, sums_of
 from .spec import ProbeSpec
 
 BATCH = 24  # Probes in one call to the device.
@@ -136,6 +136,8 @@ class ProbeRunner:
                 results = device.run_probes(self.problem, asked) if asked else []
             waiting[:0] = (spec for spec, _, _ in runs[len(results) :])
             for (spec, probe, candidate), result in zip(runs, results, strict=False):
+                if result.failed and result.may_be_rounding:
+                    result = self._on_smooth_data(device, spec, built, seed) or result
                 if result.counts:
                     yield spec, result.replace(measurement=candidate) if isinstance(candidate, Measurement) else result
                     continue
@@ -147,6 +149,14 @@ class ProbeRunner:
                 if not consult:  # A verdict of the reference is not kept, since it may be the reference that fails.
                     self._probes[spec.label] = [each for each in self._probes[spec.label] if each is not probe]
                     waiting.insert(0, spec)
+
+    def _on_smooth_data(self, device: Device, spec: ProbeSpec, built: Built | None, seed: int) -> ProbeResult | None:
+        """The same probe with the same tolerance, if it counts and the candidate passes it.
+
+        A long sum rounds each value in the same way every time. So on repeated data the baseline itself is inexact.
+        """
+        results = self.run(device, [replace(spec, smoothed=True, family="smoothed")], built, seed=seed)
+        return next((result for _, result in results if not result.failed), None)
 
     @contextmanager
     def _making(self, specs: Sequence[ProbeSpec], built: Built | None) -> Iterator[None]:
@@ -226,6 +236,8 @@ class ProbeRunner:
                     listed=self.listed.sizes,
                     least=least,
                     finest=finest if is_tiny else (),
+                    sum_errors={each.name: repeated_sum_error(case, each) for each in sums_of(case)},
+                    smoothed=spec.smoothed,
                     consult=self.has_reference and as_listed and not spec.reach,
                 )
 

@@ -21,6 +21,8 @@ class ProbeSpec:
     """Buffers that get random data in place of what the target gives them."""
     beyond: tuple[str, ...] = ()
     """Buffers of `data` whose variation is that of `normal` data, and not of their file."""
+    smoothed: bool = False
+    """The fractions in its files give way to smooth random data."""
     padded: bool = False
     """Every buffer has room for strides that are twice as large."""
     reach: int = 0
@@ -49,6 +51,7 @@ class ProbeSpec:
         changes = [describe({**self.scalars, **self.held})] if self.scalars or self.held else []
         changes += (f"random data in `{name}`" for name in self.unbounded)
         changes += ["room for it in every buffer"] if self.padded else []
+        changes += ["smooth data"] if self.smoothed else []
         changes += (f"normal data in `{name}`" for name in self.beyond)
         for variation in dict.fromkeys(self.data.values()):
             names = ", ".join(f"`{name}`" for name, own in self.data.items() if own == variation)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...kernels.dtypes import DTYPES
 from ...kernels.target.model import Target
 from ...records.base import Configuration
-from ...records.device import HOST_INITS, Buffer, Case, Init
+from ...records.device import FILE_INITS, HOST_INITS, Buffer, Case, Init
 from ...records.probe import NANS, Variation
 from .spec import ProbeSpec
 from .values import MAX_ALONE, buffers_of, data_specs, free_scalars, inputs_of
@@ -38,7 +38,7 @@ def filled_specs(target: Target, case: Case, sizes: Configuration) -> Iterator[P
 
 def beyond_specs(inputs: Sequence[Buffer], sizes: Configuration, alone: bool) -> Iterator[ProbeSpec]:
     """A file is one sample and promises no range, so its floats also get all that `normal` data gets."""
-    files = [each.name for each in inputs if _is_float(each) and each.init.kind in ("file", "raw", "captured")]
+    files = [each.name for each in inputs if _is_float(each) and each.init.kind in FILE_INITS]
     as_normal = [each.replace(init=Init(kind="normal")) if each.name in files else each for each in inputs]
     for spec in data_specs(as_normal, sizes, alone):
         if beyond := tuple(name for name in spec.data if name in files):

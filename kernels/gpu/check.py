@@ -41,7 +41,7 @@ class Check:
         problem: Problem,
         workspace: Workspace,
         least: Sequence[Tolerance] = (),
-        nan_matches: bool = False,
+        nan_matches: NanMatch | None = None,
         is_probe: bool = False,
         is_own: bool = False,
     ) -> None:
@@ -50,7 +50,7 @@ class Check:
         self._kernels = kernels
         self._is_captured = workspace.case.is_captured
         by_default = NanMatch.BUT_POISON if self._is_captured else NanMatch.NONE
-        self._nan_matches = NanMatch.ANY if nan_matches else by_default
+        self._nan_matches = by_default if nan_matches is None else nan_matches
         self._problem = problem
         self._workspace = workspace
         self._magnitudes: dict[str, Magnitude] = {}

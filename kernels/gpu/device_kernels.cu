@@ -144,6 +144,16 @@ extern "C" __global__ void mctl_lattice(void* data, u64 n, int dtype, int size, 
   }
 }
 
+// Each element with a fraction becomes the mean of four random numbers from `low` to `high`. The density of such a
+// mean has no edge, so a long sum rounds it up as often as down.
+extern "C" __global__ void mctl_smooth(void* data, u64 n, int dtype, int size, double low, double high, u64 seed) {
+  EACH(i, n) {
+    const double value = decode(load(data, i, size), dtype);
+    const u64 bits = random_bits(seed, i), sum = (bits & 0xffff) + (bits >> 16 & 0xffff) + (bits >> 32 & 0xffff) + (bits >> 48);
+    if (value > floor(value)) store(data, i, size, encode(low + (high - low) * (sum * 0x1p-18), dtype));
+  }
+}
+
 // One element in `places` becomes `value`. No two values of `place` share an element.
 extern "C" __global__ void mctl_plant(void* data, u64 n, int dtype, int size, double value, u64 place, u64 places) {
   EACH(i, n) if (random_bits(4, i) % places == place) store(data, i, size, encode(value, dtype));

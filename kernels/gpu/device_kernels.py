@@ -113,6 +113,7 @@ class DeviceKernels:
             "change",
             "nans",
             "lattice",
+            "smooth",
             "plant",
             "jitter",
             "spread",
@@ -178,6 +179,9 @@ class DeviceKernels:
 
     def lattice(self, address: int, count: int, dtype: DType, low: float, high: float, seed: int) -> None:
         self._run("lattice", count, "QQiiddQ", address, count, dtype.code, dtype.size, low, high, seed)
+
+    def smooth(self, address: int, count: int, dtype: DType, low: float, high: float, seed: int) -> None:
+        self._run("smooth", count, "QQiiddQ", address, count, dtype.code, dtype.size, low, high, seed)
 
     def plant(self, address: int, count: int, dtype: DType, value: float, place: int, places: int) -> None:
         self._run("plant", count, "QQiidQQ", address, count, dtype.code, dtype.size, value, place, places)

@@ -5,7 +5,7 @@ import random
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ...records.device import HOST_INITS, Buffer, Init, Scalar
+from ...records.device import FILE_INITS, HOST_INITS, Buffer, Init, Scalar
 from ...records.probe import FOR_A_CONSTANT, NANS, TIES, Probe, Variation
 from ..dtypes import DTYPES
 from .device_kernels import Change, DeviceKernels
@@ -55,6 +55,7 @@ class ProbeWorkspace(Workspace):
         self._memory = memory
         self.is_unvaried = False
         """The probe's one variation does not apply to this data."""
+        self.is_smoothed = False
 
     def _make_original(self, slot: Slot) -> None:
         buffer, variation = slot.buffer, self._probe.variations.get(slot.buffer.name)
@@ -103,12 +104,26 @@ class ProbeWorkspace(Workspace):
             array, sample = other_integers(array, variation, seed), array
             self.is_unvaried = np.array_equal(array, sample)
         self._upload_repeated(slot, array, turned=array.size < math.prod(own.shape))
+        if probe.smoothed and buffer.init.kind in FILE_INITS and slot.dtype.kind == "float" and not buffer.exact:
+            self._smooth(slot, array, seed)
         if keeps_order:
             self.is_unvaried = len(probe.variations) == 1
         if keeps_order or variation in (None, "redrawn") or slot.dtype.kind != "float":
             return None
         low, high = finite_range(array)
         return Init(kind="range", low=low, high=high)
+
+    def _smooth(self, slot: Slot, array: "np.ndarray", seed: int) -> None:
+        """Whole numbers stay, since they may be zeros, masks or labels."""
+        import numpy as np
+
+        from .resampling import finite_range, is_sorted
+
+        with np.errstate(invalid="ignore"):
+            low, high = finite_range(array[array > np.floor(array)])
+        if low < high and not is_sorted(array):
+            self._kernels.smooth(slot.original, slot.count, slot.dtype, low, high, (seed + 2) % 2**64)
+            self.is_smoothed = True
 
     def _sample_or_whole(self, buffer: Buffer, variation: Variation | None, seed: int) -> "np.ndarray":
         """Resizing or varying all of a program's large buffer would take the host a second for each probe."""
@@ -124,7 +139,7 @@ class ProbeWorkspace(Workspace):
                     return sample
         whole = partial(host.initial, buffer, self.case, self.on_host(), seed, listed)
         # Of sorted data, such as the offsets of a sparse matrix, only the start fits the start of the other buffers.
-        if variation == "redrawn" and buffer.init.kind != "function" and not is_sorted(drawn := whole(spread=True)):
+        if variation == "redrawn" and buffer.init.kind in FILE_INITS and not is_sorted(drawn := whole(spread=True)):
             return drawn
         return whole()
 

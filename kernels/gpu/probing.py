@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from ...records.device import Candidate, Init, Measurement, Problem
+from ...records.device import FILE_INITS, Candidate, Init, Measurement, Problem, Tolerance
 from ...records.errors import InputError
 from ...records.probe import NANS, TIES, TINY, Probe, ProbeResult
 from .check import Check
-from .device_kernels import DeviceKernels
+from .device_kernels import DeviceKernels, NanMatch
 from .driver import Handle
 from .failures import attempt
 from .kernel import Kernel, Runnable
@@ -22,6 +22,7 @@ OUTWARD_JITTERS = 24  # A tie between two inputs must be seen to fall both ways.
 COARSE_RTOL = 0.25  # An index that wraps is off by more, and a sum of billions of terms in another order by less.
 FEWEST_TINY = 64  # Among fewer inputs, the baseline's cancellation may go unseen.
 TIMED_ROUNDS, TIMED_SAMPLES = 2, 5
+SMOOTHED_LAUNCHES = 8  # A candidate has just failed, and a race must not get off by luck.
 _OK = Measurement(status="ok")
 _NOTHING_TO_VARY = Measurement(status="wrong", detail="the variation does not apply to this data")
 _UNDEFINED = Measurement(status="wrong", detail="the baseline's result is not well defined here")
@@ -46,6 +47,7 @@ class ProbeCheck:
         """The one value that a `filled` buffer has in the target."""
         self.baseline = probe.baseline
         self.baseline_works = False
+        self.may_be_rounding = False
         self.digest = 0
         self.samples_ms: tuple[float, ...] = ()
         """The baseline's, where the probe is timed."""
@@ -57,6 +59,8 @@ class ProbeCheck:
             workspace.make()
             workspace.allocate_references()
             if workspace.is_unvaried or not all(map(self._fill, workspace.varied("filled"))):
+                return _NOTHING_TO_VARY
+            if self._probe.smoothed and not workspace.is_smoothed:
                 return _NOTHING_TO_VARY
             if not self._probe.variations:  # The start of captured data still gives the start of its outputs.
                 displace_stale(self._kernels, self._problem, workspace, partial(self._launch, baseline))
@@ -87,9 +91,22 @@ class ProbeCheck:
         self._least = tuple(low.replace(atol=min(max(noise[low.output], low.atol), high.atol)) for high, low in pairs)
         self._check = self._new_check()
 
-    def _new_check(self) -> Check:
-        has_nans = bool(self._workspace.varied(*NANS))
-        return Check(self._kernels, self._problem, self._workspace, self._least, has_nans, is_probe=True)
+    def _new_check(self, least: Sequence[Tolerance] = ()) -> Check:
+        """Smooth data acquits no candidate where it only leads to NaN."""
+        nans = NanMatch.NONE if self._probe.smoothed else NanMatch.ANY if self._workspace.varied(*NANS) else None
+        return Check(self._kernels, self._problem, self._workspace, least or self._least, nans, is_probe=True)
+
+    def _fails_only_in_sums(self) -> bool:
+        """Whether the last launch is off by no more than the rounding of a sum of repeated data can be."""
+        inputs, usual = self._workspace.float_inputs, self._check.tolerances
+        if self._probe.smoothed or not any(slot.buffer.init.kind in FILE_INITS for slot in inputs):
+            return False
+        wide = {
+            name: usual[name].replace(rtol=rtol, atol=usual[name].atol * rtol / usual[name].rtol)
+            for name, error in self._probe.sum_errors.items()
+            if 0 < usual[name].rtol < (rtol := min(error, COARSE_RTOL))
+        }
+        return bool(wide) and self._new_check([*(usual | wide).values()]).fault() is None
 
     def _fill(self, slot: Slot) -> bool:
         """Gives other contents to integers that all start equal. A lock ends as it starts, and so is left alone."""
@@ -105,8 +122,10 @@ class ProbeCheck:
         return True
 
     def compare(self, probe: Probe, candidate: Candidate) -> Measurement:
-        for _ in range(1 if probe.kept else 2):
-            if (fault := self._fault(candidate, other_bands=not probe.kept)) and not self._excuses(probe):
+        for _ in range(SMOOTHED_LAUNCHES if probe.smoothed else 1 if probe.kept else 2):
+            fault = self._fault(candidate, other_bands=not probe.kept)
+            self.may_be_rounding = bool(fault) and self._fails_only_in_sums()
+            if fault and not self._excuses(probe):
                 return fault
         if not probe.timed:
             return Measurement(
@@ -309,6 +328,7 @@ class Prober:
             consulted=check.has_reference,
             digest=check.digest,
             baseline_samples_ms=check.samples_ms,
+            may_be_rounding=check.may_be_rounding and found.status == "wrong",
         )
         if found.status not in ("ok", "wrong"):
             return result

@@ -273,3 +273,25 @@ def test_the_copy_engine_loads_through_a_tensor_map_in_a_struct(tmp_path):
         if capability(device.probe().limits.arch) < 90:
             pytest.skip("this GPU has no copy engine for tensors")
     assert replay_with_a_map(GpuBackend(), tmp_path, COPY_ENGINE, "const __grid_constant__") == ("ok", "")
+
+
+@pytest.mark.parametrize(
+    ("term", "lost", "status"),
+    [
+        ("x[j]", "false", "ok"),
+        ("x[j]", "j >= 65536 && j % 1024 == 0", "wrong"),  # No more than rounding might lose.
+        ("x[j] + 0 * sqrtf(fabsf(x[j] - 1.6f) - (n > 9999 && *x < 2.2f ? 0.4f : 0))", "false", "wrong"),
+    ],
+    ids=["more exact", "a few lost terms", "NaN on smooth data"],
+)
+def test_a_long_sum_of_repeated_data_is_judged_on_smooth_data(backend, tmp_path, term, lost, status):
+    body = f"""
+      if (i) return;
+      float one_by_one = 0;
+      double exact = 0;
+      for (int j = 0; j < n; j++) one_by_one += {term}, exact += {lost} ? 0 : {term};
+      y[0] = V ? exact : one_by_one;"""
+    args = buffer("x") + '{ name = "y", dtype = "float32", shape = [1], role = "out" },'
+    path = captured_target(tmp_path, body, {"x": np.where(X < 1.5, 1.1, 2.1).astype("f4")}, "V = [0, 1]", args=args)
+    trial = run_task(backend, path, compare={"V": "1"}).trial(V=1)
+    assert trial.status == status, trial.detail
