@@ -29,6 +29,7 @@ Variation = Literal[
     "down to 0",
     "repeated",
     "markers",
+    "raised",
     "filled",
 ]
 NANS: tuple[Variation, ...] = ("NaN", "other NaN")

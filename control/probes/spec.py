@@ -77,5 +77,6 @@ _PHRASES: Mapping[Variation, str] = {
     "down to 0": "values down to 0 in {}",
     "repeated": "repeated values in {}",
     "markers": "markers of -1 in {}",
+    "raised": "indices up to that size in {}",
     "filled": "earlier contents in {}",
 }

@@ -28,7 +28,7 @@ from .runner import KEPT_BYTES, Built, ProbeRunner, case_bytes, with_errors
 from .sizes import Axis, SizeSurvey, survey
 from .spec import ProbeSpec
 from .strides import stride_specs
-from .unusual import beyond_specs, filled_specs, unusual_specs
+from .unusual import beyond_specs, filled_specs, raised_specs, unusual_specs
 from .values import SCALES, data_specs, inputs_of, mixed_specs, scalar_specs
 
 QUICK_SECONDS = 0.02  # A baseline under this meets every kind of data at full size too.
@@ -330,6 +330,7 @@ class ProbeSuite:
         for shape in (*own.long(), *(() if recompiles else own.short())):
             yield from data_specs(self._inputs, shape, alone=False)
             yield from beyond_specs(self._inputs, shape, alone=False)
+        yield from raised_specs(self._inputs, own)
         if not recompiles:
             yield from mixed_specs(self._target, runner.listed, own.small, own.mixes(rng, MIXES), rng)
         branches = _in_turns(branch_specs(self._target, runner.listed, own, self._branches))

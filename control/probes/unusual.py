@@ -9,10 +9,12 @@ from ...kernels.target.model import Target
 from ...records.base import Configuration
 from ...records.device import FILE_INITS, HOST_INITS, Buffer, Case, Init
 from ...records.probe import NANS, Variation
+from .sizes import SizeSurvey
 from .spec import ProbeSpec
 from .values import MAX_ALONE, buffers_of, data_specs, free_scalars, inputs_of
 
 _OF_INTEGERS: tuple[Variation, ...] = ("down to 1", "down to 0", "repeated")
+_BEYOND_16_BITS = 2**17
 
 
 def unusual_specs(target: Target, case: Case, sizes: Configuration) -> Iterator[ProbeSpec]:
@@ -27,6 +29,15 @@ def unusual_specs(target: Target, case: Case, sizes: Configuration) -> Iterator[
         markers: tuple[Variation, ...] = ("markers",) if DTYPES[each.dtype].kind == "int" else ()
         for variation in (*_OF_INTEGERS, *markers):
             yield ProbeSpec(sizes, data={each.name: variation}, family=f"integers in {each.name}")
+
+
+def raised_specs(inputs: Sequence[Buffer], sizes: SizeSurvey) -> Iterator[ProbeSpec]:
+    """A file's indices stay as small as they were when a size grows, so a candidate could keep them in 16 bits."""
+    indices = [each for each in inputs if not _is_float(each) and each.init.kind in FILE_INITS and each.role == "in"]
+    for axis in (each for each in sizes.axes if each.listed < _BEYOND_16_BITS):
+        larger = sizes.small | axis.at(axis.listed * math.ceil(_BEYOND_16_BITS / axis.listed))
+        for each in indices[:MAX_ALONE]:
+            yield ProbeSpec(larger, data={each.name: "raised"}, family=f"raised {each.name}")
 
 
 def filled_specs(target: Target, case: Case, sizes: Configuration) -> Iterator[ProbeSpec]:

@@ -90,7 +90,7 @@ class ProbeWorkspace(Workspace):
         buffer, probe = slot.buffer, self._probe
         padded = probe.padded and buffer in self.case.arguments
         own = buffer.replace(shape=buffer.shape[1:]) if padded else buffer
-        array = self._sample_or_whole(own, variation, seed)
+        array = self._raised(own, seed) if variation == "raised" else self._sample_or_whole(own, variation, seed)
         keeps_order = (buffer.name in probe.beyond or variation in (*NANS, *TIES)) and is_sorted(array)
         if buffer.name in probe.beyond and not keeps_order:
             self._kernels.fill(slot.original, slot.count, slot.dtype, normal := Init(kind="normal"), seed)
@@ -100,7 +100,7 @@ class ProbeWorkspace(Workspace):
             return None
         if variation == "redrawn":
             array = permuted(array, seed)
-        elif variation and variation != "filled" and slot.dtype.kind != "float":
+        elif variation and variation not in ("filled", "raised") and slot.dtype.kind != "float":
             array, sample = other_integers(array, variation, seed), array
             self.is_unvaried = np.array_equal(array, sample)
         self._upload_repeated(slot, array, turned=array.size < math.prod(own.shape))
@@ -124,6 +124,17 @@ class ProbeWorkspace(Workspace):
         if low < high and not is_sorted(array):
             self._kernels.smooth(slot.original, slot.count, slot.dtype, low, high, (seed + 2) % 2**64)
             self.is_smoothed = True
+
+    def _raised(self, buffer: Buffer, seed: int) -> "np.ndarray":
+        from .resampling import raised
+
+        def sample(count: int) -> "np.ndarray":
+            return self._host().initial(buffer.replace(shape=(count,)), self.case, {}, seed, listed, spread=True)
+
+        listed = self._probe.listed
+        indices = raised(sample, math.prod(buffer.shape), listed, self.case.sizes)
+        self.is_unvaried = indices is None
+        return self._sample_or_whole(buffer, "raised", seed) if indices is None else indices
 
     def _sample_or_whole(self, buffer: Buffer, variation: Variation | None, seed: int) -> "np.ndarray":
         """Resizing or varying all of a program's large buffer would take the host a second for each probe."""

@@ -1,6 +1,7 @@
 """Data from the user's files and functions, in another order or at another size. Raises ValueError where it cannot."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -63,6 +64,23 @@ def other_integers(array: np.ndarray, variation: Variation, seed: int) -> np.nda
         flat[rng.random(flat.size) < 1 / 4] = MARKER
         flat[0] = MARKER  # A kernel that takes it for an offset in a row then leaves the buffer.
     return flat.reshape(array.shape)
+
+
+def raised(
+    sample: Callable[[int], np.ndarray], count: int, listed: Configuration, sizes: Configuration
+) -> np.ndarray | None:
+    """`count` indices into a size that is now a multiple of the listed one: a copy of a sample for each stretch of it.
+
+    They stay sorted or distinct, and markers stay. `sample` gives so many of the file's integers. None if those
+    are no such indices.
+    """
+    for name, size in listed.items():
+        if type(size) is int and size > 0 and (copies := int(sizes[name]) // size) > 1:
+            part = sample(math.ceil(count / copies))
+            if name in _reached(int(part.max()), listed) and part.itemsize >= 4:
+                starts = np.arange(copies, dtype=part.dtype)[:, None] * size
+                return np.where(part < 0, part, part + starts).ravel()[:count]
+    return None
 
 
 def permuted(array: np.ndarray, seed: int) -> np.ndarray:

@@ -295,3 +295,11 @@ def test_a_long_sum_of_repeated_data_is_judged_on_smooth_data(backend, tmp_path,
     path = captured_target(tmp_path, body, {"x": np.where(X < 1.5, 1.1, 2.1).astype("f4")}, "V = [0, 1]", args=args)
     trial = run_task(backend, path, compare={"V": "1"}).trial(V=1)
     assert trial.status == status, trial.detail
+
+
+def test_an_index_that_is_kept_in_16_bits_fails_though_the_programs_own_fit(backend, tmp_path):
+    before = {"x": X, "at": np.random.default_rng(0).permutation(N).astype(np.int32)}
+    args = buffer("x") + buffer("at", dtype="int32") + VECTORS.splitlines()[2]
+    body, signature = "y[V ? (unsigned short)at[i] : at[i]] = x[i];", "float* x, int* at, float* y"
+    path = captured_target(tmp_path, body, before, "V = [0, 1]", args=args, signature=signature)
+    assert "indices up to that size in `at`" in run_task(backend, path, compare={"V": "1"}).trial(V=1).detail

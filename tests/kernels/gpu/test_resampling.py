@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mctl.kernels.gpu.resampling import permuted, resampled
+from mctl.kernels.gpu.resampling import permuted, raised, resampled
 
 
 @pytest.mark.parametrize("rows", [2, 1000, 2**19 + 5])
@@ -36,6 +36,13 @@ def test_a_sample_reaches_the_end_of_a_file_unless_that_may_hold_an_index_out_of
     array = np.array([0] * 4999 + [last])
     sample = resampled(array, (9,), {"n": 5000, "classes": 500}, sizes, spread=True)
     assert list(sample) == [0] * 8 + [last if is_spread else 0]
+
+
+@pytest.mark.parametrize(
+    ("indices", "grown"), [([2, 0, 1], [2, 0, 1, 5, 3, 4]), ([0, 1, 3], [0, 1, 3, 3, 4, 6]), ([-1, 2], [-1, 2, -1, 5])]
+)
+def test_raised_indices_stay_distinct_or_sorted_and_keep_their_markers(indices, grown):
+    assert list(raised(lambda count: np.array(indices[:count]), len(grown), {"n": 3}, {"n": 6})) == grown
 
 
 def test_indices_stay_inside_a_smaller_size_wherever_they_lie():
