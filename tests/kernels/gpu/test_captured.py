@@ -96,7 +96,7 @@ def test_a_large_probe_is_filled_from_all_over_the_data_and_has_no_period(tmp_pa
     driver = SimpleNamespace(upload=ctypes.memmove, copy=ctypes.memmove)
     unchecked = {"reference": None, "scripts": {}, "rtol": None, "atol": None}
     problem = Problem(file=target.path, cases=target.cases, l2="warm", launch_seconds=1, **unchecked)
-    probe = SimpleNamespace(case=case, seed=0, listed={"n": N}, variations={}, padded=False, beyond=())
+    probe = SimpleNamespace(case=case, seed=0, listed={"n": N}, variations={}, padded=False, beyond=(), smoothed=False)
     allocator = SimpleNamespace(allocate=lambda size: memory.ctypes.data)
     workspace = ProbeWorkspace(SimpleNamespace(driver=driver), probe, lazy_host_data(problem), allocator)
     workspace._make_original(Slot(case.buffers[0], 0, 0))
