@@ -18,6 +18,8 @@ _ATTRIBUTE = re.compile(
 )
 # `thread_block_tile<32> warp = ...` would read as two comparisons.
 _NUMBERED_TYPE = re.compile(r"(?<=\w)< *\d+ *>(?=\s+\w+\s*=[^=])")
+# `[=] __device__(int i) { ... }` would not read as a lambda.
+_LAMBDA_SPACE = re.compile(r"(?<=\])(?:\s*\b__(?:host|device)__\b)+(?=\s*[({])")
 _SPACED_LAUNCH = re.compile(r"<< <|>> >(?=\s*\()")
 # `(n) - 1` would read as a cast.
 _NO_CAST = re.compile(r"(?<![\w>])\(\s*(\w+)\s*\)(?=\s*[-+*&])")
@@ -41,6 +43,7 @@ def without_attributes(code: str) -> str:
 def parse(code: str) -> Node:
     """Every offset stays as it is in `code`."""
     code = _NUMBERED_TYPE.sub(lambda match: blanked(match[0]), without_attributes(code))
+    code = _LAMBDA_SPACE.sub(lambda match: blanked(match[0]), code)
     code = _SPACED_LAUNCH.sub(lambda match: match[0].replace(" ", "") + " ", code)
     # A parser serves one thread at a time, and making one costs next to nothing.
     return Parser(_language()).parse(code.encode("ascii", errors="replace")).root_node

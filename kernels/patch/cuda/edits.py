@@ -5,12 +5,13 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from ....records.base import Value
-from ...cpp.codebase import Codebase
+from ....records.base import changes as differing
+from ...cpp.codebase import Codebase, closure
 from ...cpp.dataflow import is_pure
 from ...cpp.declarations import Declaration
 from ...cpp.formulas import FormulaReader, Leaf
 from ...cpp.literals import respelled
-from ...cpp.names import NAME
+from ...cpp.names import NAME, has_closure
 from ...cpp.spans import Span
 from ...languages.cuda.hints import cap_fallback
 from ...limits import MAX_THREADS
@@ -21,7 +22,6 @@ from .launch_edits import Naming
 from .launch_matching import Changes
 from .launch_selection import LISTED, LaunchSelection
 from .launch_sites import WrittenLaunch
-from .pending import PendingPatch
 from .program import UserProgram
 
 
@@ -44,7 +44,7 @@ class ProgramEdits:
         affected = program.new_code.depending_on([*program.hinted, *declared])
         followed = [span for launch in launches for span in launch.followed]
         sizes = {variable for launch in launches for variable in launch.match.reader.opaque}
-        readers = (launch.match.reader for launch in launches if not launch.is_guarded)
+        readers = (launch.match.reader for launch in launches if not launch.keeps_old_launch)
         passed = {span: each for reader in readers for span, each in (reader.passed or {}).items()}
         broken: set[Span] = set()
         while True:
@@ -70,6 +70,8 @@ class ProgramEdits:
                 program.build.set(constant.name, constant.value)
         patch.edits |= literals
         self._write_launches(changes, literals)
+        if not self._champion.is_rewrite:
+            self._require_functors_to_follow(literals)
 
     @property
     def changes_only_definitions(self) -> bool:
@@ -80,6 +82,26 @@ class ProgramEdits:
         # Registers that leave room for the largest block there is leave room for that of any other build.
         is_largest = all(math.prod(each.block) == MAX_THREADS for each in champion.target.launches(champion.params))
         return edited <= own and not (patch.to_do or self.names) and (is_largest or not program.hints_limit_the_block)
+
+    def _require_functors_to_follow(self, literals: Collection[Span]) -> None:
+        """A lambda or a template argument's type has no tuned copy, so a constant that it uses must change in place."""
+        program, code = self.program, self._code
+        matches, visible = [each.match for each in self.selection.launches], code.visible(program.base.tree.main)
+        written = (each for match in matches for each in match.call.template if not has_closure(each))
+        named = (one for each in written for name in NAME.findall(each) for one in code.declared(name, visible))
+        starts = [each.span for each in named if each.kind in ("type", "function")]
+        starts += (each.span for match in matches for each in match.lambdas.values())
+        in_place = {each.name for each in program.changed} - self.names.keys()
+        left = differing(self._champion.params, program.shipped.values).keys() - in_place
+        reached = closure(starts, lambda span: (each.span for word in span.words for each in code.meanings(word)))
+        for word in (word for span in reached for word in span.words if word.text in left):
+            meant = [each for each in code.meanings(word) if each.kind != "parameter"]
+            if meant and not any(each.span.holds(literal) for each in meant for literal in literals):
+                problem = f"the kernel's functor uses `{word.text}` here, which the patch cannot change for it"
+                self._patch.missing(
+                    word, f"{problem}. Give it a constant of its own, or use `blockDim`, and tune again."
+                )
+                return
 
     def _kept(self, moving: set[Declaration], uses: UseTracker) -> set[Declaration]:
         """Those whose old meaning something still needs."""
@@ -180,24 +202,40 @@ class ProgramEdits:
             problem = "the champion needs another limit on shared memory than this kernel's other launches."
             for call in (each for kernel in self.program.kernels.values() for each in kernel.attributes):
                 patch.missing(call, problem)
+        self._copy_for_lambdas(replaced)
         patch.edits |= replaced
         for source in {launch.site.span.source for launch in self.selection.launches if launch.match.types}:
             if "<type_traits>" not in source.text:
                 patch.include(source, "#include <type_traits>")
-        _remove_unused(patch, replaced)
+        patch.edits |= _without_unused(self._code, replaced)
+
+    def _copy_for_lambdas(self, replaced: dict[Span, str]) -> None:
+        """A function that launches other lambdas too stays as it is. Its edits move into a copy, for the tuned one."""
+        matches = (each.match for each in self.selection.launches if each.match.callers)
+        for function, match in {each.site.span.outermost: each for each in matches}.items():
+            assert function is not None
+            old, own = function.names[0], next(iter(match.lambdas.values()))
+            stem = f"{old}_{own.function.names[0]}{own.number if own.number > 1 else ''}"
+            name = own_name(self._code, stem, stem)
+            edits = {span: replaced.pop(span) for span in list(replaced) if function.span.holds(span)}
+            edits |= _without_unused(self._code, edits) | {function.span.mentions(old)[0]: name}
+            comment = f"// `{old}` with the launch that mctl found for a lambda of `{own.function.names[0]}`."
+            copy = f"{comment}\n{function.span.indent}{function.span.edited(edits)}"
+            self._patch.add_after(function.span, copy, apart=True)
+            self._patch.edits |= dict.fromkeys(match.callers, name)
 
 
-def _remove_unused(patch: PendingPatch, replaced: Mapping[Span, str]) -> None:
-    """The variables that only a replaced launch read. Each would draw a warning, an error in some builds."""
+def _without_unused(code: Codebase, replaced: Mapping[Span, str]) -> dict[Span, str]:
+    """Removes the variables that only a replaced launch read. Each would draw a warning, an error in some builds."""
     gone = {word for span, new in replaced.items() for word in span.words if word.text not in NAME.findall(new)}
     waiting, removed = sorted(gone), set[Span]()
     while waiting:
         for variable in waiting.pop().local:
-            for statement in _unused_statements(patch.code, variable, gone) - removed:
-                patch.edits[statement.with_its_line] = ""
+            for statement in _unused_statements(code, variable, gone) - removed:
                 removed.add(statement)
                 gone.update(statement.words)
                 waiting += statement.words
+    return {statement.with_its_line: "" for statement in removed}
 
 
 def _unused_statements(code: Codebase, variable: Declaration, gone: Collection[Span]) -> set[Span]:

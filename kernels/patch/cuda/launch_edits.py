@@ -81,13 +81,18 @@ class LaunchEdit:
         enclosing = {each.strip() for each in self._enclosing_condition().split("&&")}
         self.tests = [each for each in dict.fromkeys(tests) if each not in enclosing and each != "true"]
         self._check_arguments()
-        self._new_statements(Naming({}, {}), {}, {})
+        self._check_lambdas(self._new_statements(Naming({}, {}), {}, {}))
         if champion.in_table and self._once:
             raise StaysError("it evaluates something with a side effect, which a table's guards would repeat")
 
     @property
     def is_guarded(self) -> bool:
         return bool(self.tests or self.match.types or self.build_test)
+
+    @property
+    def keeps_old_launch(self) -> bool:
+        """Behind a guard, or in the function of which only a copy gets the edit."""
+        return self.is_guarded or bool(self.match.callers)
 
     @cached_property
     def _is_generic(self) -> bool:
@@ -234,6 +239,14 @@ class LaunchEdit:
                     problem = f"it works in place on `{min(shared)}` with one block, whose threads may rely on an order"
                     raise StaysError(f"{problem}, and the champion was checked on separate buffers")
 
+    def _check_lambdas(self, statements: Sequence[str]) -> None:
+        if not (lambdas := self.match.lambdas):
+            return
+        if self._champion.in_table or any("{lambda(" in each for each in (*self._before, *statements)):
+            raise StaysError("the patch would have to name the type of its lambda")
+        if self.is_guarded and any(given == own.span for given, own in lambdas.items()):
+            raise StaysError("a guard would repeat its lambda. Give that a name first, as in `auto f = ...`")
+
     def _pointers_in(self, name: str) -> set[str]:
         """The first name in what is passed for that buffer, as `y` is in `y + 1` and in `&y[1]`."""
         written = re.sub(r"\w+_cast\s*<[^>]*>|\([\w\s:]+\*[\w\s]*\)|\s", "", self.match.passed[name].text)
@@ -277,7 +290,7 @@ class LaunchEdit:
     @cached_property
     def followed(self) -> list[Span]:
         """The text that will be right whatever changes round it, since it is replaced where it is not."""
-        if self.is_guarded:
+        if self.keeps_old_launch:
             return []
         spans = [*(each.span for each in self.match.parts if each.span), *self.site.template]
         # A pointer's template arguments may serve other launches too.
@@ -286,7 +299,7 @@ class LaunchEdit:
     def small_edits(self, changes: dict[Leaf, Value], may_change: Callable[[Span], bool], by_name: set[str]) -> None:
         """Adds to `changes` the fewest literals that give each of the champion's numbers, where there are any."""
         match, fixed = self.match, set[Leaf]()
-        if self.is_guarded or len(self._steps) > 1:
+        if self.keeps_old_launch or len(self._steps) > 1:
             return
         counted = (Part("length", 0, each.span, each.formula, each.written) for each in self.lengths)
         for part in (*self._parts(self._steps[0]), *counted):

@@ -25,6 +25,7 @@ from ...expr import Expression, ExpressionError, parse
 from ...target.model import Target
 from ..expected_launch import Call, filled
 from .cpp_expressions import StaysError, decided, difference_divided_by, in_terms, term_name, truncating
+from .lambdas import TunedLambda, callers_with, tuned_lambda
 from .launch_sites import WrittenLaunch
 
 # An unknown value is a multiple of each step, plus its offset: roundings part at and just past a multiple.
@@ -97,6 +98,10 @@ class Match:
     """Pairs of types that the compiler is to compare."""
     pointers: dict[Span, str] = field(default_factory=dict)
     """The type that each of these arguments has where those pairs are the same."""
+    lambdas: dict[Span, TunedLambda] = field(default_factory=dict)
+    """By the argument that is or holds each."""
+    callers: set[Span] = field(default_factory=set)
+    """Where only some calls of the site's function pass those lambdas, these are the calls."""
     is_exact: bool = True
     """False where the program chooses a tuned value as it runs."""
     probes: Sequence[int] = range(len(_PROBES))
@@ -322,7 +327,7 @@ class _Matcher:
         for argument in (each for step in self.target.program.steps for each in step.arguments):
             span = self.match.passed.get(argument.name)
             if span and any(each.name == name and len(each.values) == 1 for each in argument.fields or ()):
-                return span if span.text.isidentifier() else None
+                return span if span.text.isidentifier() and span not in self.match.lambdas else None
         return None
 
     def _geometry(self) -> None:
@@ -367,9 +372,10 @@ class _Matcher:
     def _template(self) -> None:
         kernel, site, deduced = self.site.kernel, self.site, dict[str, str]()
         for position, written in enumerate(self._instance()):
-            if has_closure(written):
-                raise StaysError("the champion was checked with one lambda, and no guard can tell that from others")
             parameter = kernel.template[position] if position < len(kernel.template) else None
+            if has_closure(written):
+                self._lambda(written, parameter.name if parameter else "")
+                continue
             span = site.template[position] if position < len(site.template) else None
             given = span or (kernel.source.span(parameter.default) if parameter and parameter.default else None)
             if is_number(self.target, written):
@@ -396,6 +402,16 @@ class _Matcher:
         self.match.types = list(dict.fromkeys(self.match.types))
         if self.match.types:
             self._note_pointers()
+
+    def _lambda(self, written: str, type_parameter: str) -> None:
+        match, pairs = self.match, zip(self.site.kernel.parameters, self.site.arguments, strict=False)
+        if not (given := next((span for each, span in pairs if text(each.base) == type_parameter), None)):
+            raise StaysError("the champion was checked with one lambda, which is no argument of its own")
+        match.lambdas[given] = own = tuned_lambda(self.code, written, self.target.tree.main)
+        if callers := callers_with(self.code, own, given):
+            match.callers = callers & (match.callers or callers)
+            if not match.callers:
+                raise StaysError("no call passes all the lambdas with which the champion was checked")
 
     def _instance(self) -> list[str]:
         """The target's template arguments, then the defaults that it relies on and the site may set otherwise."""

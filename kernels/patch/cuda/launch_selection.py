@@ -53,7 +53,7 @@ class LaunchSelection:
             self._no_launch(others)
         else:
             unseen = others if program.moves or self._is_template or self.launches else []
-            self.keeps_old_kernel = bool(self.staying or unseen or any(each.is_guarded for each in self.launches))
+            self.keeps_old_kernel = bool(self.staying or unseen or any(each.keeps_old_launch for each in self.launches))
             self._say_what_stays(unseen)
         self._require_one_build()
 
@@ -177,7 +177,7 @@ class LaunchSelection:
                 steps = steps if champion.is_rewrite else [steps[program.old_calls.index(match.call)]]
                 launch = LaunchEdit(match, champion, steps, tested, self.absorbed.get(match, ()), self.build)
                 launch.lengths = list(lengths(match, champion, spans))
-                if launch.lengths and launch.is_guarded:
+                if launch.lengths and launch.keeps_old_launch:
                     raise StaysError("the length of one of its buffers would have to depend on the guard")
                 self.launches.append(launch)
             except StaysError as error:

@@ -1,5 +1,6 @@
 """The flags of a target that is written from a run, and the comparison of its baseline with the program's code."""
 
+import re
 import subprocess
 import tomllib
 from contextlib import closing
@@ -117,8 +118,18 @@ def test_a_champion_for_one_lambda_is_not_written_for_all(for_a_lambda, tmp_path
     old = target.baseline
     patch = patcher_for(target)(tmp_path, target, target.space.values, old, old | champion, (), None, None, 0, None)
     edits = patch.edits()
-    assert "lambda" in edits.to_do[0]
-    assert "<<<" not in "".join(line for line in edits.readable.splitlines() if line.startswith("+"))
+    after = edits.changes[0].after.decode()
+    assert not edits.to_do
+    assert all(line in after for line in LAMBDAS.splitlines()[:-1])
+    assert "void twice(int n, double* x) { run_twice_tuned(n, " in after
+
+
+@pytest.mark.slow
+def test_nvcc_numbers_a_functions_device_lambdas_in_order_whatever_their_signatures(cubin):
+    lambdas = "".join(f"each<<<1, 1>>>([] __device__({kind}) {{}}); " for kind in ("long", "int"))
+    code = f"template <class F> __global__ void each(F f) {{ f(1); }} void go() {{ [](int) {{}}(1); {lambdas}}}"
+    names = re.findall(rb"_Z4eachIZ2govEUl(\w+?)_EvT_", cubin("--extended-lambda", code=code).read_bytes())
+    assert set(names) == {b"lE", b"iE0"}  # {lambda(long)#1} and {lambda(int)#2}
 
 
 @pytest.mark.slow
