@@ -5,6 +5,7 @@ is changed, no two files confuse their names, and Triton still finds real source
 """
 
 import ast
+import hashlib
 import io
 import re
 import symtable
@@ -49,6 +50,8 @@ class Source:
 def as_function(source: Source, name: str, original: Path | None, annotations_postponed: bool) -> str:
     """`original` is the file whose imports get the drop-in's own copy, which the function knows as `_original`."""
     edits = list(_edits(source, original))
+    if original is not None:
+        edits += _own_op_names(source)
     if source.postpones_annotations and not annotations_postponed:
         edits += _quoted_annotations(source.tree)
     text = _edited(source.text, edits).strip("\n")
@@ -166,6 +169,23 @@ def _outdented_strings(source: Source, function: _Function) -> Iterator[_Edit]:
                 later = (ast.get_source_segment(source.text, child) or "").split("\n")[1:]
                 if any(line.strip() and not line.startswith(" " * (function.col_offset + 4)) for line in later):
                     yield child, repr(child.value)
+
+
+def _own_op_names(source: Source) -> Iterator[_Edit]:
+    """A custom op replaces an earlier one of its name, so each winner's ops get names of their own."""
+    suffix = "_" + hashlib.sha256(source.text.encode()).hexdigest()[:8]
+    defined = set()
+    for node in ast.walk(source.tree):
+        match node:
+            case ast.Call(function, [ast.Constant(str(name)), *_]) if "::" in name:
+                if ast.unparse(function).rpartition(".")[2] in ("custom_op", "triton_op"):
+                    defined.add(name)
+    for node in ast.walk(source.tree):
+        match node:
+            case ast.Constant(str(name)) if name in defined:
+                yield node, repr(name + suffix)
+            case ast.Attribute(ast.Attribute(_, namespace), name) if f"{namespace}::{name}" in defined:
+                yield node, ast.unparse(node) + suffix
 
 
 def _quoted_annotations(tree: ast.Module) -> Iterator[_Edit]:

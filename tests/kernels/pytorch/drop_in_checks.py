@@ -205,6 +205,28 @@ def test_a_change_after_compiling_runs_the_original(model, name):
     assert len(runs()) == before
 
 
+@pytest.mark.parametrize("wrap", [lambda model: model, compiled])
+@pytest.mark.parametrize("name", ["POWER", "OFFSET", "sizes"])
+def test_a_changed_global_runs_the_original(model, monkeypatch, wrap, name):
+    call, x, file = wrap(model), torch.rand(3, 4), load("rewritten").original_module
+    assert_fast(model, call)
+    owner = file.SETTINGS if name == "sizes" else file
+    monkeypatch.setattr(owner, name, {"POWER": 3, "OFFSET": torch.ones(()), "sizes": [2]}[name])
+    assert_close(call(x, 0.5), original(model, x, 0.5))
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, compiled])
+def test_a_function_that_closes_over_another_value_runs_the_original(wrap):
+    closure, x = load("closure"), torch.rand(3, 4)
+    model = closure.Model()
+    call = wrap(model)
+    assert closure.fallback_reason(model, x, 0.5) is None
+    with load("generated_closure").winner_runs(closure._CASES[0], 1):
+        assert_close(call(x, 0.5), 2 * x)
+        model.scale = closure.times(4)
+        assert_close(call(x, 0.5), 8 * x)
+
+
 @pytest.mark.parametrize("context", [torch.enable_grad, lambda: torch.autocast("cpu"), no_tf32, hooked])
 def test_another_context_runs_the_original(model, context):
     before = len(runs())

@@ -17,13 +17,21 @@ from support.pytorch import torch_python
 
 ORIGINAL = """
 from __future__ import annotations
+import dataclasses
 import torch
 from torch import nn
 
 POWER: int = 2
+OFFSET = torch.zeros(())
+
+@dataclasses.dataclass
+class Settings:
+    sizes: list[int]
+
+SETTINGS = Settings([1])
 
 def shift(x: Undefined):
-    return x + 1  # the original's comment
+    return x + SETTINGS.sizes[0] + OFFSET  # the original's comment
 
 class Model(nn.Module):
     def __init__(self, size, scale=2.0):
@@ -32,6 +40,7 @@ class Model(nn.Module):
         self.act = nn.Hardtanh(-9.0, 9.0)
         self.scale = scale
         self.mask = torch.ones(size)
+        self.settings, self.unused = SETTINGS, (torch.tanh, {"a": 1.5})
 
     def forward(self, x, gain):
         return shift(self.act(self.linear(x))) ** POWER * self.scale * gain * self.mask
@@ -57,6 +66,10 @@ torch.backends.cuda.matmul.allow_tf32 = True
 POWER = 1
 RUNS = []
 
+@torch.library.custom_op("mine::product", mutates_args=())
+def product(x: torch.Tensor, w: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.linear(x, w, b)
+
 @triton.jit
 def shift(x, factor, N: tl.constexpr):  # the rewrite's comment
     places = tl.arange(0, 16)
@@ -69,7 +82,7 @@ class ModelNew(torch.nn.Module):
         self.factor = Base(size).scale * POWER
         self.w = torch.nn.Parameter(torch.zeros(size, size))
         self.b = torch.nn.Parameter(torch.zeros(size))
-        self.product = lambda x: torch.nn.functional.linear(x, self.w, self.b)
+        self.product = lambda x: torch.ops.mine.product(x, self.w, self.b)
 
     def forward(self, x, gain):
         y = self.product(x)
@@ -85,6 +98,10 @@ OWN_LAYOUT = """
 import torch
 from model import *
 
+@torch.library.custom_op("mine::product", mutates_args=())
+def product(x: torch.Tensor, transposed: torch.Tensor, row: torch.Tensor) -> torch.Tensor:
+    return x @ transposed + row
+
 class ModelNew(Model):
     def __init__(self, size):
         super().__init__(size)
@@ -93,7 +110,7 @@ class ModelNew(Model):
 
     def forward(self, x, gain):
         transposed = self.linear.weight.as_strided((4, 4), (4, 1))
-        return (shift(self.act(x @ transposed + self.row)) ** 2 * self.scale * gain).t().contiguous().t()
+        return (shift(self.act(product(x, transposed, self.row))) ** 2 * self.scale * gain).t().contiguous().t()
 """
 FUNCTION = """
 import torch
@@ -114,6 +131,27 @@ net = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
 
 def inputs():
     return [torch.rand(3, 4)]
+"""
+CLOSURE = """
+import torch
+
+def times(factor):
+    return lambda x: x * factor
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale, self.step = times(2), self.twice
+        self.both = lambda x: self.step(x)
+
+    def twice(self, x):
+        return self.scale(self.scale(x))
+
+    def forward(self, x, gain):
+        return self.both(x) * gain
+
+def get_inputs():
+    return [torch.rand(3, 4), 0.5]
 """
 X, ROW, SQUARE = (
     TensorType("float32", (3, 4), (4, 1)),
@@ -138,6 +176,10 @@ def drop_ins():
     yield "other_card", PROBLEM, replace(FACTS, card="H100"), rewrite(OWN_LAYOUT)
     yield "wrong", PROBLEM, FACTS, rewrite(OWN_LAYOUT.replace("* gain", "* gain * 1.001"))
     yield "compiled", PROBLEM, FACTS, [replace(rewrite("")[0], code=replace(PROBLEM.original, mode="max-autotune"))]
+
+    closure = Code("/project/closure.py", CLOSURE, "Model")
+    served = Served(replace(closure, text=CLOSURE + "# edited"), (0,), Probed(1, (True,), {}))
+    yield "closure", Problem(closure, "get_inputs", None), replace(FACTS, weights={}), [served]
 
     function = Code("/project/sums.py", FUNCTION, "accumulate", {"block": 1})
     vectors = [TensorType("float32", (n,), (1,)) for n in (4, 8, 12, 16)]
