@@ -85,7 +85,7 @@ def drop_in_test(problem: Problem, facts: Facts, module_name: str) -> str:
         "SHAPES": problem.shapes,
         "KEYWORDS": problem.original.keywords,
         "DEVICE": facts.device,
-        "TRAINING": facts.training,
+        "TRAINING": problem.training,
         "TF32_MATMUL": facts.tf32_matmul,
         "TF32_CONVOLUTION": facts.tf32_convolution,
         "TOLERANCES": tolerances,
@@ -129,6 +129,7 @@ def _table(problem: Problem, facts: Facts, served: Sequence[Served], sources: di
         "_CARD": facts.card,
         "_TF32_MATMUL": facts.tf32_matmul,
         "_TF32_CONVOLUTION": facts.tf32_convolution,
+        "_TRAINING_AS_MADE": problem.training is None,
         "_CHANGED_WEIGHTS": facts.changed_weights,
     }
     lines = [f"{name} = {_literal(value)}" for name, value in constants.items()]
@@ -142,6 +143,7 @@ def _table(problem: Problem, facts: Facts, served: Sequence[Served], sources: di
             "training": probed.training if facts.training is not None else (),
             "weights": probed.weights,
             "synchronises": winner.synchronises,
+            "follows_stream": probed.follows_stream,
         }
         lines += [f"_WINNER_{number} = _Winner(", f"    source={sources[code.text]},"]
         lines += [*(f"    {name}={_literal(value)}," for name, value in fields.items()), ")"]

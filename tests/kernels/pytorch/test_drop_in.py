@@ -13,6 +13,7 @@ from mctl.kernels.pytorch.drop_in.module import Served, drop_in, drop_in_test
 from mctl.kernels.pytorch.drop_in.sources import Source, as_function
 from mctl.kernels.pytorch.messages import Call, Code, Facts, Probed, Problem, TensorType
 from mctl.records.errors import InputError
+from support.backends import require_gpu
 from support.pytorch import torch_python
 
 ORIGINAL = """
@@ -43,7 +44,7 @@ class Model(nn.Module):
         self.settings, self.unused = SETTINGS, (torch.tanh, {"a": 1.5})
 
     def forward(self, x, gain):
-        return shift(self.act(self.linear(x))) ** POWER * self.scale * gain * self.mask
+        return shift(self.act(self.linear(x))) ** POWER * self.scale * gain * self.mask * getattr(self, "extra", 1)
 
 def get_inputs():
     return [torch.rand(3, 4), 0.5]
@@ -87,7 +88,7 @@ class ModelNew(torch.nn.Module):
     def forward(self, x, gain):
         y = self.product(x)
         shift[(1,)](y, self.factor * gain, 12)
-        RUNS.append(self.w._version)
+        RUNS.append(self.w.data_ptr())
         return y
 
 if __name__ == "__main__":
@@ -127,7 +128,7 @@ def inputs(n):
 """
 INSTANCE = """
 import torch
-net = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
+net = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4), torch.nn.Dropout().eval())
 
 def inputs():
     return [torch.rand(3, 4)]
@@ -213,6 +214,58 @@ def test_drop_ins_in_torch(tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "1", "OMP_NUM_THREADS": "1", "PYTEST_ADDOPTS": ""}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+ON_A_CARD = """
+import torch
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = torch.nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.linear(x) * 2
+
+def get_inputs():
+    return [torch.rand(3, 4)]
+"""
+DOUBLING = """
+import triton
+import triton.language as tl
+from model import Model
+
+@triton.jit
+def double(x):
+    places = tl.arange(0, 16)
+    tl.store(x + places, 2 * tl.load(x + places, places < 12), places < 12)
+
+class ModelNew(Model):
+    def forward(self, x):
+        y = self.linear(x)
+        double[(1,)](y)
+        return y
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.torch
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "code", [Code("/r.py", DOUBLING, "ModelNew"), Code("/model.py", ON_A_CARD, "Model", mode="compile")]
+)
+def test_the_generated_test_passes_on_a_card(tmp_path, code):
+    require_gpu()
+    card = subprocess.check_output(
+        [torch_python(), "-c", "import torch; print(torch.cuda.get_device_name())"], text=True
+    )
+    problem = Problem(Code("/model.py", ON_A_CARD, "Model"), "get_inputs", None)
+    call = Call((X,), (X,), "tensor", (), 0, 96, "float64")
+    facts = replace(FACTS, device="cuda", card=card.strip(), tf32_matmul=True, calls=(call,))
+    (tmp_path / "fast.py").write_text(drop_in(problem, facts, [replace(rewrite("")[0], code=code)], []))
+    (tmp_path / "check.py").write_text(drop_in_test(problem, facts, "fast"))
+    done = subprocess.run([torch_python(), tmp_path / "check.py"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("passed ")) == (0, 5), done.stdout + done.stderr
 
 
 def embedded(text, postponed=False):
