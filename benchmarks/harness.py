@@ -68,8 +68,9 @@ class Tuned:
 
 
 def cold_environment(folder: Path) -> dict[str, str]:
-    """Empty caches: ours, Triton's, and the driver's, which NVRTC uses too."""
+    """Empty caches: ours, Triton's, Inductor's, and the driver's, which NVRTC uses too."""
     caches = {"XDG_CACHE_HOME": "cache", "TRITON_CACHE_DIR": "triton-cache", "CUDA_CACHE_PATH": "cuda-cache"}
+    caches["TORCHINDUCTOR_CACHE_DIR"] = "inductor-cache"
     return {**os.environ, **{name: str(folder / own) for name, own in (caches | {"MCTL_CALLS": _CALLS}).items()}}
 
 

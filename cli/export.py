@@ -13,10 +13,11 @@ from . import options as o
 from .watch import require_here
 from .wiring import open_project
 
-Kind = Literal["header", "flags", "cubin", "table", "csv", "markdown", "t4", "acf", "pack"]
+Kind = Literal["header", "flags", "cubin", "table", "torch", "csv", "markdown", "t4", "acf", "pack"]
 _KINDS = (
     "header, flags, cubin: the champion. csv, t4: every trial. markdown: the handoff, with a plot. "
     "table: the table by shape, as .py, .h or .json. "
+    "torch: a module that takes the place of your PyTorch code, with its test. "
     "acf: a folder with the winning compiler controls. pack: those as a booster pack."
 )
 
@@ -35,13 +36,13 @@ def export(
     folder: o.Folder = None,
 ) -> None:
     """Save a task's champion, trials or handoff. Nothing is overwritten."""
-    from ..control.export import acf, cubin, header, markdown, table, trials
+    from ..control.export import acf, cubin, header, markdown, pytorch, table, trials
     from ..control.export.base import TaskResult
 
     project, piped = open_project(folder), str(path) == "-"
     if card and kind != "table":
         raise InputError(f"--card does not apply to `{kind}`", "remove it, or export `table`")
-    if piped and (kind in ("acf", "pack", "table") or (kind == "cubin" and sys.stdout.isatty())):
+    if piped and (kind in ("acf", "pack", "table", "torch") or (kind == "cubin" and sys.stdout.isatty())):
         raise InputError(f"`{kind}` cannot be printed", "give a path in place of -")
     if kind in ("acf", "pack"):
         print(printable("\n".join(acf.save_controls(project, task, kind, path, name))))
@@ -56,6 +57,8 @@ def export(
             made = cubin.cubin(result, None if piped else path.name, lambda it: require_here(project, it, approve))
         case "table":
             made = table.table_file(result, path, card)
+        case "torch":
+            made = pytorch.pytorch_module(result, path)
         case "markdown":
             stem = path.name if path.suffix == ".svg" else path.stem
             made = markdown.page(result, None if piped else f"{stem}.svg")

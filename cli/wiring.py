@@ -34,6 +34,7 @@ class LocalBackend:
     """This backend compiles on this machine's cores, and runs on its first visible GPU."""
 
     placement: Placement | None = None
+    pytorch_card: str | None = None
     folder = Path()
     approved: frozenset[ApprovalClass] = frozenset()
     """The classes that --approve gives to each runner that this process starts."""
@@ -161,12 +162,15 @@ def target_kinds() -> Sequence[TargetKind]:
     """The readers are imported only for a plan, and a bench only for a run, so that a status starts quickly."""
     from ..control.planning.command import plan_command_file
     from ..control.planning.kernel import plan_kernel_file
+    from ..control.planning.pytorch import plan_pytorch_file
     from ..control.planning.recording import plan_recording
     from ..kernels.command.reader import is_command_target
     from ..kernels.formats.recording import is_recording
+    from ..kernels.pytorch.target import is_pytorch_target
 
     return (
         TargetKind("recording", is_recording, plan_recording, recording_bench),
+        TargetKind("pytorch", is_pytorch_target, plan_pytorch_file, pytorch_bench),
         TargetKind("command", is_command_target, plan_command_file, command_bench),
         TargetKind("kernel", lambda _: True, plan_kernel_file, kernel_bench),
     )
@@ -190,6 +194,12 @@ def command_bench(run: Run, backend: Backend) -> "Bench":
     from ..control.benches.command import CommandBench
 
     return CommandBench(run.task, backend)
+
+
+def pytorch_bench(run: Run, backend: Backend) -> "Bench":
+    from ..control.benches.pytorch import PyTorchBench
+
+    return PyTorchBench(run, backend)
 
 
 def recording_bench(run: Run, _: Backend) -> "Bench":

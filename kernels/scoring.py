@@ -22,7 +22,9 @@ def typical_ms(samples_ms: Sequence[float], tick_ms: float) -> float:
     return statistics.fmean(near) if near else median
 
 
-def score_ms(cases: Sequence[Case], samples_ms: Mapping[str, Sequence[float]], tick_ms: float = 0.0) -> float:
+def score_ms(
+    cases: Sequence[Case | PlannedShape], samples_ms: Mapping[str, Sequence[float]], tick_ms: float = 0.0
+) -> float:
     """The weighted geometric mean, over the timed shapes, of each shape's typical time."""
     timed = [case for case in cases if case.timed]
     times = [typical_ms(samples_ms[case.label], tick_ms) for case in timed]

@@ -1,12 +1,15 @@
 """What a task leaves for its reviewer."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from .base import Record, Unprinted
 from .device import CacheState
 from .diagnosis import Diagnosis
 from .objectives import Metric, Objective
 from .plan import Evidence, EvidenceItem
+from .pytorch import PyTorchReport
 from .rewrite import SOURCE
 from .table import Dispatch
 from .task import Bound, Environment, Obstacle, Spending, TaskState
@@ -115,6 +118,7 @@ class Handoff(Record):
     next_steps: tuple[str, ...]
     environment: Environment | None
     metric: Metric | None = None
+    pytorch: Annotated[PyTorchReport | None, Field(exclude_if=lambda report: report is None)] = None
     rewrites: tuple[Descendant, ...] = ()
     brief: str | None = None
     """What the author of a rewrite needs to know, as Markdown."""

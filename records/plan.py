@@ -9,7 +9,7 @@ from .objectives import Metric, Objective
 from .placement import Placement
 from .rewrite import Author
 
-Kind = Literal["kernel", "command", "recording"]
+Kind = Literal["kernel", "command", "recording", "pytorch"]
 Evidence = Literal["measured", "replayed", "compile_only"]
 Binding = Literal["template", "macro", "constant", "override", "launch", "option", "argument", "hint"]
 StrategyName = Literal["auto", "exhaustive", "random", "model"]
@@ -20,6 +20,10 @@ SWEEP = "parameter sweep"
 CONTROLS = "compiler controls"
 COMPARISON = "comparison"
 PROFILE = "profile"
+TORCH_MODES = "PyTorch's modes"
+INDUCTOR = "Inductor's kernels"
+
+PYTORCH = "pytorch"  # The language of a PyTorch target's rewrites.
 
 _MOST_REWRITE_SHARES = 5  # With the default ten minutes a share, a loop then lasts an hour.
 
@@ -178,6 +182,8 @@ class Plan(Record):
     """Whether the task looks for each timed shape's own best, beside the one champion."""
     languages: Unprinted[tuple[str, ...]] = ()
     """Those in which a loop's rewrites may be written."""
+    modes: Unprinted[tuple[str, ...]] = ()
+    """Set for a PyTorch target: the ways in which torch runs its code, of which the fastest is the baseline."""
 
     @property
     def timed_shapes(self) -> list[PlannedShape]:
@@ -187,12 +193,16 @@ class Plan(Record):
     def kind(self) -> Kind:
         if self.evidence == "replayed":
             return "recording"
-        return "command" if self.metric else "kernel"
+        return "pytorch" if self.modes else "command" if self.metric else "kernel"
 
     @property
     def has_kernel(self) -> bool:
-        """Whether mctl builds the kernel itself, and so can profile it, rewrite it and export its cubin."""
+        """Whether mctl builds the kernel itself, and so can profile it and export its cubin."""
         return self.kind == "kernel"
+
+    @property
+    def can_be_rewritten(self) -> bool:
+        return self.kind in ("kernel", "pytorch")
 
     @property
     def is_profile(self) -> bool:

@@ -96,6 +96,9 @@ def confirmed_champion(project: Project, task_id: str | None) -> ConfirmedChampi
 
 def require_measured(task: Task, handoff: Handoff, instead: str) -> None:
     tune = f"`{shlex.join(['mctl', 'tune', task.plan.target])}`"
+    if task.plan.kind == "pytorch":
+        problem = f"task {task.id} tuned PyTorch code, whose result is a new module and no patch"
+        raise InputError(problem, f"save it with `mctl export torch FILE.py {task.id}`")
     if task.plan.kind == "recording":
         problem = f"task {task.id} replayed a recording, and only a result measured here may change your files"
         raise InputError(problem, f"tune the kernel's target file on your GPU; {instead}")

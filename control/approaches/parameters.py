@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from ...ledger import Ledger
 from ...records.base import Configuration
-from ...records.plan import PlannedShape
+from ...records.plan import TORCH_MODES, PlannedShape
 from ...records.rewrite import rewrite_of
 from ...records.task import Task
 from ...records.trial import Trial
@@ -33,7 +33,7 @@ class Parameters(PlannedApproach):
         request, plan = run.task.request, run.task.plan
         if request.compare is not None:
             return Listed([] if run.meter.trials_used > 1 else [changed_baseline(request.compare, plan)])
-        if request.profile or not plan.parameters:
+        if request.profile or not plan.parameters or self._name == TORCH_MODES:
             return Listed([])
         trials = max(planned.trials for planned in plan.passes if planned.approach == self._name)
         first = [plan.baseline]

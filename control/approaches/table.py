@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...records.plan import CONTROLS
+from ...records.plan import CONTROLS, INDUCTOR
 from ..benches.base import Bench
 from ..task.approvals import Gate
 from ..task.run import Run
@@ -20,7 +20,11 @@ def approaches_for(run: Run, gate: Gate, bench: Bench) -> Iterator[Approach]:
         from .compiler_controls import CompilerControls
 
         yield CompilerControls(run, gate, bench, bench.kernel.builder.target)
-    if (run.task.request.rewrites or not searching) and bench.kernel:
+    if searching and passes[-1].approach == INDUCTOR and bench.function:
+        from .inductor import InductorKernels
+
+        yield InductorKernels(run, gate, bench, bench.function)
+    if (run.task.request.rewrites or not searching) and (tuned := bench.kernel or bench.function):
         from .rewrites.approach import Rewrites
 
-        yield Rewrites(run, gate, bench, bench.kernel, approved=searching)
+        yield Rewrites(run, gate, bench, tuned, approved=searching)

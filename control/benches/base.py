@@ -1,7 +1,7 @@
 """What the Manager asks of each way of scoring."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ...kernels.target.space import Space
 from ...records.base import Configuration
@@ -15,6 +15,9 @@ from ...search import Choice, ParamSpace
 from ..confirm.finalist import Comparison
 from ..task.run import Mark, OpenPass, Run
 from .tuned_kernel import TunedKernel
+
+if TYPE_CHECKING:
+    from .tuned_function import TunedFunction
 
 NOTABLE_WAIT_SECONDS = 2.0
 
@@ -30,7 +33,7 @@ class Baseline(NamedTuple):
 
 
 class Bench(Protocol):
-    """A bench scores configurations. It writes nothing to the ledger.
+    """A bench scores configurations. It writes no trial and no pass to the ledger.
 
     The order of calls is `preflight`, `score_baseline`, and for each pass `baseline_evidence`, the search,
     `trial_evidence` and `comparison`; then `close`. A bench needs to define only the methods that have no default.
@@ -40,6 +43,8 @@ class Bench(Protocol):
     """Where scores have no noise: how many trials an adaptive search keeps in flight, on any machine."""
     kernel: TunedKernel | None = None
     """After `preflight`, where mctl builds the kernel itself."""
+    function: "TunedFunction | None" = None
+    """After `preflight`, for a PyTorch target."""
 
     @property
     def width(self) -> int:

@@ -27,6 +27,10 @@ class TunedKernel:
         self.rewrites: dict[int, Rewrite] = {}
         self._rebuilt: dict[int, Candidate] = {}
 
+    @property
+    def target(self) -> Target:
+        return self.builder.target
+
     def add(self, rewrite: Rewrite, target: Target) -> None:
         self.rewrites[rewrite.id] = rewrite
         self.builder.add(rewrite.id, target)

@@ -5,9 +5,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from ...kernels.scoring import score_ms, typical_ms
 from ...records.base import Configuration
 from ...records.device import Candidate, Measurement, Problem, SanitizerReport
 from ...records.plan import EvidenceStatus
@@ -19,7 +17,7 @@ from ..probes.runner import Built
 from ..probes.suite import Finding, ProbeSuite
 from ..task.formatting import interval_text
 from ..task.run import OpenPass, Run
-from ..task.verdict import BAND, BLOCKS, FRESH_SEEDS, interval_of, throttled, verdict_of
+from ..task.verdict import BAND, BLOCKS, FRESH_SEEDS, throttled, verdict_of
 from .end_to_end import BenchmarkError, EndToEnd
 from .finalist import (
     MAX_FINALISTS,
@@ -32,6 +30,7 @@ from .finalist import (
     Wording,
     baseline_failed,
 )
+from .rounds import Round, timing_of
 
 SANITIZER_SECONDS = 10.0  # What a run usually takes; most of it is the tool's start.
 MAX_SANITIZER_SECONDS = 30.0
@@ -51,14 +50,6 @@ def confirmation_seconds(prepare_seconds: float, baseline: Measurement, sanitize
     launch_seconds = sum(map(statistics.median, baseline.samples_ms.values())) / 1000
     block_seconds = 0.1 * len(baseline.samples_ms) + 2 * 8 * launch_seconds
     return 1 + 1.5 * (FRESH_SEEDS * prepare_seconds + BLOCKS * block_seconds) + (SANITIZER_SECONDS if sanitizer else 0)
-
-
-class Round(NamedTuple):
-    """A round is one call to the device, which times each rival and the finalist once."""
-
-    rival_first: bool
-    rivals: Sequence[Measurement]
-    finalist: Measurement
 
 
 @dataclass
@@ -160,32 +151,7 @@ class KernelComparison:
         return Round(rival_first, results, own)
 
     def timing(self, pairs: Sequence[Round]) -> Timing:
-        """On each shape, the rival that was fastest over all rounds stands for them all."""
-        cases, tick_ms = self.problem.cases, pairs[0].finalist.tick_ms
-
-        def fastest(label: str) -> int:
-            def time_ms(rival: int) -> float:
-                return statistics.fmean(typical_ms(pair.rivals[rival].samples_ms[label], tick_ms) for pair in pairs)
-
-            return min(range(len(pairs[0].rivals)), key=time_ms)
-
-        def block(pair: Round) -> Block:
-            old = {label: pair.rivals[rival].samples_ms[label] for label, rival in chosen.items()}
-            return Block(
-                baseline_first=pair.rival_first,
-                baseline_ms=score_ms(cases, old, tick_ms),
-                finalist_ms=score_ms(cases, pair.finalist.samples_ms, tick_ms),
-                baseline_samples_ms=old,
-                finalist_samples_ms=pair.finalist.samples_ms,
-                tick_ms=tick_ms,
-                conditions=(pair.finalist if pair.rival_first else pair.rivals[-1]).conditions,
-            )
-
-        chosen = {label: fastest(label) for label in pairs[0].finalist.samples_ms}
-        blocks = tuple(map(block, pairs))
-        old_ms = statistics.geometric_mean(each.baseline_ms for each in blocks)
-        new_ms = statistics.geometric_mean(each.finalist_ms for each in blocks)
-        return Timing(interval_of(blocks), old_ms, new_ms, blocks)
+        return timing_of(self.problem.cases, pairs)
 
     def final_checks(self, finalist: Trial, verdict: Verdict, overall: Timing) -> None:
         if not self._is_probed and verdict != "improved":

@@ -83,6 +83,12 @@ class TaskResult:
         gain = f", {interval_text(handoff.speedup)} over its baseline" if handoff.speedup else ""
         return f"the champion of task {self.task.id}{gain}; {self.evidence}" + (f" ({device.name})" if device else "")
 
+    def refuse_pytorch(self, kind: str) -> None:
+        """For an export that is made for a kernel's own source."""
+        if self.task.plan.kind == "pytorch":
+            fix = f"save its result with `mctl export torch FILE.py {self.task.id}`"
+            raise InputError(f"task {self.task.id} tuned PyTorch code, so it has no {kind}", fix)
+
     def target(self) -> Target | None:
         """The kernel's target, if its file is as it was tuned, or as `apply` left it."""
         task, project = self.task, self.project

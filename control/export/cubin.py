@@ -18,6 +18,7 @@ from .base import Export, TaskResult
 def cubin(result: TaskResult, name: str | None, require: Callable[[PendingAction], object]) -> Export:
     """`name` is the file's, for the notes beside it. `require` returns only once its action is approved."""
     task = result.task
+    result.refuse_pytorch("cubin")
     if not task.plan.has_kernel:
         what = "replayed a recording" if task.plan.kind == "recording" else "ran your own build"
         raise InputError(f"task {task.id} {what}, so it has no cubin", "export its `header` or `flags`")

@@ -25,6 +25,7 @@ class _Champion:
     """The champion's values, sorted by how each reaches the kernel."""
 
     def __init__(self, result: TaskResult) -> None:
+        result.refuse_pytorch("values for a compiler")
         plan, target, params = result.task.plan, result.target(), without_mark(result.champion.params)
         bindings: dict[str, Binding | None] = {each.name: each.binding for each in plan.parameters}
         if target and not target.file.params.keys() <= params.keys():  # `apply` gave the kernel names of its own.

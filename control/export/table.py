@@ -21,6 +21,7 @@ def table_file(result: TaskResult, path: Path, card: str | None) -> Export:
     found = TableSubject(result, card)
     if path.suffix == ".json":
         return _by_batch_size(found, path.name)
+    result.refuse_pytorch("table for one kernel's launch")
     return table_module(found, path.stem) if path.suffix == ".py" else table_header(found, path.stem)
 
 

@@ -133,7 +133,7 @@ def _passes(
     plan = subject.plan
     budget = budget_for(request, subject.target.file.budget if subject.target else BudgetTable(), plan.budget)
     trials, minutes = budget.trials, budget.minutes
-    passes = list(_first_look(subject, history, min(_PROFILE_MINUTES, minutes / 4)))
+    passes = list(_first_look(subject, history, minutes if len(plan.modes) > 1 else min(_PROFILE_MINUTES, minutes / 4)))
     trials, minutes = trials - sum(each.trials for each in passes), minutes - sum(each.minutes for each in passes)
     wanted = _search_trials(subject, history, added)
     with_controls = subject.traits is not None and not beyond_the_compiler(history) and trials >= 3 * _CONTROLS_TRIALS
@@ -186,6 +186,15 @@ def _first_look(subject: Subject, history: History, minutes: float) -> Iterator[
             ),
             then="Ask for guidance again. On a memory plateau or under launch overhead, no compiler flag can gain.",
         )
+    elif plan.kind == "pytorch" and not history.is_timed:
+        yield GuidedPass(
+            what="Time your code under PyTorch, and list its kernels.",
+            command=f"mctl profile {name} --minutes {minutes:g}",
+            trials=1,
+            minutes=minutes,
+            expected_evidence=("L3: its time, the kernels that it goes to, and the distance to the card's ceiling",),
+            then="Near the ceiling, only algebra can gain.",
+        )
     elif plan.kind == "command" and not history.is_timed:
         yield GuidedPass(
             what="Benchmark the baseline against itself.",
@@ -234,7 +243,7 @@ def _controls(subject: Subject, minutes: float) -> GuidedPass:
 
 def _rewrite(subject: Subject, history: History, is_only: bool) -> Iterator[GuidedPass]:
     """It has a budget of its own, which the user gives when they submit."""
-    if not (history.task_id and subject.plan.has_kernel):
+    if not (history.task_id and subject.plan.can_be_rewritten):
         if is_only:
             command, then = "mctl handoff", "List further values in the target to search again."
             yield GuidedPass(what="Stop.", command=command, trials=0, minutes=0, expected_evidence=(), then=then)

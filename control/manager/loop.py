@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 
 from ...records.base import Configuration, describe
 from ...records.errors import InfrastructureError, InputError, KernelError
-from ...records.plan import PROFILE, Plan
+from ...records.plan import PROFILE, TORCH_MODES, Plan
 from ...records.trial import Stop, Trial
 from ...system.threads import in_background
 from ..approaches.base import WITHOUT_SEARCH, PassSpec
@@ -73,6 +73,8 @@ class Manager:
                 self._note(current, (mark for mark in again if mark[0] == "compile"))
             if bench.kernel:
                 keep_for_export(run, bench.kernel, current.record)
+        elif spec.planned.approach == TORCH_MODES:
+            keep_champion(run, current, champion, "it is the fastest of torch's modes")
         elif stop.cause == "space_spent" and run.task.plan.stated_baseline and not any(run.candidates(number)):
             keep_champion(run, current, champion, "your files hold every configuration, and it is the best of them")
         if spec.last_evidence:
@@ -80,7 +82,7 @@ class Manager:
         current.close("there was no finalist")
 
         run.update(state="running", activity="diagnosing")
-        review(run, self._gate, bench.kernel, spec.constraints, current.record)
+        review(run, self._gate, bench, spec.constraints, current.record)
 
     def manage(self) -> None:
         """However the task ends, it ends with a handoff in the ledger and no worker left."""
@@ -124,7 +126,7 @@ class Manager:
         if done is None or (done.approach == PROFILE and not diagnosed):
             return False
         if diagnosed < number:
-            review(run, None, self._bench.kernel, spec.constraints, done)
+            review(run, None, self._bench, spec.constraints, done)
         return True
 
     def _begin(self, current: OpenPass, spec: PassSpec) -> tuple[Trial, Sweep]:
@@ -205,18 +207,18 @@ class Manager:
 
     def _leave_a_brief(self) -> None:
         run = self._run
-        kernel, first = self._bench.kernel, run.ledger.trial(run.task.id, 1)
+        tuned, first = self._bench.kernel or self._bench.function, run.ledger.trial(run.task.id, 1)
         wanted = run.task.request.compare is None or run.ledger.rewrites(run.task.id)
-        if wanted and kernel and first and first.status == "ok":
+        if wanted and tuned and first and first.status == "ok":
             from ..approaches.rewrites.brief import write_brief
 
-            brief = write_brief(run.ledger, run.task, kernel.builder.target)
+            brief = write_brief(run.ledger, run.task, tuned.target)
             run.ledger.save_artifact(run.task.id, BRIEF, brief.encode())
 
     def _require_a_survivor(self) -> None:
-        """A search in which every candidate failed has failed, unless rewrites follow it."""
+        """A search in which every candidate failed has failed, unless rewrites follow it or the code was Inductor's."""
         ledger, task = self._run.ledger, self._run.task
-        if task.request.rewrites or ledger.rewrites(task.id):
+        if task.request.rewrites or ledger.rewrites(task.id) or len(task.plan.modes) > 1:
             return
         counts = ledger.counts(task.id)
         failed = sum(count for status, count in counts.items() if status not in ("ok", "pruned", "interrupted"))

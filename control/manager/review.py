@@ -10,8 +10,8 @@ from ...records.rewrite import Rewrite
 from ...records.trial import Pass, Trial
 from ..approaches.constraints import TaskConstraints
 from ..approaches.rewrites.stops import may_be_repaired
+from ..benches.base import Bench
 from ..benches.profiling import Profiler
-from ..benches.tuned_kernel import TunedKernel
 from ..diagnosis.constraints import compile_inputs
 from ..diagnosis.diagnose import candidate_of, diagnose, diagnose_command, with_rules
 from ..diagnosis.learn_constraints import unstated_rules
@@ -26,9 +26,9 @@ from ..task.verdict import verdict_of
 _SPARE_SECONDS = 30.0  # With less, the profile of a winner could take the time that was kept for its table.
 
 
-def review(run: Run, gate: Gate | None, kernel: TunedKernel | None, constraints: TaskConstraints, done: Pass) -> None:
+def review(run: Run, gate: Gate | None, bench: Bench, constraints: TaskConstraints, done: Pass) -> None:
     """With no `gate`, or no time, it rests on the ledger alone."""
-    task = run.task
+    task, kernel = run.task, bench.kernel
     rewrites = run.ledger.rewrites(task.id)
     is_rewrite = any(each.pass_id == done.id for each in rewrites)
     champion = run.ledger.trial(task.id, done.baseline.trial if done.baseline else 1)
@@ -67,6 +67,10 @@ def review(run: Run, gate: Gate | None, kernel: TunedKernel | None, constraints:
         diagnosis = diagnose_command(attempt, task.plan.metric or Metric())
     else:
         diagnosis = diagnose(attempt, earlier, statistics)
+    if bench.function:
+        from .pytorch_review import with_kernels
+
+        diagnosis = with_kernels(run, bench.function if gate else None, attempt, diagnosis)
     if counted is not None and done.id not in counted:
         diagnosis = diagnosis.replace(freeze_recommendation=False, why="")
     if kernel and done.approach == SWEEP and task.plan.evidence == "measured":
@@ -74,7 +78,7 @@ def review(run: Run, gate: Gate | None, kernel: TunedKernel | None, constraints:
         outcomes = Outcomes(Variables(kernel.builder.target), run.trials_of(searches))
         rules = unstated_rules(attempt, outcomes, task.request.seed)
         diagnosis = with_rules(diagnosis, rules, outcomes)
-    if elsewhere and candidate:
+    if elsewhere and candidate and kernel:
         key, detail = (objected.key, objected.detail) if objected else ("unseen", candidate.detail)
         diagnosis = diagnosis.replace(root_cause=f"Trial {candidate.id}: {detail}.", recommendation=ADVICE[key])
     with run.ledger.together():

@@ -123,21 +123,29 @@ def question_for(
 
 
 def _loop_action(request: TaskRequest, target: Target, budget: Budget) -> Action:
-    assert request.author is not None
     languages = [language_named(each) for each in request.languages or (target.language,)]
     labels = " or ".join(each.label for each in languages)
+    others = [each.label for each in languages if each.name != target.language]
+    is_python = any(each.runs_user_python for each in languages)
+    return loop_action(request, budget, target.tree.main.name, labels, is_python, others)
+
+
+def loop_action(
+    request: TaskRequest, budget: Budget, source: str, labels: str, is_python: bool, without_patch: Sequence[str] = ()
+) -> Action:
+    """`labels` names the languages that the author may write in."""
+    assert request.author is not None
     rewrites = f"{request.rewrites} rewrite{'' if request.rewrites == 1 else 's'}"
     tokens = f"{budget.tokens:,} tokens" if request.author.is_metered else "the client's own tokens, uncounted"
     why = f"let {request.author.name} read this project's files and try its own code, with no further question"
-    if others := [each.label for each in languages if each.name != target.language]:
-        why += f". A winner in {' or '.join(others)} may give no patch"
+    if without_patch:
+        why += f". A winner in {' or '.join(without_patch)} may give no patch"
     if request.lower_precision:
         why += ". Lower precision is allowed"
-    is_python = any(each.runs_user_python for each in languages)
     risk = f"runs a model's {labels} unseen" + (", as Python with your user's rights" if is_python else "")
     return Action(
         kind="execute",
-        command=("rewrite", target.tree.main.name),
+        command=("rewrite", source),
         why=why,
         risk=f"{risk}; the model reads your source",
         bound=f"{budget.minutes:g} min, {rewrites} in {labels}, {tokens}; no writes",

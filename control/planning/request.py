@@ -43,7 +43,7 @@ def make_plan(request: TaskRequest, path: Path, folder: Path, settings: Settings
     if request.front == request.objective:
         raise InputError(f"the front's objective is the task's own, {request.objective}", "name another one")
     plan = planner(request, path, name, settings.budget)
-    if request.rewrites and not plan.has_kernel:
+    if request.rewrites and not plan.can_be_rewritten:
         raise InputError(f"{name} has no kernel to rewrite", "name a kernel's target file, or leave out --rewrites")
     if not request.rewrites and (request.languages or request.tokens):
         raise InputError("languages and tokens are limits of the rewrites, and none is asked for", "give their number")

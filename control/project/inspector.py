@@ -148,7 +148,9 @@ class Inspector:
         if not self.task.plan.has_kernel or self.task.environment is None:
             fix = "name a task that has tuned or profiled a kernel's target file"
             raise InputError(f"task {self.task.id} has built no kernel to look at", fix)
-        return base_of(self.task)
+        base = base_of(self.task)
+        assert isinstance(base, Target)
+        return base
 
     def _require_a_card(self) -> None:
         self._base()

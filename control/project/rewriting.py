@@ -15,6 +15,7 @@ from .relocation import rehashed
 if TYPE_CHECKING:  # They import the target readers, which a status never needs.
     from ..approaches.rewrites.history import Attempted
     from ..approaches.rewrites.stops import LoopState
+    from ..task.pytorch_results import PyTorchResults
 
 MAX_NOTE_CHARACTERS = 1000
 
@@ -33,6 +34,11 @@ class Rewriting(Campaigns):
             fix = "a task that tunes or profiles a kernel has one once its search has ended"
             raise InputError(f"task {task_id} has no brief", fix)
         return handoff.brief
+
+    def pytorch_results(self, task_id: str) -> "PyTorchResults | None":
+        from ..task.pytorch_results import results_of
+
+        return results_of(self._ledger, task_id)
 
     def loop_state(self, task_id: str) -> "LoopState":
         from ..approaches.rewrites.stops import loop_state

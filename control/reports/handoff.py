@@ -9,6 +9,7 @@ from ...records.base import changes, describe
 from ...records.handoff import FailureGroup, Handoff
 from ...records.objectives import cost_of
 from ...records.plan import PROFILE
+from ...records.pytorch import PyTorchReport
 from ...records.rewrite import Rewrite
 from ...records.table import Dispatch, TableResult
 from ...records.task import Task
@@ -21,6 +22,7 @@ from ..task.trial_summaries import Alike, TrialStatistics, front, inert_paramete
 from ..task.verdict import bound_of, deciding_pass, interval_of
 from .lineage import lineage
 from .next_steps import next_steps
+from .pytorch import modes_headline
 from .table import table_headline
 
 MAX_FAILURE_GROUPS = 8
@@ -43,7 +45,7 @@ def write_handoff(ledger: Ledger, task: Task) -> Handoff:
         best = [] if last.concluded or objection(last) else ledger.best_trials(task.id, 1, last.id)
     alike = TrialStatistics(ledger.each_trial(task.id, *FAILED)).alike.values()
     failures = sorted(alike, key=lambda group: -group.count)[:MAX_FAILURE_GROUPS]
-    built = () if plan.evidence == "replayed" or plan.metric else ledger.each_trial(task.id)
+    built = ledger.each_trial(task.id) if plan.has_kernel else ()
     verdict = last.verdict or "inconclusive"
     finalist = last.finalist or (_best_so_far(best, last.baseline) if verdict == "inconclusive" else None)
     champion = finalist if verdict == "improved" else last.baseline
@@ -96,10 +98,19 @@ def write_handoff(ledger: Ledger, task: Task) -> Handoff:
         next_steps=(),
         environment=task.environment,
         metric=plan.metric,
+        pytorch=_pytorch_report(ledger, task),
         rewrites=tuple(lineage(ledger, task.id)),
         brief=(ledger.artifact(task.id, BRIEF) or b"").decode() or None,
     )
     return handoff.replace(headline=_headline(handoff, plan.unverified), next_steps=tuple(next_steps(task, handoff)))
+
+
+def _pytorch_report(ledger: Ledger, task: Task) -> PyTorchReport | None:
+    if task.plan.kind != "pytorch":
+        return None
+    from ..task.pytorch_results import results_of
+
+    return results.report if (results := results_of(ledger, task.id)) else None
 
 
 def _against_baseline(passes: Sequence[Pass]) -> Pass:
@@ -139,7 +150,7 @@ def _headline(handoff: Handoff, unverified: Sequence[str]) -> str:
     """What went wrong later is told after a win, and never in its place."""
     if handoff.state in _ENDINGS and handoff.verdict != "improved" and not handoff.dispatch:
         return f"{_ENDINGS[handoff.state]}: {handoff.stop_reason}."
-    said = [_result(handoff)]
+    said = [_result(handoff), *(modes_headline(handoff.pytorch) if handoff.pytorch else ())]
     won = next((each for each in reversed(handoff.rewrites) if each.standing == "promoted"), None)
     if handoff.verdict == "improved":
         said += (f"{each[0].upper()}{each[1:]}." for each in _limits(handoff))
@@ -199,6 +210,8 @@ def _result(handoff: Handoff) -> str:
     label = {"measured": "", "replayed": " in the recording", "compile_only": " (compile-only)"}[handoff.evidence]
     if handoff.passes[-1].approach == PROFILE and handoff.diagnosis and (profile := handoff.diagnosis.champion_profile):
         return f"The baseline takes {old}: {profile.bottleneck}, from {profile.basis}."
+    if handoff.passes[-1].approach == PROFILE and handoff.pytorch and handoff.state == "finished":
+        return f"The baseline takes {old}."
     if finalist is None:
         found = "No gain" if handoff.verdict == "same" else f"No result ({handoff.stop_reason})"
         return f"{found}{label}: the baseline stays, at {old}."

@@ -12,13 +12,14 @@ from ...records.plan import CONTROLS, TaskRequest
 from ...records.task import Task
 from ...records.trial import BUDGET_CAUSES, Scored
 from ..task.formatting import compare_command, tried_text, tune_command
+from .pytorch import pytorch_steps
 
 
 def next_steps(task: Task, handoff: Handoff) -> Iterator[str]:
     plan, request, target = task.plan, task.request, shlex.quote(task.plan.target)
     fixes = (obstacle.fix for obstacle in (*handoff.obstacles, handoff.error) if obstacle and obstacle.fix)
     yield from map(_sentence, dict.fromkeys(fixes))
-    if handoff.state == "blocked" and plan.evidence == "measured" and not plan.metric and handoff.baseline is None:
+    if handoff.state == "blocked" and plan.evidence == "measured" and plan.has_kernel and handoff.baseline is None:
         yield f"Without a GPU, tune what the compiler reports: `mctl tune {target} --objective spill_bytes`."
         yield "Or replay a recorded search: `mctl examples` lists one."
     if handoff.state in ("stopped", "interrupted"):
@@ -28,8 +29,8 @@ def next_steps(task: Task, handoff: Handoff) -> Iterator[str]:
         yield found.recommendation
     if handoff.state != "finished" and not (handoff.rewrites and handoff.verdict == "improved"):
         return
-    yield from _command_steps(task, handoff) if plan.metric else _kernel_steps(task, handoff)
-    searched = request.compare is None and not request.profile
+    yield from {"command": _command_steps, "pytorch": pytorch_steps}.get(plan.kind, _kernel_steps)(task, handoff)
+    searched = request.compare is None and not request.profile and len(plan.modes) < 2
     if searched and not handoff.rewrites and handoff.passes[-1].approach != CONTROLS:
         yield from _further_search(task, handoff)
 
@@ -109,5 +110,5 @@ def _further_search(task: Task, handoff: Handoff) -> Iterator[str]:
     elif handoff.counts.get("interrupted"):
         yield tried_text(task, handoff.counts, tune_command(task))
     elif plan.evidence != "replayed":
-        what = "code" if plan.metric else "kernel"
+        what = "kernel" if plan.has_kernel else "code"
         yield f"The space is exhausted: further gains need more values in [params], or a change to the {what}."

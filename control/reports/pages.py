@@ -13,6 +13,7 @@ from ...records.trial import Pass, Scored, SizeTiming
 from ..task import markdown as md
 from ..task.formatting import (
     BOUND,
+    SUBJECTS,
     brief_score,
     counts_text,
     evidence_text,
@@ -22,6 +23,7 @@ from ..task.formatting import (
     values_text,
     with_fix,
 )
+from .pytorch import pytorch_markdown
 from .table import table_markdown
 
 _MARKS = {"pending": "to check", "passed": "passed", "failed": "failed", "not_run": "not run"}
@@ -50,10 +52,10 @@ def terms(plan: Plan) -> str:
     """What a task is for, and its bounds."""
     budget, replayed = plan.budget, plan.evidence == "replayed"
     goal = goal_text(plan.objective, plan.metric) if plan.metric else plan.objective.replace("_", " ")
-    building, running = ("build", "run") if plan.metric else ("compile", "launch")
+    building, running = {"command": ("build", "run"), "pytorch": ("load", "call")}.get(plan.kind, ("compile", "launch"))
     valid = f"{'about ' if plan.valid_is_estimate else ''}{plan.valid:,} valid of {plan.configurations:,}"
     facts = [
-        f"{'Benchmark' if plan.metric else 'Kernel'}: {plan.kernel if replayed else md.code(plan.kernel)}",
+        f"{SUBJECTS[plan.kind]}: {plan.kernel if replayed else md.code(plan.kernel)}",
         *([f"Compiler: {plan.compiler}"] if plan.compiler else []),
         f"Objective: {goal}, {evidence_text(plan.evidence, plan.objective)}",
         f"Budget: {budget.trials} trials and {budget.minutes:g} minutes; "
@@ -136,13 +138,21 @@ def handoff_markdown(handoff: Handoff) -> str:
     def row(role: str, each: Scored) -> tuple[object, ...]:
         usage = each.resources and f"{each.resources.registers} / {each.resources.spill_bytes} B"
         score = brief_score(each.score, objective, handoff.metric)
-        return role, each.trial, score, *([] if handoff.metric else [usage or "not run"]), describe(each.params)
+        return (
+            role,
+            each.trial,
+            score,
+            *([] if handoff.metric or handoff.pytorch else [usage or "not run"]),
+            describe(each.params),
+        )
 
     role = "champion" if handoff.verdict == "improved" else "finalist" if handoff.confirmed else "best seen"
     contenders = [row(name, each) for name, each in (("baseline", handoff.baseline), (role, handoff.finalist)) if each]
     columns = ("Trial", objective.replace("_", " ").capitalize(), "Registers / spills", "Parameters")
     if metric := handoff.metric:
         columns = ("Trial", f"Metric ({'lower' if metric.goal == 'min' else 'higher'} is better)", "Parameters")
+    elif handoff.pytorch:
+        columns = ("Trial", "Time", "Parameters")
     several = handoff.shapes if len(handoff.shapes) > 1 else ()
     shapes = ((*_times(shape), interval_text(shape.speedup), shape.verdict) for shape in several)
     other_sizes = ((*_times(size), f"{size.baseline_ms / size.finalist_ms:.2f}x") for size in handoff.other_sizes)
@@ -157,6 +167,7 @@ def handoff_markdown(handoff: Handoff) -> str:
         f"**{md.text(handoff.headline)}**",
         md.bullets(_facts(handoff)),
         md.table(("", *columns), contenders),
+        pytorch_markdown(handoff.pytorch, handoff.champion and handoff.champion.score) if handoff.pytorch else "",
         md.section("By shape", md.table(("Shape", "Baseline", "Finalist", "Speed-up", "Verdict"), shapes)),
         md.section(
             "At other sizes (a few samples each)", md.table(("Shape", "Baseline", "Champion", "Speed-up"), other_sizes)

@@ -7,7 +7,7 @@ from ...records.base import Configuration, Value, changes, spell
 from ...records.errors import InputError, MctlError
 from ...records.machine import Machine
 from ...records.objectives import OBJECTIVES, Metric, Objective
-from ...records.plan import Evidence, TaskRequest
+from ...records.plan import Evidence, Kind, TaskRequest
 from ...records.rewrite import rewrite_of
 from ...records.task import Bound, Obstacle, Task
 from ...records.trial import Interval, TrialStatus, variant_of
@@ -19,6 +19,8 @@ EVIDENCE: Mapping[Evidence, str] = {
     "replayed": "replayed from a recording, not measured here",
     "compile_only": "compile-only: not checked and not timed",
 }
+SUBJECTS: Mapping[Kind, str] = {"kernel": "Kernel", "recording": "Kernel", "command": "Benchmark", "pytorch": "PyTorch"}
+"""What each kind of target calls its `Plan.kernel`."""
 BOUND: Mapping[Bound, str] = {
     "code": "code-bound",
     "infrastructure": "blocked by infrastructure",
@@ -128,6 +130,8 @@ def compare_command(task: Task, params: Configuration) -> str:
     """Builds, checks and times just the baseline and this configuration."""
     if rewrite_of(params):
         return f"mctl rewrites {task.id}"
+    if len(task.plan.modes) > 1:  # Inductor's kernels are made anew by each task.
+        return tune_command(task)
     if acf := variant_of(params).acf:  # Only the ledger holds it.
         return shlex.join(["mctl", "export", "acf", acf, task.id, "--acf", acf])
     changed = changes(params, task.plan.stated_baseline or task.plan.baseline)

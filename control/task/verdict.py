@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from ...kernels.scoring import mean_ms, typical_ms
 from ...records.base import Configuration
 from ...records.device import Conditions
-from ...records.plan import Plan, PlannedShape
+from ...records.plan import TORCH_MODES, Plan, PlannedShape
 from ...records.task import Bound, Obstacle, Task
 from ...records.trial import Block, Interval, Pass, Trial, TrialStatus, Verdict
 
@@ -28,6 +28,8 @@ def deciding_pass(passes: Sequence[Pass]) -> Pass:
         return promoted[-1]
     # Not one whose rival was a champion that has since failed a check.
     fair = [each for each in passes if each.baseline and each.baseline.trial == 1] or [passes[0]]
+    if passes[0].approach == TORCH_MODES:  # The best of those is a result, which no later failure takes away.
+        fair = [each for each in fair if each.finalist or each.verdict == "same" or not each.concluded] or fair
     return next((each for each in reversed(fair) if each.confirmed), fair[-1])
 
 

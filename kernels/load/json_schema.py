@@ -6,13 +6,14 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from ..command.schema import CommandFile
+from ..pytorch.schema import PyTorchFile
 from ..target.schema import TargetFile
 
 _ABOUT = {
     "source": "A .cu, .cuh, .ptx, or Triton or TileLang .py file, relative to this one",
     "kernel": "A name, a template-id such as f<BM, BN>, an overload such as f(float*, int), or a mangled name",
     "compiler": "auto picks nvcc for a source with host code",
-    "python": "The interpreter whose Triton or TileLang compiles the kernel, as a path from this file",
+    "python": "The interpreter whose Triton, TileLang or PyTorch is used, as a path from this file",
     "compile_commands": "Take flags and header folders from your build: true to find it, or a compile_commands.json",
     "include": "Header folders",
     "link": "Further sources whose device code the kernel calls, as with separable compilation",
@@ -38,6 +39,7 @@ _ABOUT = {
     "end_to_end": "Your own benchmark, which can veto a finalist",
     "program": "Your own program, on which a patch is proven before it is written",
     "command": "In place of a kernel: tune through the repository's own build and benchmark",
+    "pytorch": "In place of a kernel: a PyTorch function or module, which is timed whole",
     "budget": "The task's limits",
 }
 
@@ -55,11 +57,11 @@ class _ForToml(GenerateJsonSchema):
 
 
 def target_schema() -> dict[str, Any]:
-    schema = TypeAdapter(TargetFile | CommandFile).json_schema(schema_generator=_ForToml)
+    schema = TypeAdapter(TargetFile | CommandFile | PyTorchFile).json_schema(schema_generator=_ForToml)
     tables = schema["$defs"]
     for name in tables.keys() - {"Argument"}:  # The others are described by the keys that hold them.
         tables[name].pop("description", None)
-    for name in ("TargetFile", "CommandFile"):
+    for name in ("TargetFile", "CommandFile", "PyTorchFile"):
         for key, described in tables[name]["properties"].items():
             described["description"] = _ABOUT[key]
     tables["TargetFile"]["required"].remove("kernel")  # A sequence may name its kernels itself.

@@ -10,7 +10,7 @@ from typing import NoReturn
 from ...records.base import Configuration, describe
 from ...records.errors import InputError, suggest
 from ..expr import RESERVED, Expression
-from .space import MAX_SCANNED, Space
+from .space import MAX_SCANNED, Shape, Space
 
 
 @contextmanager
@@ -32,6 +32,26 @@ class FileReader:
 
     def at(self, key: str) -> AbstractContextManager[None]:
         return at(self.path, key)
+
+    def shapes_of(self, tables: Iterable[Configuration]) -> list[Shape]:
+        shapes: list[Shape] = []
+        for index, table in enumerate(tables):
+            key, sizes = f"shapes[{index}]", dict(table)
+            timed, weight = sizes.pop("timed", True), sizes.pop("weight", 1.0)
+            if not isinstance(timed, bool):
+                self.fail(f"{key}.timed", f"cannot be {timed!r}", "write true or false")
+            if isinstance(weight, str) or weight <= 0:
+                self.fail(f"{key}.weight", f"cannot be {weight!r}", "write a number above 0")
+            if text := [name for name, size in sizes.items() if isinstance(size, str)]:
+                self.fail(f"{key}.{text[0]}", f"cannot be {sizes[text[0]]!r}", "write a number, without quotes")
+            if shapes and (odd := sorted(set(sizes) ^ set(shapes[0].sizes))):
+                self.fail(f"{key}.{odd[0]}", "is not in every shape", "give every shape the same names")
+            if any(sizes == shape.sizes for shape in shapes):
+                self.fail(key, "repeats an earlier shape", "remove it, or give that one a `weight`")
+            shapes.append(Shape(sizes, timed, float(weight)))
+        if not any(shape.timed for shape in shapes):
+            self.fail("shapes", "no shape is timed", "give at least one shape without `timed = false`")
+        return shapes
 
 
 class Checks(FileReader):

@@ -51,7 +51,7 @@ class Reader(Checks, ABC, Generic[T]):
             raise InputError.at(path, key, error.reason, error.fix) from None
         self.program = read_program(path, file, self.kernel_name)
         values = {**file.params, **{name: tuple(dict.fromkeys(sets)) for name, sets in file.options.items()}}
-        self.space = Space(path, values, file.derived, file.restrictions, self.shapes(), sm_count)
+        self.space = Space(path, values, file.derived, file.restrictions, self.shapes_of(self.file.shapes), sm_count)
 
     def completed(self, tables: dict[str, object]) -> dict[str, object]:
         """With the keys that the source's language does not ask of the user."""
@@ -115,26 +115,6 @@ class Reader(Checks, ABC, Generic[T]):
             if (params := baseline | self.stated_values(table, key)) not in shipped:
                 shipped.append(params)
         return tuple(shipped[1:])
-
-    def shapes(self) -> list[Shape]:
-        shapes: list[Shape] = []
-        for index, table in enumerate(self.file.shapes):
-            key, sizes = f"shapes[{index}]", dict(table)
-            timed, weight = sizes.pop("timed", True), sizes.pop("weight", 1.0)
-            if not isinstance(timed, bool):
-                self.fail(f"{key}.timed", f"cannot be {timed!r}", "write true or false")
-            if isinstance(weight, str) or weight <= 0:
-                self.fail(f"{key}.weight", f"cannot be {weight!r}", "write a number above 0")
-            if text := [name for name, size in sizes.items() if isinstance(size, str)]:
-                self.fail(f"{key}.{text[0]}", f"cannot be {sizes[text[0]]!r}", "write a number, without quotes")
-            if shapes and (odd := sorted(set(sizes) ^ set(shapes[0].sizes))):
-                self.fail(f"{key}.{odd[0]}", "is not in every shape", "give every shape the same names")
-            if any(sizes == shape.sizes for shape in shapes):
-                self.fail(key, "repeats an earlier shape", "remove it, or give that one a `weight`")
-            shapes.append(Shape(sizes, timed, float(weight)))
-        if not any(shape.timed for shape in shapes):
-            self.fail("shapes", "no shape is timed", "give at least one shape without `timed = false`")
-        return shapes
 
     def expressions(self) -> Iterator[tuple[str, Expression]]:
         file = self.file

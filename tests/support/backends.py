@@ -17,6 +17,7 @@ from mctl.kernels.cpp.names import address_of
 from mctl.kernels.gpu.client import WorkerDevice
 from mctl.records.errors import InfrastructureError
 from mctl.system.scratch import write_atomically
+from support.pytorch import HOST_CARD
 
 HERE = Path(__file__).parent
 
@@ -117,6 +118,7 @@ def _pool(slots):
 
 
 class EmulatedBackend(LocalBackend):
+    pytorch_card = HOST_CARD
     mctl_command = (sys.executable, "-P", str(HERE / "emulated_mctl.py"))
 
     def compiler(self, slots=None):

@@ -51,7 +51,7 @@ def _mapped(descriptor, size):
 
 class HostCard:
     device = "cpu"
-    name = "Host"
+    name = "cpu"
     has_streams = False
 
     def __init__(self):

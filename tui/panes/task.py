@@ -8,7 +8,7 @@ from textual.layout import Layout
 from textual.layouts.grid import GridLayout
 
 from ...agent.events import Usage
-from ...control.task.formatting import counts_text, evidence_text, goal_text, interval_text, score_text
+from ...control.task.formatting import SUBJECTS, counts_text, evidence_text, goal_text, interval_text, score_text
 from ...records.base import changes, describe
 from ...records.diagnosis import category_text
 from ...records.plan import EvidenceItem, Plan
@@ -30,7 +30,7 @@ def _target(plan: Plan, profile: bool) -> list[Row]:
     valid = f"{'about ' if plan.valid_is_estimate else ''}{plan.valid:,} valid of {plan.configurations:,}"
     rows = [
         Row("Target", plan.target, "bold"),
-        Row("Benchmark" if plan.kind == "command" else "Kernel", plan.kernel),
+        Row(SUBJECTS[plan.kind], plan.kernel),
         Row("Goal", f"{goal_text(plan.objective, plan.metric)}; {evidence_text(plan.evidence, plan.objective)}"),
         Row("Space", valid),
     ]

@@ -34,8 +34,9 @@ def admit(ledger: Ledger, folder: Path, task: Task, submission: Submission) -> R
     )
     try:
         target = target_of(ledger, task.id, base, rewrite)
-        _require_plain_flags(rewrite, base, target)
-        _require_a_patch(folder, task, base, rewrite, target)
+        if isinstance(base, Target) and isinstance(target, Target):
+            _require_plain_flags(rewrite, base, target)
+            _require_a_patch(folder, task, base, rewrite, target)
     except InputError:
         source_path(ledger, task.id, rewrite).unlink(missing_ok=True)
         raise

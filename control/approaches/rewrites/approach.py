@@ -2,39 +2,49 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
 
-from ....kernels.target.model import Target
 from ....records.errors import NotApprovedError
 from ....records.rewrite import Rewrite
-from ....records.trial import FAILED, Stop
-from ....search import make_strategy
-from ...benches.base import Bench, search_space
-from ...benches.tuned_kernel import TunedKernel
+from ....records.trial import Stop
+from ...benches.base import Bench
 from ...reports.lineage import lineage
 from ...task.approvals import Gate
 from ...task.rewrite_evidence import note_failure
 from ...task.run import POLL_SECONDS, OpenPass, Run
 from ..base import Approach, PassSpec
 from ..constraints import TaskConstraints
-from ..proposers import Listed
+from ..new_code import sweep_of_new_code
 from ..sweep import Sweep
 from .approval import planned_pass, rewrite_question
-from .intake import target_of
+from .intake import Base, Rewritten, target_of
 from .stops import LoopState, is_out_of_time, loop_state
 
 _LATER_SHARES = 3  # A rewrite's pass may take a quarter of the time that is left. Most take far less.
 _LEAST_SECONDS = 60.0
 
 
+class Tuned(Protocol):
+    """This is what a bench keeps of a task's own code, and of the rewrites that have been approved."""
+
+    rewrites: dict[int, Rewrite]
+
+    @property
+    def target(self) -> Base: ...
+
+    def add(self, rewrite: Rewrite, code: Any, /) -> None:  # noqa: ANN401 - what `target_of` gives for its own target
+        ...
+
+
 class Rewrites(Approach):
     """This approach gives a pass to each rewrite: to those of a loop, or to one that was submitted to an ended task."""
 
-    def __init__(self, run: Run, gate: Gate, bench: Bench, kernel: TunedKernel, approved: bool) -> None:
+    def __init__(self, run: Run, gate: Gate, bench: Bench, tuned: Tuned, approved: bool) -> None:
         """`approved`: whether this runner has had the task's own question approved."""
         self._run = run
         self._gate = gate
         self._bench = bench
-        self._kernel = kernel
+        self._tuned = tuned
         self._approved = approved
 
     def passes(self) -> Iterator[PassSpec]:
@@ -100,19 +110,21 @@ class Rewrites(Approach):
         kept_seconds = max(0.0, meter.seconds_left - seconds)
         return self._pass_of(rewrite.replace(last_trial=last_trial), self._targets(rewrite), kept_seconds)
 
-    def _targets(self, rewrite: Rewrite) -> dict[int, tuple[Rewrite, Target]]:
+    def _targets(self, rewrite: Rewrite) -> dict[int, tuple[Rewrite, Rewritten]]:
         """A champion that fails a later check gives way to the one before it, so all that were promoted are needed."""
-        run, base = self._run, self._kernel.builder.target
+        run, base = self._run, self._tuned.target
         promoted = [each.finalist for each in run.ledger.passes(run.task.id) if each.promoted and each.finalist]
-        needed = {rewrite.id, *(each.variant.rewrite for each in promoted)} - self._kernel.rewrites.keys()
+        needed = {rewrite.id, *(each.variant.rewrite for each in promoted)} - self._tuned.rewrites.keys()
         rewrites = (each for each in run.ledger.rewrites(run.task.id) if each.id in needed)
         return {each.id: (each, target_of(run.ledger, run.task.id, base, each)) for each in rewrites}
 
-    def _is_approved(self, rewrite: Rewrite, targets: Mapping[int, tuple[Rewrite, Target]]) -> bool:
+    def _is_approved(self, rewrite: Rewrite, targets: Mapping[int, tuple[Rewrite, Rewritten]]) -> bool:
         run, own = self._run, targets[rewrite.id][1]
-        rivals = [self._kernel.builder.target, *(each for _, each in targets.values() if each is not own)]
+        rivals = [each for _, each in targets.values() if each is not own]
         try:
-            self._gate.require(rewrite_question(run.task, rewrite, own, self._trials(rewrite), rivals))
+            self._gate.require(
+                rewrite_question(run.ledger, run.task, rewrite, self._trials(rewrite), own, self._tuned.target, rivals)
+            )
         except NotApprovedError as error:
             current = OpenPass(run, rewrite.pass_id, planned_pass(run.task, rewrite))
             current.update(stop_reason=f"not approved: {error.problem}", stop_cause="not_approved")
@@ -121,11 +133,11 @@ class Rewrites(Approach):
         return True
 
     def _pass_of(
-        self, rewrite: Rewrite, targets: Mapping[int, tuple[Rewrite, Target]], kept_seconds: float
+        self, rewrite: Rewrite, targets: Mapping[int, tuple[Rewrite, Rewritten]], kept_seconds: float
     ) -> PassSpec:
         run = self._run
         for each, target in targets.values():
-            self._kernel.add(each, target)
+            self._tuned.add(each, target)
         return PassSpec(
             rewrite.pass_id,
             planned_pass(run.task, rewrite),
@@ -138,28 +150,7 @@ class Rewrites(Approach):
     def _trials(self, rewrite: Rewrite) -> int:
         return max(1, rewrite.last_trial - self._run.meter.trials_used)
 
-    def _sweep(self, rewrite: Rewrite, target: Target, constraints: TaskConstraints) -> Sweep:
-        run, proposer = self._run, Listed([])
-        if target.space.values:
-            space, trials, seed = search_space(target.space), self._trials(rewrite), run.task.request.seed
-            best = run.ledger.champion(run.task.id).params  # Its hints may suit the new code too.
-            hinted = target.baseline | {name: best[name] for name in target.bound("hint") if name in best}
-            first = [target.baseline, hinted] if hinted != target.baseline else [target.baseline]
-            proposer = run.call(make_strategy, space, "auto", trials=trials, seed=seed, hints=first)
-        history, start = run.candidates(rewrite.pass_id), rewrite.mark | target.baseline
-        return _RewriteSweep(run, self._bench, proposer, history, constraints.ruling_out, start)
-
-
-class _RewriteSweep(Sweep):
-    def search(self, pass_id: int, last_trial: int, kept_seconds: float) -> Stop:
-        """New code must work as its author set it, before the cores are spent on its other configurations."""
-        if all(trial.status in ("pruned", "interrupted") for trial in self._run.candidates(pass_id)):
-            super().search(pass_id, min(last_trial, self._run.meter.trials_used + 1), kept_seconds)
-        first = next((trial for trial in self._run.candidates(pass_id) if trial.status != "pruned"), None)
-        if first and first.status in FAILED:
-            return Stop("its first configuration failed")
-        return super().search(pass_id, last_trial, kept_seconds)
-
-    def _reserve_seconds(self, kept_seconds: float) -> float:
-        """It may come late in a task, and the bench knows only the whole budget."""
-        return min(super()._reserve_seconds(kept_seconds), (self._run.meter.seconds_left - kept_seconds) / 2)
+    def _sweep(self, rewrite: Rewrite, target: Rewritten, constraints: TaskConstraints) -> Sweep:
+        run, trials = self._run, self._trials(rewrite)
+        history = run.candidates(rewrite.pass_id)
+        return sweep_of_new_code(run, self._bench, target, rewrite.mark, trials, history, constraints)

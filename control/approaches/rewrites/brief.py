@@ -10,6 +10,7 @@ from .... import prompts
 from ....kernels.cpp.source import is_open_code
 from ....kernels.languages import DEFAULT_LANGUAGE, language_named
 from ....kernels.load.rewrite import Tables, inherit
+from ....kernels.pytorch.target import PyTorchTarget
 from ....kernels.target.model import Target
 from ....kernels.target.steps import pointers
 from ....ledger import Ledger
@@ -21,7 +22,9 @@ from ...diagnosis.playbook import playbook_text
 from ...planning.approval import reference_text
 from ...reports.diagnosis import distances
 from ...task.formatting import goal_text, score_text
+from ...task.pytorch_results import results_of
 from .history import Attempted, attempts
+from .pytorch_terms import contract_text, terms_of
 from .stops import loop_state
 
 MAX_CONSTRAINTS = 12
@@ -30,8 +33,41 @@ MAX_NOTES_CHARACTERS = 4000
 MAX_HEADER_CHARACTERS = 20_000  # The user's own headers are shown while they fit.
 
 
-def write_brief(ledger: Ledger, task: Task, base: Target) -> str:
+def write_brief(ledger: Ledger, task: Task, base: Target | PyTorchTarget) -> str:
     """Its length does not grow with the task: only the newest rewrites and notes are in it."""
+    own = _of_kernel(ledger, task, base) if isinstance(base, Target) else _of_pytorch(ledger, task)
+    return (
+        Template(prompts.load("rewrite" if isinstance(base, Target) else "rewrite_pytorch"))
+        .substitute(
+            own,
+            machine=_machine(task.environment),
+            tried=_listed([*_tried(attempts(ledger, task), task)]),
+            notes=_listed(_newest([f"{each.by}: {each.note}" for each in ledger.notes(task.plan.target)])),
+        )
+        .strip()
+    )
+
+
+def _of_pytorch(ledger: Ledger, task: Task) -> dict[str, str]:
+    results, champion = results_of(ledger, task.id), ledger.champion(task.id)
+    assert results is not None
+    original, code = results.problem.original, results.served[champion.id].code
+    last = ledger.diagnoses(task.id)[-1:]
+    kernels = [
+        f"{each.launches} of `{each.name}`: {score_text(each.time_ms, 'time')}" for each in results.report.kernels
+    ]
+    source = _fenced("python", code.text) if code.text != original.text else "It is the code above."
+    return {
+        "contract": contract_text(results),
+        "original": _fenced("python", original.text),
+        "terms": _listed([*terms_of(task, results)]),
+        "score": f"{score_text(champion.score, 'time')} at {describe(champion.params)}",
+        "champion": source + (f"\n\nIts kernels, on {results.report.shape}:\n\n{_listed(kernels)}" if kernels else ""),
+        "diagnosis": _listed([f"{each.root_cause} {each.recommendation}" for each in last]),
+    }
+
+
+def _of_kernel(ledger: Ledger, task: Task, base: Target) -> dict[str, str]:
     champion, rewrites = ledger.champion(task.id), ledger.rewrites(task.id)
     parent = next((each for each in rewrites if each.id == champion.variant.rewrite), None)
     own = inherit(parent.tables if parent else base.tables, champion.params, {})
@@ -48,26 +84,19 @@ def write_brief(ledger: Ledger, task: Task, base: Target) -> str:
     fence = language_named(parent.language if parent else base.language).fence
     languages = loop_state(ledger, task).languages if task.takes_rewrites else ()
     arch = environment.arch if environment and DEFAULT_LANGUAGE in (languages or [base.language]) else None
-    return (
-        Template(prompts.load("rewrite"))
-        .substitute(
-            language="\n\n".join(language_named(each).rewrite_prompt() for each in languages or [base.language]),
-            machine=_machine(environment),
-            goal=goal_text(task.plan.objective),
-            score=f"{score_text(champion.score, task.plan.objective)} at {describe(champion.params)}",
-            problem=_fenced("toml", _toml(fixed)),
-            terms=_listed([*_terms(ledger, task, base)]),
-            tables=_fenced("toml", _toml(own)),
-            source=_fenced(fence, parent.text if parent else base.tree.texts[base.tree.main]) + _headers(base),
-            diagnosis=_diagnosis(diagnoses, _champions_profile(ledger, task, diagnoses), arch),
-            constraints=_listed(
-                [f"{each.type}: {each.rule}" for each in known if each.type != "hard"][-MAX_CONSTRAINTS:]
-            ),
-            tried=_listed([*_tried(attempts(ledger, task), task)]),
-            notes=_listed(_newest([f"{each.by}: {each.note}" for each in ledger.notes(task.plan.target)])),
-        )
-        .strip()
-    )
+    return {
+        "language": "\n\n".join(language_named(each).rewrite_prompt() for each in languages or [base.language]),
+        "goal": goal_text(task.plan.objective),
+        "score": f"{score_text(champion.score, task.plan.objective)} at {describe(champion.params)}",
+        "problem": _fenced("toml", _toml(fixed)),
+        "terms": _listed([*_terms(ledger, task, base)]),
+        "tables": _fenced("toml", _toml(own)),
+        "source": _fenced(fence, parent.text if parent else base.tree.texts[base.tree.main]) + _headers(base),
+        "diagnosis": _diagnosis(diagnoses, _champions_profile(ledger, task, diagnoses), arch),
+        "constraints": _listed(
+            [f"{each.type}: {each.rule}" for each in known if each.type != "hard"][-MAX_CONSTRAINTS:]
+        ),
+    }
 
 
 def _without_init(argument: dict[str, object]) -> dict[str, object]:

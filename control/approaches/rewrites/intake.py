@@ -6,43 +6,68 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import overload
 
 from ....kernels.draft.written import require_own_variables
 from ....kernels.languages import language_named
 from ....kernels.limits import NOMINAL_SM_COUNT, capability, runs_on
-from ....kernels.load.rewrite import header_tables, inherit, own_tables, read_rewritten, require_source, suffix_of
+from ....kernels.load.rewrite import (
+    Tables,
+    header_tables,
+    inherit,
+    own_tables,
+    read_rewritten,
+    require_source,
+)
 from ....kernels.load.target import read_target, rewrite_language
+from ....kernels.pytorch.source import TunableSource
+from ....kernels.pytorch.target import PyTorchTarget, read_pytorch_target
 from ....kernels.target.model import Target
 from ....ledger import Ledger
+from ....records.base import Configuration
 from ....records.errors import InfrastructureError, InputError
-from ....records.plan import COMPARISON, CONTROLS, PROFILE, SWEEP
+from ....records.plan import COMPARISON, CONTROLS, PROFILE, PYTORCH, SWEEP
 from ....records.rewrite import REWRITE_PARAMETER, Rewrite, Submission
 from ....records.task import Task
 from ....system.text import decode, read_bytes
 from ....system.tomlfile import read_toml
 from ...task.budget import charged
 from .history import parent_named
+from .languages import rewrite_language_named
 
 MAX_CHARACTERS = 500_000
 DEFAULT_MINUTES = 5.0
 DEFAULT_TRIALS = 60  # A rewrite's space is new and usually small. A larger one is worth a `--trials`.
 _NAME = re.compile(r"\w[\w .+-]{0,59}")
+Base = Target | PyTorchTarget
+Rewritten = Target | TunableSource
+"""A rewrite as it is searched. Each kind of base gives its own kind."""
 _LOOSE_MATH = re.compile(r"--?(use_fast_math|ftz=(true|1)|prec-(div|sqrt)=(false|0))")
 
 
 def source_path(ledger: Ledger, task_id: str, rewrite: Rewrite) -> Path:
     name = re.sub(r"\W+", "-", rewrite.name, flags=re.ASCII).strip("-")
-    return ledger.path.parent / "rewrites" / f"{task_id}-{rewrite.id}-{name}{suffix_of(rewrite)}"
+    return (
+        ledger.path.parent
+        / "rewrites"
+        / f"{task_id}-{rewrite.id}-{name}{rewrite_language_named(rewrite.language).suffixes[0]}"
+    )
 
 
-def target_of(ledger: Ledger, task_id: str, base: Target, rewrite: Rewrite) -> Target:
+@overload
+def target_of(ledger: Ledger, task_id: str, base: Target, rewrite: Rewrite) -> Target: ...
+@overload
+def target_of(ledger: Ledger, task_id: str, base: PyTorchTarget, rewrite: Rewrite) -> TunableSource: ...
+def target_of(ledger: Ledger, task_id: str, base: Base, rewrite: Rewrite) -> Rewritten:
     """Of a stored rewrite. An `-arch` that the card cannot run is dropped: the task's own is what was built."""
     target, task = _read(ledger, task_id, base, rewrite), ledger.task(task_id)
     assert task is not None
-    return replace(target, recipe=replace(target.recipe, arch=None)) if _arch_misfit(task, target) else target
+    if isinstance(target, Target) and _arch_misfit(task, target):
+        return replace(target, recipe=replace(target.recipe, arch=None))
+    return target
 
 
-def _read(ledger: Ledger, task_id: str, base: Target, rewrite: Rewrite) -> Target:
+def _read(ledger: Ledger, task_id: str, base: Base, rewrite: Rewrite) -> Rewritten:
     """The ledger holds the code. The file is a copy, for the compiler's messages to name and the user to open."""
     path = source_path(ledger, task_id, rewrite)
     try:
@@ -54,11 +79,17 @@ def _read(ledger: Ledger, task_id: str, base: Target, rewrite: Rewrite) -> Targe
             file.write(rewrite.text)
     except OSError as error:
         raise InfrastructureError(f"cannot write {path}: {error.strerror}", "check the free space") from None
+    if isinstance(base, PyTorchTarget):
+        return base.rewritten(rewrite.name, rewrite.text, rewrite.tables)
     return read_rewritten(base, path, rewrite.tables)
 
 
 def with_code(ledger: Ledger, task: Task, submission: Submission) -> Submission:
-    """One that names a parent and has no code of its own gets that parent's."""
+    """One that names a parent and has no code of its own gets that parent's. In a PyTorch task, all is Python."""
+    if task.plan.kind == "pytorch":
+        submission = submission.replace(language=PYTORCH)
+    elif submission.language == PYTORCH:
+        raise InputError(f"task {task.id} tunes a kernel, which has no host code", "write CUDA, Triton or TileLang")
     if (
         submission.start_from
         and not submission.text
@@ -68,27 +99,25 @@ def with_code(ledger: Ledger, task: Task, submission: Submission) -> Submission:
     return submission
 
 
-def take(ledger: Ledger, task: Task, base: Target, submission: Submission) -> Rewrite:
+def take(ledger: Ledger, task: Task, base: Base, submission: Submission) -> Rewrite:
     """The rewrite that it would become. Raises InputError, and stores nothing."""
     owner, parent, best = parent_named(ledger, task, submission.start_from)
     _check(submission, base)
     earlier = ledger.rewrites(task.id)
-    given = {**header_tables(submission.text, submission.name), **submission.tables}
-    inherited = parent.tables if parent else {key: value for key, value in base.tables.items() if key != "flags"}
-    if submission.language != (parent.language if parent else base.language):
-        inherited = {}  # A launch, a space and flags mean nothing in the other language.
-    old = parent.text if parent else base.tree.texts[base.tree.main]
-    own = (
-        {} if parent and submission.text == old and not submission.tables else own_tables(base, given, submission.name)
-    )
+    if isinstance(base, PyTorchTarget):
+        main, text, tables = base.source.path, base.source.text, _pytorch_tables(submission, parent)
+    else:
+        main, text = base.tree.main, base.tree.texts[base.tree.main]
+        tables = _kernel_tables(base, submission, parent, best)
+    old = parent.text if parent else text
     number, elsewhere = len(earlier) + 1, "" if owner == task.id else owner
     names = (
-        f"{elsewhere}#{parent.id} {parent.name}" if parent else base.tree.main.name,
+        f"{elsewhere}#{parent.id} {parent.name}" if parent else main.name,
         f"#{number} {submission.name}",
     )
     rewrite = Rewrite(
         **submission.model_dump(exclude={"tables"}),
-        tables=inherit(inherited, best, own),
+        tables=tables,
         id=number,
         pass_id=max(0, *(each.id for each in ledger.passes(task.id)), *(each.pass_id for each in earlier)) + 1,
         parent=parent.id if parent and not elsewhere else None,
@@ -97,17 +126,11 @@ def take(ledger: Ledger, task: Task, base: Target, submission: Submission) -> Re
         last_trial=0,
     )
     try:
-        if rewrite.model_written:
+        if rewrite.model_written and isinstance(base, Target):
             language_named(rewrite.language).check_model_written(rewrite, base.tree)
         target = _read(ledger, task.id, base, rewrite)
-        if rewrite.model_written:
-            _require_the_tasks_folders(rewrite, base, target)
-            language_named(rewrite.language).check_model_keys(rewrite, base, target)
-        _require_consent(rewrite, base, target)
-        require_own_variables(target, base, rewrite.name)
-        # A copy of the target file repeats its -arch, which the task's --arch may have overridden.
-        if target.arch != base.arch and (misfit := _arch_misfit(task, target)):
-            raise InputError.at(rewrite.name, "flags", *misfit)
+        if isinstance(base, Target) and isinstance(target, Target):
+            _require_fit(task, rewrite, base, target)
     except InputError:
         source_path(ledger, task.id, rewrite).unlink(missing_ok=True)
         raise
@@ -115,7 +138,35 @@ def take(ledger: Ledger, task: Task, base: Target, submission: Submission) -> Re
     return rewrite.replace(last_trial=charged(ledger.counts(task.id)) + trials)
 
 
-def _check(submission: Submission, base: Target) -> None:
+def _kernel_tables(base: Target, submission: Submission, parent: Rewrite | None, best: Configuration) -> Tables:
+    given = {**header_tables(submission.text, submission.name), **submission.tables}
+    inherited = parent.tables if parent else {key: value for key, value in base.tables.items() if key != "flags"}
+    if submission.language != (parent.language if parent else base.language):
+        inherited = {}  # A launch, a space and flags mean nothing in the other language.
+    is_repeat = parent and submission.text == parent.text and not submission.tables
+    return inherit(inherited, best, {} if is_repeat else own_tables(base, given, submission.name))
+
+
+def _pytorch_tables(submission: Submission, parent: Rewrite | None) -> Tables:
+    """Its parameters are constants of its own file, so it inherits none from other code."""
+    if parent and submission.text == parent.text and not submission.tables:
+        return parent.tables
+    given = {**header_tables(submission.text, submission.name), **submission.tables}
+    return {key: value for key, value in given.items() if key != "source"}
+
+
+def _require_fit(task: Task, rewrite: Rewrite, base: Target, target: Target) -> None:
+    if rewrite.model_written:
+        _require_the_tasks_folders(rewrite, base, target)
+        language_named(rewrite.language).check_model_keys(rewrite, base, target)
+    _require_consent(rewrite, base, target)
+    require_own_variables(target, base, rewrite.name)
+    # A copy of the target file repeats its -arch, which the task's --arch may have overridden.
+    if target.arch != base.arch and (misfit := _arch_misfit(task, target)):
+        raise InputError.at(rewrite.name, "flags", *misfit)
+
+
+def _check(submission: Submission, base: Base) -> None:
     if not _NAME.fullmatch(submission.name) or submission.name in (SWEEP, CONTROLS, COMPARISON, PROFILE):
         problem = f"`{submission.name[:80]}` cannot name an approach"
         raise InputError(problem, "use up to 60 letters, digits, spaces and dashes, such as shared-memory-tiles")
@@ -175,20 +226,21 @@ def read_submission(path: Path, name: str, by: str) -> Submission:
         raise InputError.at(path, "", "a date or a time cannot stand in its keys", "put it in quotes") from None
 
 
-def base_of(task: Task) -> Target:
+def base_of(task: Task) -> Base:
     """The task's own target. Raises InputError if its files have changed since."""
     environment = task.environment
     assert environment is not None
     sm_count = environment.device.limits.sm_count if environment.device else NOMINAL_SM_COUNT
-    base = read_target(Path(task.plan.file), sm_count)
-    if changed := [path for path, digest in base.hashes.items() if environment.sources.get(path) != digest]:
+    path = Path(task.plan.file)
+    base = read_pytorch_target(path) if task.plan.kind == "pytorch" else read_target(path, sm_count)
+    if changed := [file for file, digest in base.hashes.items() if environment.sources.get(file) != digest]:
         raise InputError(f"{changed[0]} has changed since task {task.id}", "start a new task, and submit to that")
     return base
 
 
 def prepare(ledger: Ledger, task: Task, submission: Submission) -> tuple[Rewrite, Task]:
     """The rewrite, and the ended task with room for its pass. Stores nothing. Whatever was unfinished is given up."""
-    if not task.plan.has_kernel:
+    if not task.plan.can_be_rewritten:
         raise InputError(f"task {task.id} has no kernel to rewrite", "tune a kernel's target file first")
     first = ledger.trial(task.id, 1)
     if first is None or first.status != "ok" or task.environment is None:

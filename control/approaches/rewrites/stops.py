@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ....kernels.languages import language_named
 from ....ledger import Ledger
 from ....records.handoff import Descendant
 from ....records.rewrite import Rewrite
@@ -11,6 +10,7 @@ from ....records.task import Task
 from ....records.trial import TIME_SPENT, TRIALS_SPENT, Stop
 from ...diagnosis.trends import REPEATS
 from ...task.budget import charged
+from .languages import rewrite_language_named
 
 MAX_IN_FLIGHT = 4  # Each was written without the others' verdicts, and a stop lets them all finish.
 MIN_SECONDS = 5.0  # No rewrite is compiled, checked and confirmed in less.
@@ -38,9 +38,11 @@ def loop_state(ledger: Ledger, task: Task) -> LoopState:
     in_flight = [each for each in rewrites if each.pass_id not in diagnoses]
     # Whatever an author calls its ideas, the trend rules see one approach for each kind of language.
     judged = [(each, found) for each in rewrites if (found := diagnoses.get(each.pass_id)) and found.summary]
-    latest = {language_named(each.language).rewrite_approach: found for each, found in judged}
+    latest = {rewrite_language_named(each.language).rewrite_approach: found for each, found in judged}
     dead_ends = {approach: found.why for approach, found in latest.items() if found.state_vector_advance}
-    languages = tuple(each for each in task.plan.languages if language_named(each).rewrite_approach not in dead_ends)
+    languages = tuple(
+        each for each in task.plan.languages if rewrite_language_named(each).rewrite_approach not in dead_ends
+    )
     rewrites_left = task.request.rewrites - len(rewrites)
     trials_left = task.plan.budget.trials - used - sum(each.trials or 1 for each in in_flight)
 
@@ -75,7 +77,7 @@ def awaiting_repair(rewrites: Sequence[Rewrite], results: Sequence[Descendant], 
 def losses_left(rewrites: Sequence[Rewrite], results: Sequence[Descendant], repairs: int) -> int:
     """How many more ideas in the newest rewrite's language may lose, the last of which is its dead end."""
     standings = {each.id: each.standing for each in results}
-    approaches = {each.id: language_named(each.language).rewrite_approach for each in rewrites}
+    approaches = {each.id: rewrite_language_named(each.language).rewrite_approach for each in rewrites}
     lost = 0
     for rewrite in (each for each in rewrites if approaches[each.id] == approaches[rewrites[-1].id]):
         if (standing := standings.get(rewrite.id)) == "promoted":

@@ -1,0 +1,48 @@
+"""What a brief says of a PyTorch problem beside its source: only what running it has shown, and none of its data."""
+
+from collections.abc import Iterator
+
+from ....kernels.pytorch.messages import TensorType
+from ....records.task import Task
+from ...task.formatting import score_text
+from ...task.pytorch_results import PyTorchResults
+
+MAX_WEIGHTS = 30
+_WORK = {"memory": "reads and writes", "arithmetic": "products"}
+
+
+def contract_text(results: PyTorchResults) -> str:
+    name = results.problem.original.name
+    if results.facts.training is None:
+        return f"Define a function `{name}` that takes the same arguments, and returns the same."
+    return f"Define `class ModelNew(nn.Module)`, with the constructor, the parameters and the results of `{name}`."
+
+
+def terms_of(task: Task, results: PyTorchResults) -> Iterator[str]:
+    facts = results.facts
+    yield f"This is torch {facts.torch}, with {f'Triton {facts.triton}' if facts.triton else 'no Triton'}."
+    yield f"{results.report.settings}."
+    for shape, call in zip(task.plan.shapes, facts.calls, strict=True):
+        arguments, outputs = (", ".join(map(_type_text, each)) for each in (call.arguments, call.outputs))
+        yield f"On {shape.label}, it takes {arguments}, and returns {outputs}."
+    if weights := [f"`{name}` {_type_text(each)}" for name, each in facts.weights.items()]:
+        more = " and others" if len(weights) > MAX_WEIGHTS else ""
+        yield f"Its weights are {', '.join(weights[:MAX_WEIGHTS])}{more}."
+    if facts.changed_weights:
+        yield f"It updates {', '.join(f'`{name}`' for name in facts.changed_weights[:MAX_WEIGHTS])}, and so must you."
+    for each in results.report.modes:
+        yield (
+            f"In mode {each.mode} it takes {score_text(each.time_ms, 'time')}."
+            if each.time_ms
+            else f"Mode {each.mode} gave no result."
+        )
+    if floor := results.report.floor:
+        yield f"At the card's ceiling, its {_WORK[floor.bound_by]} would take {score_text(floor.time_ms, 'time')}."
+    if task.request.lower_precision:
+        yield "The user allows lower precision, within the tolerance."
+
+
+def _type_text(value: object) -> str:
+    if isinstance(value, TensorType):
+        return f"{value.dtype}{list(value.shape)} with strides {list(value.strides)}"
+    return repr(value)
