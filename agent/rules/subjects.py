@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from ...kernels.pytorch.target import makes_its_inputs
 from ...records.base import Record
 from ..tools.context import ToolContext
 from ..tools.sources import KernelEntry, kernels_in, kernels_of
@@ -34,9 +33,11 @@ class Subjects:
     def of_file(self, name: str, kernel: str | None = None, alone: bool = False) -> list[Subject]:
         """This alone judges what a file is. With `alone`, only that kernel of a whole program is meant."""
         path = self._workspace.folder / name
-        if path.suffix not in SOURCES or (path.suffix == ".py" and makes_its_inputs(path)):
+        if path.suffix not in SOURCES:
             return [Subject(kind="target", name=name)]
-        if own := [each for each in self._targets if each.source == path and (kernel or "") in each.kernel]:
+        if own := [
+            each for each in self._targets if each.source == path and (not each.kernel or (kernel or "") in each.kernel)
+        ]:
             return [Subject(kind="target", name=each.name) for each in own]
         defined, chosen = kernels_of(self._workspace, path), kernel if alone else None
         if path.suffix == ".py":

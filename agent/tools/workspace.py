@@ -4,10 +4,12 @@ import fnmatch
 import os
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from ...kernels.pytorch import makes_its_inputs
 from ...kernels.target.captured import is_captured_data
 from ...records.base import CAMPAIGNS_FOLDER
 from ...records.errors import InputError, suggest
@@ -17,6 +19,7 @@ from ...system.text import decode
 MAX_FILE_BYTES = 8 * 2**20
 MAX_VISITED = 20_000  # A home folder as the workspace must not make a listing endless.
 _MAX_TARGET_BYTES = 2**16
+_MOST_PYTHON_FILES = 500
 _NOT_THE_USERS = frozenset({"node_modules", "__pycache__", "site-packages"})
 
 
@@ -90,7 +93,7 @@ class Workspace:
             yield from ((path, number, line) for number, line in enumerate(lines, 1) if wanted in line.lower())
 
     def targets(self) -> list[TargetEntry]:
-        """The TOML files that name a source and a kernel, or commands, whether or not the rest of them is right."""
+        """The TOML files that name a source and a kernel, commands or PyTorch code, whether or not the rest is right."""
         found = []
         for path in self.files(".", "*.toml"):
             try:
@@ -100,9 +103,18 @@ class Workspace:
                     found.append(TargetEntry(self.name(path), real, str(table["kernel"])))
                 elif isinstance(commands := table.get("command"), dict) and "run" in commands:
                     found.append(TargetEntry(self.name(path), path))
+                elif isinstance(code := table.get("pytorch"), dict) and isinstance(source := code.get("source"), str):
+                    found.append(TargetEntry(self.name(path), Path(os.path.realpath(path.parent / source))))
             except (InputError, ValueError, RecursionError):
                 continue
-        return found
+        return [*found, *self._pytorch_files({each.source for each in found})]
+
+    def _pytorch_files(self, named: set[Path]) -> Iterator[TargetEntry]:
+        """Those that are targets by themselves, unless a target file names them."""
+        for path in islice(self.files(".", "*.py"), _MOST_PYTHON_FILES):
+            with suppress(InputError):
+                if path not in named and makes_its_inputs(_text_of(path, path.name, _MAX_TARGET_BYTES)):
+                    yield TargetEntry(self.name(path), path)
 
     def _walk(self, top: Path) -> Iterator[Path]:
         folders, visited = [top] if top.is_relative_to(self.folder) else [], 0

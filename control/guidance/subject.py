@@ -16,11 +16,12 @@ from ...kernels.languages.cuda.reachable import Reach
 from ...kernels.languages.cuda.repository import HEADERS, Repository
 from ...kernels.languages.cuda.traits import Traits, traits_of
 from ...kernels.load.target import read_target
-from ...kernels.pytorch.target import makes_its_inputs
+from ...kernels.pytorch import makes_its_inputs
 from ...kernels.target.model import Target
 from ...records.base import spell
 from ...records.errors import InputError
 from ...records.plan import Plan, TaskRequest
+from ...system.text import read_text
 from ..planning.kernel import plan_kernel
 from ..project.project import Project
 
@@ -51,7 +52,7 @@ def find_subject(project: Project, path: str | None, kernel: str | None) -> Subj
     if path is None:
         return _of_project(project, kernel)
     file = next((each for each in (project.folder / path, Path(path)) if os.path.isfile(each)), None)  # noqa: PTH113
-    if file and file.suffix == ".py" and not makes_its_inputs(file):
+    if file and file.suffix == ".py" and not makes_its_inputs(read_text(file)):
         problem = f"{path} is Python, whose kernels take their types and sizes from the running program"
         raise InputError(problem, "run `mctl init -- python PROGRAM`, and name the target file that it writes")
     if Path(path).suffix in SOURCES:

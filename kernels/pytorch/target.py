@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from ...records.device import CacheState
 from ...records.errors import InputError, suggest
 from ...records.rewrite import REWRITE_PARAMETER
 from ...system.jsonfile import is_json
-from ...system.text import read_bytes, read_text
+from ...system.text import read_bytes
 from ...system.tomlfile import read_toml, validate
 from ..cpp.source import absolute
 from ..languages.tiles.environments import chosen_python
@@ -79,11 +78,6 @@ class PyTorchTarget:
 
 def is_pytorch_target(path: Path) -> bool:
     return path.suffix == ".py" or (not is_json(path) and "pytorch" in read_toml(path))
-
-
-def makes_its_inputs(path: Path) -> bool:
-    """Whether a Python file is meant as a target by itself, and not as a program to run."""
-    return bool(re.search(r"(?m)^def get_inputs\(", read_text(path)))
 
 
 def read_pytorch_target(path: Path) -> PyTorchTarget:

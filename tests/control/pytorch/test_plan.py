@@ -1,5 +1,6 @@
 import pytest
 
+from mctl.agent.tools.workspace import Workspace
 from mctl.control.diagnosis.pytorch import _limit
 from mctl.kernels.pytorch.floor import floor_of, output_ms
 from mctl.kernels.pytorch.messages import Call, Facts, TensorType
@@ -75,3 +76,10 @@ def test_the_advice_follows_the_kernels_and_the_floor(time_ms, kernels, category
     report = PyTorchReport(settings="", modes=(), floor=Floor(time_ms=1.0, bound_by="memory"), kernels=shares)
     found = _limit(time_ms, report, is_one_shape=True)
     assert (found[0], found[1][: len(advice)]) == (category, advice)
+
+
+def test_the_chat_knows_a_pytorch_file_for_a_target_unless_a_target_file_names_it(model, tmp_path):
+    (tmp_path / "train.py").write_text("import model")
+    assert [each.name for each in Workspace(tmp_path).targets()] == ["model.py"]
+    (tmp_path / "m.toml").write_text('pytorch = { source = "model.py" }')
+    assert [(each.name, each.source) for each in Workspace(tmp_path).targets()] == [("m.toml", model)]
