@@ -78,8 +78,9 @@ class Judge:
     def load(self, code: Code, shapes: Sequence[int], timeout_s: float) -> Loaded | Failure:
         """Import and build a candidate in a new process, and call it once on each of those shapes."""
         check = self._new_check()
-        loaded = self._load(code, shapes, timeout_s, False, check)
-        if isinstance(loaded, Failure) and loaded.fault == "out_of_memory" and self._turns.slots > 1:
+        alone = code.mode == "max-autotune"  # It times kernels, and a poor choice would weaken the baseline.
+        loaded = self._load(code, shapes, timeout_s, alone, check)
+        if isinstance(loaded, Failure) and loaded.fault == "out_of_memory" and not alone and self._turns.slots > 1:
             return self._load(code, shapes, timeout_s, True, check)  # Other loads may have taken the memory.
         return loaded
 

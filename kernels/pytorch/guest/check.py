@@ -28,7 +28,8 @@ def _witnesses(original: Original, case: Case, eager: list[torch.Tensor]) -> Ite
     yield _Witness(eager, 4, 4)
     with contextlib.suppress(Exception):  # They need more memory, and code may refuse data that was moved.
         if original.behaviour(case.shape, case.flipped).uses_tf32:
-            yield _Witness(original.results(case, tf32=True), 1.5, 1.5)  # bfloat16 has about three times its error.
+            yield _Witness(original.results(case, tf32="cut"), 1.5, 1.5)  # bfloat16 has about 3 times its error,
+            yield _Witness(original.results(case, tf32="rounded"), 3, 3)  # and 8 times this one's.
         for run in range(_NUDGED_RUNS):
             yield _Witness(original.results(case, run, nudged=True), 4, 1)
 

@@ -27,6 +27,7 @@ from .visit import Remote, visiting
 _CONTEXT_BYTES = 2**30
 _MOST_SLOTS = 32
 _FEW_SAMPLES = 3
+_REDRAWS = 3
 _SLOW_CALL_MS = 100
 _BEHIND = 1.1
 _SHAPE_BUDGET_MS = 250
@@ -180,6 +181,10 @@ class Judge:
         """
         verdict, what = check(self._original, case, results)
         results.clear()
+        for _ in range(_REDRAWS if case.probe == LISTED else 0):
+            if verdict == "undecided":  # On this draw the original's own result is mostly rounding error.
+                case = self._case(case.shape, LISTED, case.flipped)
+                verdict, what = check(self._original, case, self._call(remote, case)[0])
         if verdict == "right":
             return False
         if verdict == "undecided" and case.probe != LISTED:

@@ -3,27 +3,29 @@
 # pyright: reportMissingImports=false
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .sources import tf32_allowed
 
+Tf32 = Literal["cut", "rounded"]
 _FACTORS = {"mm": (0, 1), "bmm": (0, 1), "addmm": (1, 2), "baddbmm": (1, 2), "addbmm": (1, 2), "convolution": (0, 1)}
 _LOSSES = ("nll_loss_forward", "nll_loss2d_forward")
 _TF32_MASK = -(2**13)
 
 
 class Operations(TorchDispatchMode):
-    """This mode cuts the factors of each product to TF32 where the settings allow it, and notes a loss's labels.
+    """This mode shortens the factors of each product to TF32 where the settings allow it, and notes a loss's labels.
 
-    Cutting is what Triton's `tl.dot` does. cuBLAS rounds, or may not use TF32 at all, so eager's own error is too low
-    a measure of what the user has allowed.
+    Triton's `tl.dot` cuts, and cuBLAS rounds or may not use TF32 at all. So eager's own error is too low a measure of
+    what the user has allowed.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, tf32: Tf32) -> None:
         super().__init__()
+        self._half = 2**12 if tf32 == "rounded" else 0
         self.used_tf32 = False
         self.ignored_labels: dict[int, int] = {}
         """By the address of the labels' storage."""
@@ -43,5 +45,6 @@ class Operations(TorchDispatchMode):
             for place in _FACTORS.get(name, ()):
                 if arguments[place].dtype == torch.float32:
                     self.used_tf32 = True
-                    arguments[place] = (arguments[place].view(torch.int32) & _TF32_MASK).view(torch.float32)
+                    bits = arguments[place].view(torch.int32) + self._half
+                    arguments[place] = bits.bitwise_and_(_TF32_MASK).view(torch.float32)
         return operation(*arguments, **(kwargs or {}))

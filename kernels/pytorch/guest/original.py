@@ -16,7 +16,7 @@ from ....records.errors import InputError
 from ..messages import Call, Problem
 from .card import Card, exit_if_spoiled
 from .inputs import FIRST_SEED, LISTED, Inputs, Probe, draw_arguments, is_variable, nudge, other_weights
-from .operations import Operations
+from .operations import Operations, Tf32
 from .sources import Source, Training, allow_tf32, seed_all, tf32_allowed, weights_of
 from .tensors import duplicate, same_bits, shares_memory, size_bytes, tensors_among, type_of
 from .tolerance import Tolerance, is_exact, is_finite, typical_magnitude
@@ -195,7 +195,7 @@ class Original:
         self._prepare(case)
         arguments = self.arguments(case)
         with contextlib.suppress(Exception):
-            with FlopCounterMode(display=False) as counter, Operations() as operations:
+            with FlopCounterMode(display=False) as counter, Operations("cut") as operations:
                 self._call(self._built, arguments)
             behaviour.uses_tf32 = operations.used_tf32
             for place, tensor in tensors_among(arguments).items():
@@ -214,13 +214,15 @@ class Original:
             *(_packed(weights[name]) for name in behaviour.changed_weights),
         ]
 
-    def results(self, case: Case, run_seed: int = 0, nudged: bool = False, tf32: bool = False) -> list[torch.Tensor]:
+    def results(
+        self, case: Case, run_seed: int = 0, nudged: bool = False, tf32: Tf32 | None = None
+    ) -> list[torch.Tensor]:
         self._prepare(case)
         arguments = self.arguments(case)
         if nudged:
             nudge(arguments, case.seed + 2 + run_seed, self._card.device)
         seed_all(run_seed)
-        with Operations() if tf32 else contextlib.nullcontext():
+        with Operations(tf32) if tf32 else contextlib.nullcontext():
             return self._collect(case, self._built, arguments)
 
     def _wider_type(self, case: Case) -> Any:  # noqa: ANN401 - a torch.dtype or None

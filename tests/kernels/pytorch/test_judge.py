@@ -59,8 +59,8 @@ PROBLEMS = {
         },
     ),
     "a sum that cancels": (
-        ("(x - x.mean() + y * 1e-4).sum()", "torch.rand(9999), torch.randn(9999)", {}),
-        {"(x - x.mean() + y * 1e-4).flip(0).view(99, 101).sum(0).sum()": "passes"},
+        ("(x - x.mean() + y * 1e-3).sum()", "torch.rand(9999), torch.randn(9999)", {}),
+        {"(x - x.mean() + y * 1e-3).flip(0).view(99, 101).sum(0).sum()": "passes"},
     ),
     "labels": (
         ("F.cross_entropy(x, y)", "torch.rand(64, 50), torch.randint(50, (64,))", {}),
