@@ -93,7 +93,7 @@ class Workspace:
             yield from ((path, number, line) for number, line in enumerate(lines, 1) if wanted in line.lower())
 
     def targets(self) -> list[TargetEntry]:
-        """The TOML files that name a source and a kernel, commands or PyTorch code, whether or not the rest is right."""
+        """The files that name a kernel, commands or PyTorch code, whether or not the rest of them is right."""
         found = []
         for path in self.files(".", "*.toml"):
             try:
