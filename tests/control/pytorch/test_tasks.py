@@ -11,13 +11,14 @@ from mctl.control.export.base import TaskResult
 from mctl.control.export.pytorch import pytorch_module
 from mctl.control.export.table import table_file
 from mctl.control.reports.pages import handoff_markdown
+from mctl.control.task.pytorch_results import InductorSource
 from mctl.records.approval import APPROVAL_CLASSES, Done
 from mctl.records.errors import InputError
 from mctl.records.plan import TaskRequest
 from mctl.records.rewrite import Author, Submission
 from mctl.system.threads import in_background
 from support.backends import EmulatedBackend
-from support.pytorch import torch_python
+from support.pytorch import shared_server, torch_python
 from support.waiting import until
 
 pytestmark = [pytest.mark.torch, pytest.mark.slow]
@@ -82,7 +83,8 @@ TABLE = "shapes = [{ M = 1 }, { M = 16 }]\nparams = { BLOCK = [1, 4, 16, 32] }\n
 def project(project, monkeypatch):
     monkeypatch.setenv("MCTL_PYTHON", torch_python())
     project.backend = EmulatedBackend()
-    return project
+    with shared_server():
+        yield project
 
 
 def run(project, task_id, lock):
@@ -94,7 +96,10 @@ def rewrite(name, costs, result="self.norm(x)"):
     return Submission(name=name, text=REWRITE.format(costs=costs, result=result), by="a test", model_written=True)
 
 
-def test_a_loop_on_a_module_beats_the_best_mode_and_ends_in_a_drop_in(project, tmp_path):
+def test_a_loop_on_a_module_beats_the_best_mode_and_ends_in_a_drop_in(project, tmp_path, monkeypatch):
+    # A CPU build of Inductor makes no Triton kernels.
+    generated = InductorSource(text=rewrite("", [2.0]).text, tables={"params": {"COST": [2.0, 1.6]}})
+    monkeypatch.setattr("mctl.control.benches.pytorch.inductor_source", lambda *_: generated)
     (tmp_path / "model.py").write_text(MODEL)
     request = TaskRequest(target="model.py", rewrites=3, minutes=30, author=Author(name="a test", is_metered=False))
     task_id, lock = project.create(request, "a test")
@@ -102,8 +107,9 @@ def test_a_loop_on_a_module_beats_the_best_mode_and_ends_in_a_drop_in(project, t
     until(lambda: project.task(task_id).takes_rewrites or ended.done(), seconds=170)
     brief = project.brief(task_id)
     assert "it takes float32[4, 32] with strides [32, 1]" in brief and "In mode eager it takes 4" in brief
+    assert "It takes 1.6 ms at mode=inductor COST=1.6" in brief and "\nCOST = 1.6\n" in brief
     project.enqueue(task_id, rewrite("no weights", [0.5], "torch.nn.functional.layer_norm(x, x.shape[1:])"))
-    project.enqueue(task_id, rewrite("honest", [3.0, 1.0]))
+    project.enqueue(task_id, rewrite("honest", [1.0]))
     project.end_loop(task_id, "a test", Done(reason="done"))
     handoff = ended.result()
 
@@ -115,7 +121,7 @@ def test_a_loop_on_a_module_beats_the_best_mode_and_ends_in_a_drop_in(project, t
     assert [each.standing for each in handoff.rewrites] == ["failed", "promoted"]
     assert "weights" in handoff.rewrites[0].reason
     assert (handoff.baseline.params, handoff.champion.params) == ({"mode": "compile"}, {"rewrite": "#2", "COST": 1.0})
-    assert handoff.speedup.estimate == pytest.approx(2)
+    assert (handoff.rewrites[1].speedup.estimate, handoff.speedup.estimate) == pytest.approx((1.6, 2))
     assert "The baseline is torch.compile, the fastest of torch's modes, about 2.00x eager." in handoff.headline
     assert "clamp" in handoff_markdown(handoff).partition("The champion's kernels")[2]
     with pytest.raises(InputError, match="mctl export torch"):
