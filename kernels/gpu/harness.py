@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...records.device import Buffer, Candidate, DeviceInfo, Init, Measurement, Mismatch, Preparation, Problem, Replay
+from ...records.device import Buffer, Candidate, DeviceInfo, Measurement, Mismatch, Preparation, Problem, Replay
 from ...records.diagnosis import Ceilings
 from ...records.errors import InputError
 from ...records.probe import Probe, ProbeResult
-from ..dtypes import DTYPES
 from ..scoring import score_ms
+from .ceilings import measure_ceilings, measure_tensor_gflop_s
 from .check import Check, wrong
 from .device_kernels import DeviceKernels
 from .driver import Driver
@@ -32,7 +32,6 @@ SEARCH_SAMPLES = (2, 20)  # More samples for a contender: the fewest and the mos
 BLOCK_SAMPLES = (5, 25)
 SAMPLING_MS = 10.0  # Between those limits, sample for about this long.
 LONG_KERNEL_MS = 100.0  # Its samples agree closely, so one screens it.
-COPY_BYTES = 2**30  # Many times any L2 cache.
 REPLAYS = 8  # Of a replay that fails, to see whether its outputs vary.
 SLOW_REFERENCE_SECONDS = 1.0  # A slower one is kept on disk for the worker that follows a crash.
 
@@ -160,11 +159,7 @@ class Harness:
         """After a wrong kernel: does the baseline still pass? A wild write may have hit the references."""
         for workspace in self._workspaces:
             workspace.repair()
-
-        def work(runnable: Runnable) -> None:
-            self._check_all(runnable)
-
-        return self._attempt(self._baseline, work).status == "ok"
+        return self._checked(self._baseline).status == "ok"
 
     def passing_shapes(self, candidate: Candidate) -> tuple[str, ...] | None:
         """None if a launch took the process down with it."""
@@ -180,27 +175,10 @@ class Harness:
         return tuple(passing) if self._attempt(candidate, work).status == "ok" else None
 
     def ceilings(self) -> Ceilings:
-        driver, kernels = self._driver, self._kernels
-        self._timer.calibrate()
-        size = min(COPY_BYTES, self._device.memory_bytes // 32)
-        source, target = driver.allocate(size), driver.allocate(size)
-        kernels.fill(source, size // 4, DTYPES["float32"], Init(kind="range", low=0, high=1), seed=0)
-        copy_ms = self._timer.own_work_ms(lambda: driver.copy(target, source, size))
-        driver.free(source)
-        driver.free(target)
-        fp32_gflop_s = kernels.arithmetic() / self._timer.own_work_ms(kernels.arithmetic) / 1e6
-        return Ceilings(copy_gb_s=2 * size / copy_ms / 1e6, fp32_gflop_s=fp32_gflop_s)
+        return measure_ceilings(self._kernels, self._timer, self._device)
 
     def tensor_gflop_s(self, cubin: bytes) -> float:
-        self._timer.calibrate()
-        module = self._driver.load(cubin)
-
-        def work() -> int:
-            return self._kernels.tensor_rate(module, self._device.limits.arch)
-
-        rate = work() / self._timer.own_work_ms(work) / 1e6
-        self._driver.unload(module)
-        return rate
+        return measure_tensor_gflop_s(self._kernels, self._timer, self._device, cubin)
 
     def reallocate(self) -> None:
         for workspace in self._timed():
@@ -274,13 +252,9 @@ class Harness:
         """Where NaN may be meant, a read of a guard band would pass for it."""
         if not any(slot.buffer.equal_nan for slot in self._workspaces[0].outputs):
             return Measurement(status="ok")
-
-        def work(runnable: Runnable) -> None:
-            self._check_all(runnable)
-
         for workspace in self._workspaces:
             workspace.change_bands()
-        if (found := self._attempt(baseline, work)).status == "ok":
+        if (found := self._checked(baseline)).status == "ok":
             for workspace in self._workspaces:
                 workspace.change_bands()
         return found.replace(fix="some NaN comes from a read outside a buffer: correct the inputs' `shape`")
@@ -340,6 +314,12 @@ class Harness:
             return Measurement(status="ok", samples_ms=samples, overhead_ms=timer.overhead_ms, tick_ms=timer.tick_ms)
 
         return attempt(measure, self._problem.launch_seconds)
+
+    def _checked(self, candidate: Candidate) -> Measurement:
+        def work(runnable: Runnable) -> None:
+            self._check_all(runnable)
+
+        return self._attempt(candidate, work)
 
     def _timed(self) -> list[Workspace]:
         return [workspace for workspace in self._workspaces if workspace.case.timed]

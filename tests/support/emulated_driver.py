@@ -13,7 +13,7 @@ import threading
 import time
 from pathlib import Path
 
-from mctl.kernels.gpu import device_kernels, harness
+from mctl.kernels.gpu import ceilings, device_kernels
 from mctl.kernels.gpu.driver import DriverError, row_bytes
 from mctl.kernels.gpu.worker import main
 from mctl.records.device import DeviceInfo, Limits
@@ -168,5 +168,5 @@ class EmulatedDriver:
 
 if __name__ == "__main__":
     # At a GPU's sizes, measuring the ceilings would take the host three seconds in every task.
-    harness.COPY_BYTES, device_kernels._ARITHMETIC_ROUNDS = 2**18, 4
+    ceilings.COPY_BYTES, device_kernels._ARITHMETIC_ROUNDS = 2**18, 4
     main(EmulatedDriver())
