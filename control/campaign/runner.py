@@ -10,7 +10,7 @@ from typing import Protocol
 
 from ...kernels.capture.observer import Observer, Program
 from ...kernels.draft.captured.asking import LimitedRebuild
-from ...kernels.gpu.client import gpu_lock
+from ...kernels.gpu.lock import gpu_lock
 from ...records.base import CAMPAIGNS_FOLDER
 from ...records.campaign import Campaign, CampaignState, HotKernel
 from ...records.capture import Observation, SeenLaunch

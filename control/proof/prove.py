@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...kernels.capture.observer import Observer
 from ...kernels.capture.running import TAIL_BYTES
-from ...kernels.gpu.client import gpu_lock
+from ...kernels.gpu.lock import gpu_lock
 from ...records.approval import Action
 from ...records.capture import SeenLaunch
 from ...records.proof import Finding, Proof, UserProgram

@@ -1,7 +1,5 @@
 """The Device: one killable worker process, replaced whenever a kernel takes it down."""
 
-import fcntl
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -44,6 +42,7 @@ from ..cpp.source import SourceTree
 from ..profile.ncu import ALL_METRICS, find_ncu
 from . import ENVIRONMENT, WORKER_MODULE, monitor
 from .assertions import assertion_in
+from .lock import gpu_lock
 from .sanitizer import find_sanitizer
 from .tools import Tools
 
@@ -52,7 +51,6 @@ if TYPE_CHECKING:
 
 START_SECONDS = 120.0  # The driver can take this long to start on a machine with many cards.
 KERNELS_SOURCE = Path(__file__).with_name("device_kernels.cu")
-LOCK_FOLDER = Path("/tmp")  # Not TMPDIR, which differs between users and jobs that share the card.
 RERUNS = 6  # Enough for a race to show two different results.
 # With a cold cache, the first result waits for these two dozen kernels. Eight threads make the same code as one.
 _KERNELS_OPTIONS = ("--split-compile=8",)
@@ -392,22 +390,3 @@ def _less_altered(problem: Problem) -> Problem | None:
 def _crash(error: WorkerDiedError, problem: Problem) -> Measurement:
     """What the worker last printed may come from a kernel's `printf`, and so hold captured data."""
     return Measurement(status="crashed", detail=f"the GPU worker {error.how if problem.is_captured else error}")
-
-
-@contextmanager
-def gpu_lock(uuid: str) -> Iterator[None]:
-    """Two tasks never use one GPU at once, whichever project or user they belong to."""
-    path = LOCK_FOLDER / f"mctl-{uuid}.lock"
-    try:
-        try:
-            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)  # It may be another user's file.
-        except FileNotFoundError:
-            descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW)
-            os.fchmod(descriptor, 0o644)
-    except OSError as error:
-        raise InfrastructureError(f"cannot open the GPU's lock {path}: {error.strerror}", "make it readable") from None
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

@@ -10,9 +10,10 @@ import pytest
 from mctl.cli.wiring import LocalBackend
 from mctl.control.task.verdict import BLOCKS, paired_interval
 from mctl.kernels.cpp.source import SourceTree
-from mctl.kernels.gpu.client import KERNELS_SOURCE, gpu_lock
+from mctl.kernels.gpu.client import KERNELS_SOURCE
 from mctl.kernels.gpu.driver import Driver
 from mctl.kernels.gpu.harness import Harness
+from mctl.kernels.gpu.lock import gpu_lock
 from mctl.kernels.gpu.timer import Timer, tick_of
 from mctl.kernels.load.target import read_target
 from mctl.kernels.scoring import typical_ms

@@ -9,7 +9,8 @@ import pytest
 from mctl.cli.wiring import LocalBackend
 from mctl.kernels.builder import Builder
 from mctl.kernels.gpu.assertions import assertion_in
-from mctl.kernels.gpu.client import WorkerDevice, gpu_lock
+from mctl.kernels.gpu.client import WorkerDevice
+from mctl.kernels.gpu.lock import gpu_lock
 from mctl.kernels.gpu.sanitizer import find_sanitizer, read_report
 from mctl.kernels.gpu.workspace import ReusedMemory
 from mctl.kernels.load.target import read_target
