@@ -1,41 +1,30 @@
 """A task's probes: the cheap ones that every candidate meets, and all of them for a finalist."""
 
-import math
 import random
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import islice, zip_longest
+from dataclasses import dataclass, field
+from itertools import islice
 
 from ...kernels.expr import Expression
 from ...kernels.scoring import typical_ms
-from ...kernels.target.model import Threshold
-from ...kernels.target.resizing import run_time_sizes
 from ...records.base import Configuration
-from ...records.device import HOST_INITS, Candidate, Case, Measurement
+from ...records.device import Candidate, Case, Measurement
 from ...records.probe import ProbeResult
 from ...records.protocols import Device
 from ...records.rewrite import rewrite_of
 from ...records.trial import SizeTiming
 from ...system.threads import in_background
-from .branches import branch_specs
+from .choice import ProbeChoice
 from .conditions import needs_of, same_cover, without_implied
 from .huge import REACHES, huge_specs
 from .inputs import require_inputs_to_matter
 from .precision import lost_in_a_sum, lost_precision, sums_of
-from .residency import fullest_grids
-from .runner import KEPT_BYTES, Built, ProbeRunner, case_bytes, with_errors
-from .sizes import Axis, SizeSurvey, survey
+from .runner import Built, ProbeRunner, with_errors
+from .sizes import SizeSurvey
 from .spec import ProbeSpec
-from .strides import stride_specs
-from .unusual import beyond_specs, filled_specs, raised_specs, unusual_specs
-from .values import SCALES, data_specs, inputs_of, mixed_specs, scalar_specs
+from .values import SCALES, data_specs
 
-QUICK_SECONDS = 0.02  # A baseline under this meets every kind of data at full size too.
 ENOUGH_TO_DROP = 2  # Probes that break a restriction, and that the candidate passes all the same.
-MIXES = 24
-BRANCHES = 64
-MORE_COMPILES = 16  # In a tile language: the probes of strides and scalars that a finalist meets beyond the core ones.
 SMALLER, LARGER = 1 / 16, 2
 
 
@@ -64,10 +53,8 @@ class ProbeSuite:
         """`baseline` is what the device was prepared with."""
         self._baseline = baseline
         self._runner, self._device, self._target = runner, device, runner.target
-        self._inputs = inputs_of(self._target, runner.listed)
-        self._smallest = min(runner.problem.cases, key=case_bytes).sizes
-        self._recompiles = runner.builder.recompiles(runner.shipped[0].params)
-        self._surveys: dict[tuple[str, ...], SizeSurvey] = {}
+        self._choice = choice = ProbeChoice(runner, device)
+        self.listed, self.run_time_sizes = choice.listed, choice.run_time_sizes
         self._cheap: dict[bool, list[ProbeSpec]] = {}
         self._telling: list[ProbeSpec] = []
         self._knows_inputs = False
@@ -75,15 +62,13 @@ class ProbeSuite:
         """Those that a finalist has failed, the latest first."""
         # A rewrite's author may know the task's seed. All finalists share this one, so none gets luckier probes.
         self._secret = random.SystemRandom().getrandbits(32)
-        self.listed = [case.sizes for case in runner.problem.cases]
-        self.run_time_sizes = run_time_sizes(self._target)
         self.in_domain = set[str]().union(*map(self._target.space.inputs_of, self._target.file.domain))
 
     def open(self) -> None:
         """Learn what the baseline needs of its sizes. Raises InputError if its data hides an input."""
-        if self._recompiles and self._runner.listed.is_captured:
+        if self._choice.recompiles and self._runner.listed.is_captured:
             return  # Such data is never refused, and only a finalist meets the probes that show what it hides.
-        self._find_hidden_inputs(self._smallest if self._recompiles else self._survey(()).small)
+        self._find_hidden_inputs(self._choice.smallest if self._choice.recompiles else self._choice.survey(()).small)
 
     def _find_hidden_inputs(self, small: Configuration) -> None:
         self._telling += require_inputs_to_matter(self._runner, self._device, small)
@@ -93,10 +78,10 @@ class ProbeSuite:
         """The probes that every candidate meets, with this one's launches worked out. It needs no device."""
         recompiles = self._recompiles_for(built)
         if recompiles not in self._cheap:
-            if self._recompiles:
-                in_background(self._build_for_survey)
-            self._cheap[recompiles] = list(self._cheap_specs(recompiles))
-        telling = [] if recompiles else [spec for spec in self._telling if self._is_small(spec)]
+            if self._choice.recompiles:
+                in_background(self._choice.build_for_survey)
+            self._cheap[recompiles] = list(self._choice.cheap_specs(recompiles))
+        telling = [] if recompiles else [spec for spec in self._telling if self._choice.is_small(spec)]
         specs = list(self._within(self._conditions(built.params), (*telling, *self._cheap[recompiles])))
         self._runner.made(specs, built)
         return specs
@@ -120,16 +105,16 @@ class ProbeSuite:
     def will_compile(self, built: Built) -> bool:
         """Whether `examine` has compiles to wait for. `build_for` can make them once this has been asked."""
         if recompiles := self._recompiles_for(built):
-            self._survey(())
-            self._survey(self._conditions(built.params))
+            self._choice.survey(())
+            self._choice.survey(self._conditions(built.params))
         return recompiles
 
     def build_for(self, built: Built, listed: Sequence[Configuration] | None = None) -> None:
         """Compiles what `examine` will run, from any thread."""
         conditions, rng = self._conditions(built.params), random.Random(self._runner.seed)
         # Sizes that were not surveyed under these conditions would need the device, which may be timing.
-        if self._recompiles_for(built) and tuple(each.text for each in conditions) in self._surveys:
-            self._runner.made(list(self._within(conditions, self._specs(conditions, True, rng, listed))), built)
+        if self._recompiles_for(built) and self._choice.has_surveyed(conditions):
+            self._runner.made(list(self._within(conditions, self._choice.specs(conditions, True, rng, listed))), built)
 
     def examine(self, built: Built, lower_precision: bool, listed: Sequence[Configuration] | None = None) -> Finding:
         """Every probe, and the precision. The device must be prepared for the task's own problem.
@@ -137,17 +122,20 @@ class ProbeSuite:
         Of the listed shapes, an entry of a table meets other data only on those that it serves.
         """
         if not self._knows_inputs:
-            self._find_hidden_inputs(self._survey(()).small)
+            self._find_hidden_inputs(self._choice.survey(()).small)
         conditions, finding = self._conditions(built.params), Finding()
         seed = self._secret if rewrite_of(built.params) else self._runner.seed
-        specs = [*self._telling, *self._specs(conditions, self._recompiles_for(built), random.Random(seed), listed)]
+        specs = [
+            *self._telling,
+            *self._choice.specs(conditions, self._recompiles_for(built), random.Random(seed), listed),
+        ]
         results = self._runner.run(self._device, self._within(conditions, specs), built, seed=seed)
         self._judge(results, finding, lower_precision)
         if finding.failed_on:
             self._telling.insert(0, finding.failed_on)
             self._fatal.insert(0, finding.failed_on)
             return finding
-        self._check_precision(built, self._survey(conditions), finding)
+        self._check_precision(built, self._choice.survey(conditions), finding)
         if finding.imprecise and not lower_precision:
             finding.failure = Measurement(status="wrong", detail=finding.imprecise)
         if not finding.failure:
@@ -158,7 +146,7 @@ class ProbeSuite:
 
     def _huge(self, built: Built, conditions: list[Expression], seed: int) -> list[tuple[ProbeSpec, ProbeResult]]:
         """The result of one probe that needs 64-bit indices, if there is one on which the baseline works."""
-        runner, sizes = self._runner, self._survey(conditions)
+        runner, sizes = self._runner, self._choice.survey(conditions)
 
         def case_of(sizes: Configuration) -> Case | None:
             return runner.case_of_any_size(ProbeSpec(sizes))
@@ -178,7 +166,7 @@ class ProbeSuite:
 
     def at_other_sizes(self, built: Built, condition: Sequence[str]) -> Iterator[SizeTiming | Measurement]:
         """The baseline's time and the candidate's on a smaller problem and a larger one, or how the candidate fails."""
-        sizes = self._survey(())
+        sizes = self._choice.survey(())
         listed = [case.sizes for case in self._runner.problem.cases if case.timed]
         for factors in ((SMALLER, 1 / 4, 1 / 2), (LARGER,)):
             shapes = (sizes.scaled(factor) for factor in factors)
@@ -209,7 +197,7 @@ class ProbeSuite:
 
     def around(self, shapes: Sequence[Configuration], trials: Sequence[int]) -> list[Configuration]:
         """Sizes that were not tuned, for a table that gives these shapes these trials."""
-        return self._survey(()).around(shapes, trials)
+        return self._choice.survey(()).around(shapes, trials)
 
     def _judge(self, results: Iterable[tuple[ProbeSpec, ProbeResult]], finding: Finding, lower_precision: bool) -> None:
         for spec, result in results:
@@ -242,7 +230,7 @@ class ProbeSuite:
             if not (why := next(filter(None, lost), None)):
                 break
         shapes = (sizes.small, sizes.aligned) if sums_of(runner.listed) else ()
-        specs = (spec for shape in shapes for spec in data_specs(self._inputs, shape, alone=False))
+        specs = (spec for shape in shapes for spec in data_specs(self._choice.inputs, shape, alone=False))
         constant = (spec for spec in specs if "constant" in spec.data.values())
         for spec, result in runner.run(device, self._within(self._conditions(built.params), constant), gauged):
             if not result.failed and (case := runner.case(spec)):
@@ -260,7 +248,7 @@ class ProbeSuite:
         kept: list[Expression] = []
         while len(kept) < len(conditions):
             known, tried = {spec.label for spec in finding.passed}, Finding()
-            specs = self._within(kept, self._specs(kept, self._recompiles_for(built), random.Random(seed)))
+            specs = self._within(kept, self._choice.specs(kept, self._recompiles_for(built), random.Random(seed)))
             specs = [spec for spec in specs if broken(spec.sizes) and spec.label not in known]
             # One that breaks a single term goes first, so that a failure is put down to that term alone.
             specs.sort(key=lambda spec: len(broken(spec.sizes)))
@@ -272,7 +260,9 @@ class ProbeSuite:
             finding.excluded.append(tried.failed_on.sizes)
         for condition in (each for each in conditions if each not in kept):
             shown = {repr(spec.sizes) for spec in finding.passed if condition in broken(spec.sizes)}
-            outside = (sizes for sizes in self._imagined() if runner.meets(kept, sizes) and condition in broken(sizes))
+            outside = (
+                sizes for sizes in self._choice.imagined() if runner.meets(kept, sizes) and condition in broken(sizes)
+            )
             if len(shown) < ENOUGH_TO_DROP and (sizes := next(filter(runner.allows, outside), None)):
                 kept.append(condition)
                 finding.excluded.append(sizes)
@@ -287,114 +277,13 @@ class ProbeSuite:
         new = runner.builder.target_of(built.params)
         for cover in same_cover(self._target, runner.shipped[0].params, new, built.params):
             if all(runner.meets([cover], sizes) for sizes in passed):
-                inside = (sizes for sizes in self._imagined() if runner.meets(kept, sizes) and runner.allows(sizes))
+                inside = (
+                    sizes for sizes in self._choice.imagined() if runner.meets(kept, sizes) and runner.allows(sizes)
+                )
                 if sizes := next((each for each in inside if not runner.meets([cover], each)), None):
                     found.append(cover)
                     finding.excluded.append(sizes)
         return found
-
-    def _imagined(self) -> Iterator[Configuration]:
-        """Sizes at which the baseline may work, whether or not they could be run."""
-        free = self._survey(())
-        moving = {name for axis in free.axes for name in axis.names}
-        stuck = tuple(Axis((name,), int(free.listed[name]), 1) for name in self.run_time_sizes if name not in moving)
-        imagined = replace(free, axes=free.axes + stuck)
-        yield from (spec.sizes for spec in imagined.specs(random.Random(0)))
-        yield from imagined.extremes()
-
-    def _specs(
-        self,
-        conditions: list[Expression],
-        recompiles: bool,
-        rng: random.Random,
-        listed: Sequence[Configuration] | None = None,
-    ) -> Iterator[ProbeSpec]:
-        runner, free, own = self._runner, self._survey(()), self._survey(conditions)
-        for sizes in (free, own) if own is not free else (free,):
-            yield from (spec for spec in sizes.specs(rng) if spec.core or not recompiles)
-        yield from fullest_grids(runner, own)
-        for shape in (own.small, own.aligned):
-            yield from data_specs(self._inputs, shape, alone=True)
-            alone = shape == own.small and self._is_small(ProbeSpec(shape))  # Each probe reads the files again.
-            yield from beyond_specs(self._inputs, shape, alone)
-            yield from unusual_specs(self._target, runner.listed, shape)
-            yield from filled_specs(self._target, runner.listed, shape)
-            # Below about a thousand elements, the small problem is tiny, and fits one thread block of any size.
-            every = shape == own.small or not recompiles
-            scalars = list(scalar_specs(self._target, runner.listed, shape, rng, every))
-            case = runner.case(ProbeSpec(shape))
-            strides = list(stride_specs(self._target, case)) if case else []
-            yield from (spec for spec in scalars if spec.core)
-            more = [*strides, *_in_turns(spec for spec in scalars if not spec.core)]
-            yield from more if not recompiles else more[:MORE_COMPILES] if shape == own.small else ()
-        for shape in (*own.long(), *(() if recompiles else own.short())):
-            yield from data_specs(self._inputs, shape, alone=False)
-            yield from beyond_specs(self._inputs, shape, alone=False)
-        yield from raised_specs(self._inputs, own)
-        if not recompiles:
-            yield from mixed_specs(self._target, runner.listed, own.small, own.mixes(rng, MIXES), rng)
-        branches = _in_turns(branch_specs(self._target, runner.listed, own, self._branches))
-        yield from branches[: MORE_COMPILES // 2 if recompiles else BRANCHES]
-        # Code may serve a listed shape by a path of its own.
-        slow = runner.baseline_seconds > QUICK_SECONDS or any(each.init.kind in HOST_INITS for each in self._inputs)
-        for case in runner.problem.cases:
-            if listed is not None and case.timed and case.sizes not in listed:
-                continue
-            data = list(data_specs(self._inputs, case.sizes, alone=False))
-            yield from data[:2] if slow else data
-            yield from (spec for spec in scalar_specs(self._target, case, case.sizes, rng) if spec.core)
-
-    @cached_property
-    def _branches(self) -> list[Threshold]:
-        return list(dict.fromkeys(self._target.branches()))
-
-    def _cheap_specs(self, recompiles: bool) -> Iterator[ProbeSpec]:
-        """In a tile language, another size or scalar would cost each candidate another compile."""
-        rng, specs = random.Random(self._runner.seed), list[ProbeSpec]()
-        if recompiles:
-            specs += data_specs(self._inputs, self._smallest, alone=False)
-        else:
-            sizes = self._survey(())
-            specs += (spec for spec in sizes.specs(rng) if spec.family != "full size")
-            specs += fullest_grids(self._runner, sizes)
-            specs += data_specs(self._inputs, sizes.small, alone=False)
-            specs += list(data_specs(self._inputs, sizes.aligned, alone=False))[1:2]
-            specs += scalar_specs(self._target, self._runner.listed, sizes.small, rng)
-        return (spec for spec in specs if spec.core and self._is_small(spec))
-
-    def _build_for_survey(self) -> None:
-        """Compiles the baseline at the sizes that a survey tries first, so that no finalist waits for that."""
-        runner = self._runner
-        survey(runner.listed.sizes, self._units(), runner.can_build, self._is_launchable, finest_first=True)
-
-    def _is_launchable(self, sizes: Configuration) -> bool:
-        return self._runner.made([ProbeSpec(sizes)], None)[0] is not None
-
-    def _units(self) -> dict[str, int]:
-        return {name: math.gcd(*(int(sizes[name]) for sizes in self.listed)) for name in self.run_time_sizes}
-
-    def _survey(self, conditions: Sequence[Expression]) -> SizeSurvey:
-        """Of the sizes on which the baseline works, and these conditions hold."""
-        if (key := tuple(each.text for each in conditions)) in self._surveys:
-            return self._surveys[key]
-        runner, units = self._runner, self._units()
-
-        def surveyed(consult: bool) -> SizeSurvey:
-            return survey(
-                runner.listed.sizes,
-                units,
-                lambda sizes: runner.meets(conditions, sizes) and runner.can_build(sizes),
-                lambda sizes: runner.works(self._device, sizes, consult),
-                finest_first=self._recompiles,
-            )
-
-        found = surveyed(consult=False)
-        if runner.has_reference and not runner.works(self._device, found.small, consult=True):
-            # The baseline runs there and is wrong, or the reference has the listed sizes written into it.
-            checked = surveyed(consult=True)
-            runner.trusts_reference = bool(checked.axes or conditions)
-            found = checked if runner.trusts_reference else found
-        return self._surveys.setdefault(key, found)
 
     def _conditions(self, params: Configuration) -> list[Expression]:
         return needs_of(self._runner.builder.target_of(params), params)
@@ -402,16 +291,5 @@ class ProbeSuite:
     def _within(self, conditions: Sequence[Expression], specs: Iterable[ProbeSpec]) -> Iterator[ProbeSpec]:
         return (spec for spec in specs if self._runner.meets(conditions, spec.sizes))
 
-    def _is_small(self, spec: ProbeSpec) -> bool:
-        return (case := self._runner.case(spec)) is not None and case_bytes(case) <= KEPT_BYTES
-
     def _recompiles_for(self, built: Built) -> bool:
-        return self._recompiles or self._runner.builder.recompiles(built.params)
-
-
-def _in_turns(specs: Iterable[ProbeSpec]) -> list[ProbeSpec]:
-    """The first probe of each family, then the second of each, and so on."""
-    families: dict[str, list[ProbeSpec]] = {}
-    for spec in specs:
-        families.setdefault(spec.family, []).append(spec)
-    return [spec for turn in zip_longest(*families.values()) for spec in turn if spec]
+        return self._choice.recompiles or self._runner.builder.recompiles(built.params)
