@@ -176,6 +176,11 @@ class Match:
     def passed(self) -> dict[str, Span]:
         return dict(zip(self.call.arguments, self.site.arguments, strict=False))
 
+    @property
+    def buffers(self) -> dict[str, Span]:
+        passed, arguments = self.passed, self.shipped.target.file.args or ()
+        return {each.name: passed[each.name] for each in arguments if each.is_address and each.name in passed}
+
 
 def constants_of(target: Target, params: Configuration) -> Configuration:
     """The parameters, and the sizes that are compiled in."""
