@@ -1,9 +1,12 @@
 import gc
 import os
 import shutil
+import signal
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from mctl.cli.wiring import open_project
 from support import fork_server
@@ -19,6 +22,15 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("mctl")
+if "MCTL_TEST_EXAMPLES" not in os.environ:  # Else it draws constants from whichever modules earlier tests have loaded.
+    providers.is_local_module_file = lambda _: False
+
+
+def pytest_configure():
+    """Under nohup, or as a background job, signals are ignored. Children inherit that, but not a handler."""
+    for number, handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, lambda *_: None)):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, handler)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -57,11 +69,17 @@ def cache_home(tmp_path_factory):
     return (own.parent if own.name.startswith("popen-") else own) / "cache"
 
 
+@pytest.fixture(scope="session")
+def homes(tmp_path_factory):
+    """`mktemp`, and a target's search for build files, list every folder beside a test's own. These are kept apart."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def private_home(monkeypatch, tmp_path_factory, cache_home):
+def private_home(monkeypatch, homes, cache_home):
     """No test reads the developer's settings, grants or key, and the openai client knows only a loopback address."""
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+    monkeypatch.setenv("XDG_CONFIG_HOME", tempfile.mkdtemp(dir=homes))
+    monkeypatch.setenv("XDG_STATE_HOME", tempfile.mkdtemp(dir=homes))
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache_home))
     monkeypatch.setenv("MCTL_CONTROLS_RELEASES", "http://127.0.0.1:9")
     for name in ("OPENAI_API_KEY", "MAKELEVEL", "MAKEFLAGS"):  # Under `make test`, a target's make would print more.

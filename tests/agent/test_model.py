@@ -1,7 +1,6 @@
 import asyncio
 import json
 import threading
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -20,6 +19,7 @@ from mctl.records.errors import InputError
 from mctl.records.plan import TaskRequest
 from mctl.records.trial import Interval
 from support.model_server import APIS, KEY, ModelServer, Refusal, Reply, ToolCall, call
+from support.waiting import children, proc_file
 
 pytestmark = pytest.mark.slow
 
@@ -191,8 +191,7 @@ async def test_the_key_reaches_no_prompt_record_or_child(connect, server, projec
     assert "[key removed]" in heard.finished[0].result
     assert KEY not in json.dumps([each.body for each in server.requests]) + bridge.save() + repr(heard.events)
     assert not any(KEY.encode() in path.read_bytes() for path in (project.folder / ".mctl").glob("*.*"))
-    children = [pid for path in Path("/proc/self/task").glob("*/children") for pid in path.read_text().split()]
-    environments = [Path(f"/proc/{pid}/environ").read_bytes() for pid in children]
+    environments = [proc_file(pid, "environ") for pid in children("self")]
     assert any(environments)
     assert not any(KEY.encode() in each for each in environments)
 

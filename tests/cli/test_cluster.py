@@ -30,7 +30,7 @@ from support.replayed_cards import (
     replaying,
 )
 from support.targets import VECTORS, run_task, write_target
-from support.waiting import is_gone, until
+from support.waiting import children, is_gone, proc_file, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 ROWS = 40
@@ -91,11 +91,6 @@ def assert_as_recorded(result):
     assert handoff.budget.trials.used == ROWS
 
 
-def children(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(word) for each in lists for word in each.read_text().split()]
-
-
 @pytest.mark.real_processes
 def test_real_compilers_on_two_nodes_give_this_machines_results(cluster, mctl, tmp_path, monkeypatch):
     (tmp_path / "size.h").write_text("#define SIZE (V * 4)\n")
@@ -118,7 +113,7 @@ def test_real_compilers_on_two_nodes_give_this_machines_results(cluster, mctl, t
     assert f"sends the source and its headers to {cluster.address}" in compiling.risk
     assert not list(cluster.folder.rglob("size.h"))
     started = [pid for runner in children(os.getpid()) for pid in children(runner)]
-    (relay,) = (pid for pid in started if b"cluster.relay" in Path(f"/proc/{pid}/cmdline").read_bytes())
+    (relay,) = (pid for pid in started if b"cluster.relay" in proc_file(pid, "cmdline"))
     assert b"sk-private" not in Path(f"/proc/{relay}/environ").read_bytes()
     mctl("approve", "--deny")
     until(project.handoff)

@@ -4,20 +4,15 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from mctl.cli import runners, wiring
 from mctl.records.plan import TaskRequest
 from support.targets import write_target
-from support.waiting import is_gone, until
+from support.waiting import children, is_gone, until
 
 pytestmark = pytest.mark.real_processes
-
-
-def children(pid):
-    return [int(each) for path in Path(f"/proc/{pid}/task").glob("*/children") for each in path.read_text().split()]
 
 
 @pytest.fixture

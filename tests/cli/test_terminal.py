@@ -6,12 +6,12 @@ import os
 import pty
 import signal
 import termios
-from pathlib import Path
 
 import pytest
 
 from mctl.records.plan import TaskRequest
-from support.waiting import is_gone, until
+from support.targets import write_target
+from support.waiting import children, is_gone, until
 
 pytestmark = pytest.mark.slow
 
@@ -82,41 +82,38 @@ def test_another_process_can_answer(mctl, project):
     assert until(project.handoff).counts == {"ok": 2}
 
 
-def searching(mctl, project, monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cold"))
-    process = mctl.start(*TUNE, "--trials", 24, "--approve", "all", "--json")
+def searching(mctl, project, tmp_path):
+    """No machine ends this search before the test has acted."""
+    endless = write_target(tmp_path, "y[i] = V;", "V = { min = 1, max = 9000 }")
+    process = mctl.start("tune", endless, *TUNE[2:], "--trials", 9000, "--approve", "all", "--json")
     until(lambda: project.task_ids() and project.status().counts.get("ok", 0) >= 4)
-    children = [pid for path in Path(f"/proc/{process.pid}/task").glob("*") for pid in _children(path)]
-    return process, children
-
-
-def _children(thread):
-    try:
-        return (thread / "children").read_text().split()
-    except OSError:
-        return []
+    return process, children(process.pid)
 
 
 @pytest.mark.real_processes
-def test_ctrl_c_leaves_a_partial_handoff(mctl, project, monkeypatch, tmp_path):
-    process, children = searching(mctl, project, monkeypatch, tmp_path)
+def test_ctrl_c_leaves_a_partial_handoff(mctl, project, tmp_path):
+    process, workers = searching(mctl, project, tmp_path)
     process.send_signal(signal.SIGINT)
     handoff = json.loads(process.communicate()[0])
     assert (handoff["state"], handoff["verdict"], handoff["confirmed"]) == ("stopped", "inconclusive", False)
-    assert all(map(is_gone, children))
+    assert all(map(is_gone, workers))
 
 
 @pytest.mark.real_processes
 def test_after_sigkill_resume_keeps_what_was_finished(mctl, project, monkeypatch, tmp_path):
     (tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
-    process, children = searching(mctl, project, monkeypatch, tmp_path)
+    process, workers = searching(mctl, project, tmp_path)
     process.kill()
     process.communicate()
-    assert until(lambda: all(map(is_gone, children)))
+    assert until(lambda: all(map(is_gone, workers)))
     kept = [trial for trial in project.trials() if trial.status == "ok"]
     assert project.status().state == "interrupted"
-    assert mctl("resume", "--approve", "compile", "--json")["counts"] == {"ok": 24}
-    assert all(trial in project.trials() for trial in kept)
-    assert len({repr(trial.params) for trial in project.trials()}) == 24
+    process = mctl.start("resume", "--approve", "compile", "--json")
+    until(lambda: project.status().counts["ok"] >= len(kept) + 4)
+    project.stop(None, "a test")
+    assert json.loads(process.communicate()[0])["state"] == "stopped"
+    trials = project.trials()
+    assert all(trial in trials for trial in kept)
+    assert len({repr(trial.params) for trial in trials}) == len(trials)
     assert list((tmp_path / "tmp").iterdir()) == []

@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -194,10 +195,17 @@ def test_a_task_that_is_stopped_at_its_table_confirms_it_when_it_is_resumed(targ
     assert (served(again), again.speedup, again.budget.trials.used) == ([1, 1, 2, 2], first.speedup, 6)
 
 
-@pytest.mark.slow
-def test_a_table_that_outlasts_the_budget_leaves_the_champion(target):
+@pytest.fixture
+def spend(monkeypatch):
+    """The budget's clock moves only by the seconds that this is given."""
+    spent = []
+    monkeypatch.setattr("mctl.control.task.budget.time", SimpleNamespace(monotonic=lambda: sum(spent)))
+    return spent.append
+
+
+def test_a_table_that_outlasts_the_budget_leaves_the_champion(target, spend):
     def time_ms(v, sizes):
-        time.sleep(0.1 * bool(world.tables_timed))
+        spend(0.05 * bool(world.tables_timed))
         return two_regions(v, sizes)
 
     world = ByShape(time_ms)
@@ -206,9 +214,8 @@ def test_a_table_that_outlasts_the_budget_leaves_the_champion(target):
     assert world.tables_timed and handoff.budget.seconds.used < 3
 
 
-@pytest.mark.slow
-def test_a_search_that_the_clock_ends_leaves_time_for_the_table(target):
-    world = ByShape(lambda v, sizes: two_regions(v % 6, sizes), compile_seconds=lambda v: 0.1)
+def test_a_search_that_the_clock_ends_leaves_time_for_the_table(target, spend):
+    world = ByShape(lambda v, sizes: two_regions(v % 6, sizes), compile_seconds=lambda v: spend(0.05) or 0)
     handoff = run_task(world, target(999, shapes=SHAPES), minutes=6 / 60, trials=900, strategy="random").handoff
     assert handoff.stop_reason == "the time budget was spent" and handoff.budget.seconds.used < 6
     assert [each % 6 for each in served(handoff)] == [1, 1, 2, 2]

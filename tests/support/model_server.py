@@ -147,8 +147,12 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def end_headers(self):
+        self.send_header("Connection", "close")  # Unless it is told, a client may send its next request down this one.
+        super().end_headers()
+
     def do_POST(self):
-        owner, self.close_connection = self.server.owner, True
+        owner = self.server.owner
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         api = {"/v1/responses": "responses", "/v1/chat/completions": "chat"}[self.path]
         step = owner.step_for(Request(api, body, self.headers.get("Authorization", "")))
@@ -164,7 +168,6 @@ class _Handler(BaseHTTPRequestHandler):
         data = json.dumps({"error": {"message": refusal.message, "type": "error", "code": refusal.code}}).encode()
         self.send_response(refusal.status)
         self.send_header("Content-Type", "application/json")
-        self.send_header("Connection", "close")  # Or the client may send its next request down this one.
         for header in refusal.headers.items():
             self.send_header(*header)
         self.send_header("Content-Length", str(len(data)))
