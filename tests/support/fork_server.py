@@ -23,7 +23,7 @@ from pathlib import Path
 ADDRESS = "MCTL_TEST_FORK_SERVER"
 _READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ")  # With other values of these, a process is not forked.
 _HEAP = "glibc.malloc.trim_threshold=536870912:glibc.malloc.mmap_threshold=33554432:glibc.malloc.top_pad=16777216"
-_FOR_THE_GPU = ("numpy.random", "ml_dtypes", "mctl.kernels.gpu.hostdata", "mctl.kernels.gpu.worker")
+_FOR_THE_GPU = ("numpy.ma", "numpy.random", "ml_dtypes", "mctl.kernels.gpu.hostdata", "mctl.kernels.gpu.worker")
 _FOR_A_COMMAND = (
     "sqlite_utils",
     "mctl.control.benches.command",
@@ -35,6 +35,7 @@ _FOR_A_COMMAND = (
     "mctl.kernels.compile.pool",
     "mctl.kernels.gpu.client",
     "mctl.kernels.languages.cuda.reader",
+    "mctl.kernels.patch.cuda.patcher",
     "mctl.search.factory",
 )
 
@@ -42,8 +43,10 @@ _FOR_A_COMMAND = (
 @contextmanager
 def running():
     """The variables that lead to a new server, which ends with the block or with this process."""
-    path = os.pathsep.join(filter(None, [str(Path(__file__).with_name("forking")), os.environ.get("PYTHONPATH")]))
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as own:
+        _precede_editable_installs(Path(folder))
+        path = [str(Path(__file__).with_name("forking")), folder, os.environ.get("PYTHONPATH")]
+        path = os.pathsep.join(filter(None, path))
         own.bind(f"{folder}/fork")  # The path of a socket must be short.
         own.listen()
         with subprocess.Popen(
@@ -56,6 +59,13 @@ def running():
         ):
             own.close()
             yield {ADDRESS: f"{folder}/fork", "PYTHONPATH": path}
+
+
+def _precede_editable_installs(folder):
+    """Python loads their finders before sitecustomize, and that is two thirds of a stand-in's start."""
+    for name in [name for name in sys.modules if name.startswith("__editable__")]:
+        text = Path(sys.modules[name].__file__).read_text()
+        (folder / f"{name}.py").write_text(f"import sitecustomize\nexec({text!r})\n")
 
 
 @cache
@@ -139,6 +149,9 @@ def _become(words, folder, environment, numbers, descriptors):
         if words[1] != "mctl":
             sys.modules.pop(words[1], None)  # Else runpy warns that it is loaded already.
         runpy.run_module(words[1], run_name="__main__", alter_sys=True)
+    elif words[0] == "-c":
+        sys.argv = ["-c", *words[2:]]
+        exec(words[1], {"__name__": "__main__"})
     else:
         sys.argv = words
         runpy.run_path(words[0], run_name="__main__")

@@ -786,23 +786,24 @@ def test_nvcc_takes_every_patched_program_without_a_warning(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-@pytest.mark.parametrize(
-    ("header", "other"),
-    [
-        ("static " + PLAIN, '#include "d.cuh"'),
-        (f"namespace {{\n{PLAIN}}}", '#include "d.cuh"'),
-        (PLAIN, "__device__ float twice(float value) { return 0; }"),
-    ],
-    ids=["static", "unnamed namespace", "a helper's name in another unit"],
-)
-def test_a_program_with_a_rewrite_still_links(tmp_path, header, other):
-    files = {"d.cuh": header, "o.cu": other + "\nint main() {}"}
-    case = Case('#include "d.cuh"', LAUNCH, source="d.cuh", files=files, rewrite=WIDE)
-    case.write(tmp_path)
-    patch = case.patch(tmp_path)
-    assert not patch.to_do
-    for change in patch.changes:
-        change.path.write_bytes(change.after)
+def test_a_program_with_a_rewrite_still_links(tmp_path):
+    programs = {
+        "internal": ("static " + PLAIN, '#include "d.cuh"'),
+        "unnamed": (f"namespace {{\n{PLAIN}}}", '#include "d.cuh"'),
+        "helper_named_alike": (PLAIN, "__device__ float twice(float value) { return 0; }"),
+    }
+    for name, (header, other) in programs.items():
+        (folder := tmp_path / name).mkdir()
+        case = Case('#include "d.cuh"', LAUNCH, source="d.cuh", files={"d.cuh": header, "o.cu": other}, rewrite=WIDE)
+        case.write(folder)
+        patch = case.patch(folder)
+        assert not patch.to_do
+        for change in patch.changes:
+            change.path.write_bytes(change.after)
+    for unit in ("k.cu", "o.cu"):  # All in one build, since CUDA's headers are most of it.
+        (tmp_path / unit).write_text(
+            "".join(f'namespace {name} {{\n#include "{name}/{unit}"\n}}\n' for name in programs)
+        )
     subprocess.run(["nvcc", "-dc", "k.cu", "o.cu"], cwd=tmp_path, check=True)
     subprocess.run(["ld", "-r", "k.o", "o.o"], cwd=tmp_path, check=True)
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 OLD, NEW = b"// caf\xe9\r\nint width = 64;\r\n", b"// caf\xe9\r\nint width = 256;\r\n"
 BEFORE, AFTER = {"a.cu": OLD, "b.toml": OLD}, {"a.cu": NEW, "made.h": NEW, "b.toml": NEW}
-WRITER = f"""
+WRITER = f"""# Forked
 import os, sys, threading, time
 from pathlib import Path
 from mctl.cli.wiring import open_project
@@ -56,12 +56,8 @@ def folder(tmp_path):
 
 
 def interrupt(folder, number=signal.SIGKILL, after_renames=2, where="main"):
-    def with_default_handlers():  # Under nohup, or as a background job, the tests inherit ignored signals.
-        for each in (signal.SIGINT, signal.SIGHUP):
-            signal.signal(each, signal.SIG_DFL)
-
     command = [sys.executable, "-P", "-c", WRITER, str(int(number)), str(after_renames), where]
-    ended = subprocess.run(command, cwd=folder, capture_output=True, preexec_fn=with_default_handlers, check=False)
+    ended = subprocess.run(command, cwd=folder, capture_output=True, check=False)
     assert ended.returncode == -number, ended.stderr.decode()
 
 

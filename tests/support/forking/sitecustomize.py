@@ -11,6 +11,7 @@ import sys
 
 MODULES = ("mctl", "mctl.kernels.compile.worker", "mctl.kernels.gpu.worker")
 SCRIPTS = ("/emulated_mctl.py", "/emulated_driver.py")
+FORKED = "# Forked"  # The first words of code for `python -c` that uses mctl, and may be forked as it is.
 
 
 def hand_over(address, words):
@@ -40,5 +41,6 @@ def hand_over(address, words):
 
 if address := os.environ.get("MCTL_TEST_FORK_SERVER"):
     words = sys.orig_argv[2:] if sys.orig_argv[1:2] == ["-P"] else sys.orig_argv[1:]
-    if words and (words[1] in MODULES if words[0] == "-m" else words[0].endswith(SCRIPTS)):
+    first, second = [*words, "", ""][:2]
+    if {"-m": second in MODULES, "-c": second.startswith(FORKED)}.get(first, first.endswith(SCRIPTS)):
         hand_over(address, words)
