@@ -20,6 +20,7 @@ from mctl.records.device import DeviceInfo, Limits
 
 libc = ctypes.CDLL(None)
 libc.aligned_alloc.restype = ctypes.c_void_p
+SKIPPABLE_US = 50_000  # A kernel that waits on its clock is spared this much. One that is meant to hang still does.
 
 
 class Stream:
@@ -36,7 +37,7 @@ class Stream:
         self.may_hang |= may_hang
 
     def clock(self):
-        """The processor time of the work so far. Other tests' load is not in it."""
+        """The processor time of the work so far, with what it skipped. Other tests' load is not in it."""
         return time.thread_time() - self.origin
 
     def join(self, timeout=-1):
@@ -108,6 +109,7 @@ class EmulatedDriver:
     def function(self, module, name):
         function = module[f"launch_{name}"]
         function.may_hang = not hasattr(module, "launch_mctl_hold")  # The worker's own kernels do not.
+        function.skippable_us = ctypes.c_longlong.in_dll(module, "skippable_us")
         return function
 
     def allow_shared(self, function, dynamic_bytes):
@@ -145,7 +147,16 @@ class EmulatedDriver:
         if (broken := os.environ.get("EMULATED_GPU_BROKEN_IF")) and Path(broken).exists():
             raise DriverError("CUDA_ERROR_UNKNOWN")
         sizes = (ctypes.c_uint * 6)(*grid, *block)
-        self.stream.put(lambda: function(ctypes.c_void_p(arguments.address), sizes), function.may_hang)
+
+        def run():
+            function.skippable_us.value = SKIPPABLE_US
+            function(ctypes.c_void_p(arguments.address), sizes)
+            self.stream.origin -= (SKIPPABLE_US - function.skippable_us.value) / 1e6
+
+        if function.may_hang:
+            self.stream.put(run, may_hang=True)
+        else:
+            self.stream.put(lambda: function(ctypes.c_void_p(arguments.address), sizes))
 
     def event(self):
         return [0.0]
