@@ -14,7 +14,6 @@ from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding
-from textual.css.query import NoMatches
 from textual.screen import Screen
 from textual.widgets import Input
 
@@ -164,8 +163,6 @@ class MissionControl(App[None]):
             try:
                 await work
             except Exception as error:  # The chat, and what is typed, must outlive any one command.
-                if isinstance(error, NoMatches) and not self.is_running:
-                    return  # Textual takes the widgets down before it cancels the workers.
                 self.chat.say("error", str(explained(error)))
                 self.views.open("chat")
 

@@ -35,10 +35,19 @@ _KEY_NAMES = {" ": "space", "/": "slash"}
 class User:
     def __init__(self, pilot):
         self.pilot, self.app = pilot, pilot.app
+        self._frame, display = None, self.app._display
+
+        def draw(*frame):
+            self._frame = None
+            display(*frame)
+
+        self.app._display = draw
 
     @property
     def screen(self):
-        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+        """Reading it costs as much as drawing it, so it is read once for each frame."""
+        self._frame = self._frame or "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+        return self._frame
 
     @property
     def prompt(self):
@@ -57,18 +66,25 @@ class User:
         for key in keys:
             self.app.post_message(events.Key(key, None))
 
+    async def settle(self):
+        """Until every message is taken, and what it changed is drawn. `pilot.pause` would wake every widget."""
+        while self.app.is_running and any(each.message_queue_size for each in (self.app, *self.app._registry)):
+            await asyncio.sleep(0.002)
+        if self.app.is_running:
+            self.app.screen._on_timer_update()
+
     async def press(self, *keys):
         for key in keys:
             self.burst("", key)
-            await self.pilot.pause(0)
+            await self.settle()
 
     async def type(self, text):
         self.burst(text)
-        await self.pilot.pause(0)
+        await self.settle()
 
     async def send(self, text):
         self.burst(text, "enter")
-        await self.pilot.pause(0)
+        await self.settle()
 
     async def until(self, condition):
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -76,10 +92,19 @@ class User:
             assert self.app.is_running, "the app has ended"
             assert time.monotonic() < deadline, f"still waiting, with this on the screen:\n{self.screen}"
             await asyncio.sleep(0.03)
+        await self.settle()  # Whatever changed together with it is then drawn too.
         return found
 
     async def sees(self, text, where=None):
         await self.until(lambda: text in (self.pane(where) if where else self.screen))
+
+    async def pages(self, body):
+        """Yields at each page of something that scrolls, from where it stands to its end."""
+        yield
+        while (at := body.scroll_y) < body.max_scroll_y:
+            await self.press("pagedown")
+            await self.until(lambda at=at: body.scroll_y > at)
+            yield
 
     async def approve(self):
         await self.sees("Approval needed")
@@ -88,6 +113,7 @@ class User:
 
 @pytest.fixture(autouse=True)
 def plain_terminal(monkeypatch):
+    monkeypatch.setattr("textual.screen.UPDATE_PERIOD", 0.1)  # Nobody reads the frames between.
     for name in ("NO_COLOR", "COLORFGBG"):
         monkeypatch.delenv(name, raising=False)
 
@@ -113,6 +139,9 @@ def opened(project, no_gpu):
             user = User(pilot)
             await user.until(lambda: user.app.chat.bridge)
             yield user
+            # As a user leaves: workers are cancelled first. `run_test` would take the widgets from under them.
+            user.app.exit()
+            await user.app._task
         fault = state_folder() / "last-error.log"
         assert not fault.exists(), fault.read_text()
 

@@ -32,8 +32,7 @@ async def test_typing_answers_nothing_wherever_the_focus_was(opened, project, as
     async with opened() as user:
         answer = asked_to_write("a.toml", "x = 1\n")
         await user.sees("Approval needed")
-        user.burst("", *first)
-        await user.pilot.pause()
+        await user.press(*first)
         user.burst("y", "enter", "enter")
 
         await user.until(lambda: user.app.chat.begun and not user.app.chat.replies)
@@ -74,8 +73,9 @@ async def test_a_write_shows_its_diff_and_keeps_the_draft_message(opened, projec
         answer = asked_to_write("a.toml", "x = [bold]1\n")
         await user.sees("Approval needed")
         await user.press("ctrl+g")
-        await user.sees("+x = [bold]1")
-        assert "-x = 0" in user.screen and "Always" not in user.screen
+        for text in ("[Approve once]", "+x = [bold]1", "-x = 0"):
+            await user.sees(text)
+        assert "Always" not in user.screen
         await user.press("enter")
         await user.until(answer.done)
         assert (project.folder / "a.toml").read_text() == "x = [bold]1\n"
@@ -94,14 +94,13 @@ async def test_case_21_all_of_a_long_command_can_be_read_and_is_what_runs(opened
         assert len(command) > 600
 
         await user.press("ctrl+g")
+        await user.sees("[Approve once]")
         body, lines = user.app.query_one("ApprovalCard").body, {}
-        for _ in range(body.virtual_size.height):
-            await user.pilot.pause()
+        async for _ in user.pages(body):
             shown = user.screen.split("\n")[body.region.y : body.region.bottom]
             lines |= {
                 body.scroll_offset.y + y: line[body.region.x : body.region.right - 1] for y, line in enumerate(shown)
             }
-            await user.press("down")
         assert command.replace(" ", "") in "".join(lines.values()).replace(" ", "")
 
         await user.press("enter")

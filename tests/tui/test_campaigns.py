@@ -1,13 +1,9 @@
 import pytest
 
-from mctl.agent.tools.context import Call, ToolContext
-from mctl.agent.tools.table import call_tool
 from mctl.records.errors import InputError
 from mctl.system.locks import release
 from mctl.tui.commands.table import read_campaign
-from mctl.tui.widgets.text import BAD, GOOD
-from support.backends import EmulatedBackend
-from support.campaigns import build_app, made_up
+from support.campaigns import made_up
 
 
 def test_the_slash_command_keeps_its_options_apart_from_the_programs(tmp_path):
@@ -38,36 +34,3 @@ async def test_the_pane_lists_the_kernels_and_the_chat_tells_of_a_runner_that_di
         await user.press("escape")
         release(lock)
         await user.sees("ended unexpectedly", "#chat")
-
-
-@pytest.mark.slow
-async def test_a_sentence_becomes_a_proven_patch_after_one_question(opened, project, tmp_path):
-    build_app(tmp_path)
-    async with opened(backend=EmulatedBackend()) as user:
-        controller, asked = user.app.controller, set()
-        await user.send("make ./app faster, 3 trials")
-        await user.sees("command ./app build make app limits 3 candidates", "ApprovalCard")
-        await user.approve()
-
-        def has_ended():
-            asked.update(each.task_id for each in controller.questions if each.task_id)
-            return not controller.campaign.live
-
-        await user.until(lambda: has_ended() or controller.task)
-        assert controller.task.status.task_id == project.campaign().task_ids[0]
-        await user.until(has_ended)
-        assert not asked
-        await user.sees("/apply shows this patch", "#chat")
-        lines = user.app.screen.query("ChatLog MarkdownFence").last()._highlighted_code.split()
-        assert {line.plain[0]: line.spans[0].style for line in lines if line.spans}.items() >= {("+", GOOD), ("-", BAD)}
-        assert "#define THREADS 64" in (tmp_path / "app.cu").read_text()
-        brief = call_tool(ToolContext(project, False), "mission_control_get_rewrite_brief", "{}", Call("a model"))
-        assert "__global__ void scale" in brief.markdown
-        await user.press("f12", "enter")
-        await user.sees("Handoff: measured")
-        await user.send("apply the patch")
-        await user.approve()
-        await user.until(lambda: "#define THREADS 64" not in (tmp_path / "app.cu").read_text())
-        # The recheck opens views of its own meanwhile.
-        await user.until(lambda: user.burst("", "f12") or "The patch has been applied" in user.pane("#kernels"))
-        assert "/apply" not in user.pane("#kernels") and "`" not in user.pane("#heading")

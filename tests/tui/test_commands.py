@@ -85,15 +85,12 @@ async def test_every_command_reaches_a_handler(project, name):
         await CommandHandlers(app, controller, chat, Mock(), Mock()).run(line)
 
 
-async def test_a_command_that_ends_while_the_app_closes_logs_no_fault(opened):
-    reached = []
-
+async def test_leaving_cancels_every_worker_before_the_widgets_go(opened):
     async def ends_late(views):
         while views.query("ViewTabs"):
             await asyncio.sleep(0)
-        reached.append(True)
         views.open("trials")
 
     async with opened() as user:
-        user.app._do(ends_late(user.app.views))
-    assert reached
+        workers = [node.run_worker(ends_late(user.app.views)) for node in (user.app, user.app.query_one("#chat"))]
+    assert [each.state.name for each in workers] == ["CANCELLED"] * 2

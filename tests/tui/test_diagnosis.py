@@ -52,7 +52,8 @@ async def test_a_profile_ends_on_its_finding_and_the_roofline(opened, world, tar
         await user.sees("Diagnosis of the baseline: measured")
         await user.sees("Category bank conflicts", "#finding")
         assert "Nsight Compute's counters" in user.pane("#finding")
-        assert "● baseline" in user.pane("RooflinePlot") and "6% of 60,000" in user.pane("#distances")
+        await user.sees("● baseline", "RooflinePlot")
+        await user.sees("6% of 60,000", "#distances")
         assert "Verdict" not in user.pane("BudgetPane")
     runner.result()
 

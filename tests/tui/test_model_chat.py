@@ -6,17 +6,18 @@ import threading
 import pytest
 
 from mctl.system.error_log import state_folder
-from support.model_server import APIS, KEY, ModelServer, Refusal, Reply, call
+from support.model_server import KEY, ModelServer, Refusal, Reply, call
 
 pytestmark = pytest.mark.slow
 
 START = Reply(calls=[call("start_task", target="spills", objective="spill_bytes", trials=3)])
 
 
-@pytest.fixture(params=APIS)
-def server(request, monkeypatch):
+@pytest.fixture
+def server(monkeypatch):
+    """The app sees the same events from either API, and tests/agent tries both."""
     with ModelServer() as server:
-        server.configure(monkeypatch, api=request.param)
+        server.configure(monkeypatch, api="responses")
         yield server
 
 
@@ -26,12 +27,11 @@ async def test_case_18_a_models_claim_reaches_no_pane_ledger_or_handoff(server, 
         await user.send("make spills faster")
         await user.sees("3x faster", "#chat")
         await user.sees("2 of 200 calls", "BudgetPane")
-        assert "Baseline not run" in user.pane("BudgetPane")
+        await user.sees("Baseline not run", "BudgetPane")
         await user.approve()
         await user.sees("The winner is unchecked", "#handoff")
         for key in ("f5", "f6", "f7", "f8"):
             await user.press(key)
-            await user.pilot.pause()
             assert "3x" not in user.pane("#panes") + user.pane("StatusBar")
         assert "compile-only" in user.pane("StatusBar")
     assert project.handoff().speedup is None

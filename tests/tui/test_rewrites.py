@@ -38,12 +38,10 @@ async def test_a_rewrite_is_read_in_full_approved_and_followed_to_a_second_hando
         await user.sees("Try rewrite #1 of k.toml: wider")
         await user.press("ctrl+g")
         await user.sees("[Approve once]")
-        read = ""
-        while "more line" in (card := user.pane("ApprovalCard")):
-            read += card
-            await user.press("pagedown")
-            await user.until(lambda card=card: user.pane("ApprovalCard") != card)
-        assert all(f"+{line} " in read + card for line in lines)
+        await user.sees("more lines")
+        read = "".join([user.pane("ApprovalCard") async for _ in user.pages(user.app.query_one("ApprovalCard").body)])
+        assert all(f"+{line} " in read for line in lines)
+        await user.until(lambda: "more line" not in user.screen)
         await user.press("enter")
 
         await user.sees("Handoff: k.toml")
@@ -54,7 +52,7 @@ async def test_a_rewrite_is_read_in_full_approved_and_followed_to_a_second_hando
         await user.sees("+// [bold]line 29")
         await user.press("f4")
         await user.sees("2 rewrite #1, wider: promoted, 4.000x")
-        assert "4 of 9" in user.screen
+        await user.sees("4 of 9")
         await user.press("f5")
         await user.sees("rewrite")
         await user.press("enter")

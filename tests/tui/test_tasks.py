@@ -65,7 +65,7 @@ async def test_the_trials_sort_and_open(opened, replayed):
     async with opened() as user:
         await user.send("/trials")
         await user.sees("24 trials, replayed")
-        assert "unconfirmed" in user.pane("Plot")
+        await user.sees("unconfirmed", "Plot")
         await user.press("f5", "right", "right")
         await user.sees("time▲")
         await user.press("enter")
@@ -161,7 +161,8 @@ async def test_the_handoff_shows_a_table_by_shape(opened, tmp_path):
     async with opened((160, 70)) as user:
         await user.send("/tune sizes.csv")
         await user.sees("Table by shape")
-        assert re.search(r"M > 40\W+2\W+tile=64", user.screen)
-        assert "Against the champion" in user.screen and "Condition" not in user.screen
+        await user.until(lambda: re.search(r"M > 40\W+2\W+tile=64", user.screen))
+        await user.sees("Against the champion")
+        assert "Condition" not in user.screen
         await user.send("/apply --table")
         await user.sees("replayed a recording")

@@ -108,7 +108,7 @@ class ApprovalCard(Vertical):
     def review(self) -> None:
         if self.approval and not self._reviewing:
             self._reviewing = self.can_focus = True
-            self.screen.add_class("-reviewing")
+            self._mark()
             self.screen.set_focus(self)
             self._fit()
             self._draw_choices()
@@ -167,11 +167,15 @@ class ApprovalCard(Vertical):
     def _rest(self) -> None:
         self._reviewing = self.can_focus = False
         self._choice = 0
-        self.screen.remove_class("-reviewing")
+        self._mark()
         note = self.query_one(Input)
         note.value, note.display = "", False
         self._fit()
         self._draw_choices()
+
+    def _mark(self) -> None:
+        """A class on the screen would restyle every line of the chat."""
+        self.screen.query("ApprovalCard, Prompt").set_class(self._reviewing, "-reviewing")
 
     def _fit(self) -> None:
         """A diff is reviewed on all the lines that there are."""
