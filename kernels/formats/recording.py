@@ -200,7 +200,7 @@ def _is_summary(row: dict[str, str], first: dict[str, str], names: Sequence[str]
         return True
     numbers = {name for name in names if not isinstance(parse_value(first.get(name, "")), str)}
     if numbers - set(filled):
-        return bool(not label or _SUMMARY.search(label) or _EXTREME.search(label))
+        return bool(not (label or row.get("status")) or _SUMMARY.search(label) or _EXTREME.search(label))
     is_bare = bool(first.get("status")) and not row.get("status")
     return bool(((numbers or is_bare) and _SUMMARY.search(label)) or (is_bare and _EXTREME.search(label)))
 

@@ -65,6 +65,7 @@ def test_a_faulty_recording_names_its_line(tmp_path, old, new, message):
         ("op,time_ms,status\nmax,2,ok", "sum,1,ok", True),
         ("mode,tile,time_ms\ntiled,8,2", "naive,,1", True),
         ("options,time_ms,status\n-O3,2,ok", ",1,ok", True),
+        ("unroll,time_ms,status\n4,2,ok", ",1,ok", True),
     ],
 )
 def test_a_row_that_sums_up_others_is_no_configuration(tmp_path, header, last, is_kept):
