@@ -2,11 +2,11 @@ import gc
 import os
 import shutil
 import signal
+import sys
 import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
-from hypothesis.internal.conjecture import providers
 
 from mctl.cli.wiring import open_project
 from support import fork_server
@@ -22,7 +22,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("mctl")
-if "MCTL_TEST_EXAMPLES" not in os.environ:  # Else it draws constants from whichever modules earlier tests have loaded.
+# A recent Hypothesis would also draw constants from whichever of our modules earlier tests have loaded.
+providers = sys.modules.get("hypothesis.internal.conjecture.providers")
+if providers and "MCTL_TEST_EXAMPLES" not in os.environ:
     providers.is_local_module_file = lambda _: False
 
 
