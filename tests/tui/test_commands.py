@@ -93,4 +93,5 @@ async def test_leaving_cancels_every_worker_before_the_widgets_go(opened):
 
     async with opened() as user:
         workers = [node.run_worker(ends_late(user.app.views)) for node in (user.app, user.app.query_one("#chat"))]
+        await asyncio.sleep(0)  # They start.
     assert [each.state.name for each in workers] == ["CANCELLED"] * 2
