@@ -63,11 +63,13 @@ def _is_work(task: Task) -> bool:
     return task.state in LIVE_STATES or not task.rechecks
 
 
-def _kernels_in(folder: Path) -> "list[KernelEntry]":
+def _code_in(folder: Path) -> "tuple[list[KernelEntry], list[str]]":
+    """Its kernels, and the names of its PyTorch targets."""
     from ..agent.tools.sources import kernels_in  # The first frame should not wait for the parser.
     from ..agent.tools.workspace import Workspace
 
-    return kernels_in(Workspace(folder))
+    workspace = Workspace(folder)
+    return kernels_in(workspace), [each.name for each in workspace.targets() if each.is_pytorch]
 
 
 class MissionControl(App[None]):
@@ -144,10 +146,10 @@ class MissionControl(App[None]):
         self._completer.examples = await asyncio.to_thread(project.examples)
         await self._list_files()
         if offer:
-            kernels = await asyncio.to_thread(_kernels_in, project.folder)
+            kernels, pytorch = await asyncio.to_thread(_code_in, project.folder)
             has_model = (await self.chat.connect()).usage is not None
             if not self.chat.begun:
-                self.chat.say("note", messages.first_steps(kernels, has_model), keep=False)
+                self.chat.say("note", messages.first_steps(kernels, pytorch, has_model), keep=False)
         machine = await self.controller.probe()
         # Once the user has begun, the status bar says enough.
         if offer and not self.chat.begun:

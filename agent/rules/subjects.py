@@ -35,9 +35,7 @@ class Subjects:
         path = self._workspace.folder / name
         if path.suffix not in SOURCES:
             return [Subject(kind="target", name=name)]
-        if own := [
-            each for each in self._targets if each.source == path and (not each.kernel or (kernel or "") in each.kernel)
-        ]:
+        if own := [each for each in self._targets if each.covers(path, kernel)]:
             return [Subject(kind="target", name=each.name) for each in own]
         defined, chosen = kernels_of(self._workspace, path), kernel if alone else None
         if path.suffix == ".py":

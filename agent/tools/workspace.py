@@ -30,6 +30,11 @@ class TargetEntry:
     name: str
     source: Path
     kernel: str = ""
+    is_pytorch: bool = False
+
+    def covers(self, source: Path, kernel: str | None) -> bool:
+        """A PyTorch target is timed whole, with every kernel of its source."""
+        return self.source == source and (self.is_pytorch or (kernel or "") in self.kernel)
 
 
 class Workspace:
@@ -104,7 +109,8 @@ class Workspace:
                 elif isinstance(commands := table.get("command"), dict) and "run" in commands:
                     found.append(TargetEntry(self.name(path), path))
                 elif isinstance(code := table.get("pytorch"), dict) and isinstance(source := code.get("source"), str):
-                    found.append(TargetEntry(self.name(path), Path(os.path.realpath(path.parent / source))))
+                    real = Path(os.path.realpath(path.parent / source))
+                    found.append(TargetEntry(self.name(path), real, is_pytorch=True))
             except (InputError, ValueError, RecursionError):
                 continue
         return [*found, *self._pytorch_files({each.source for each in found})]
@@ -114,7 +120,7 @@ class Workspace:
         for path in islice(self.files(".", "*.py"), _MOST_PYTHON_FILES):
             with suppress(InputError):
                 if path not in named and makes_its_inputs(_text_of(path, path.name, _MAX_TARGET_BYTES)):
-                    yield TargetEntry(self.name(path), path)
+                    yield TargetEntry(self.name(path), path, is_pytorch=True)
 
     def _walk(self, top: Path) -> Iterator[Path]:
         folders, visited = [top] if top.is_relative_to(self.folder) else [], 0

@@ -29,9 +29,12 @@ Nothing runs until you approve it.
 _NAMED_KERNELS = 4
 
 
-def first_steps(kernels: "Sequence[KernelEntry]", has_model: bool) -> str:
+def first_steps(kernels: "Sequence[KernelEntry]", pytorch: Sequence[str], has_model: bool) -> str:
     """The project's kernels, what to type, and how to connect a model, as Markdown."""
-    if kernels:
+    if pytorch:
+        named = ", ".join(pytorch[:_NAMED_KERNELS]) + (" and more" if len(pytorch) > _NAMED_KERNELS else "")
+        start = f"PyTorch code here: {md.text(named)}. Say *make {md.text(pytorch[0])} faster*, or name your"
+    elif kernels:
         by_source = groupby(kernels[:_NAMED_KERNELS], lambda kernel: kernel.source)
         named = "; ".join(
             f"{', '.join(md.code(kernel.name) for kernel in own)} in {source}" for source, own in by_source
@@ -95,6 +98,13 @@ def rewrite(status: Status, found: Descendant) -> str:
 
 
 def ended(handoff: Handoff) -> str:
+    """A PyTorch task has no patch to offer, so its export is named in that place."""
+    has_gain = handoff.pytorch and (handoff.verdict == "improved" or handoff.dispatch)
+    export = f"\nTo save it as a module, run: mctl export torch FILE.py {handoff.task_id}" if has_gain else ""
+    return _ending(handoff) + export
+
+
+def _ending(handoff: Handoff) -> str:
     kind = " (measured)" if handoff.speedup else ""  # The other kinds are named in the headline.
     fix = f"\nFix: {handoff.error.fix}" if handoff.error and handoff.state != "denied" and handoff.error.fix else ""
     found = handoff.diagnosis if handoff.evidence == "measured" else None
