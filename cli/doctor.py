@@ -79,6 +79,7 @@ def parts_of(project: "Project") -> Iterator[Part]:
     checks: dict[str, Callable[[], str]] = {
         "nvcc": nvcc_text,
         **{each.label: partial(_language_text, each, project.folder) for each in tiles},
+        "PyTorch": partial(_pytorch_text, project.folder),
         "Capture": watching_text,
         "Profiler": find_ncu,
         "Ledger": project.place.describe,
@@ -101,3 +102,11 @@ def _language_text(language: "TileLanguage", folder: Path) -> str:
     is_newer = found.version[: len(tested)] > tested
     standing = f"newer than {language.newest_tested}, the last that was tested" if is_newer else "tested"
     return f"{found.release}, {standing} ({python or sys.executable})"
+
+
+def _pytorch_text(folder: Path) -> str:
+    from ..kernels.languages.tiles.environments import chosen_python
+    from ..kernels.pytorch.target import require_torch
+
+    python = chosen_python("torch", folder)
+    return f"{require_torch(python).release} ({python or sys.executable})"

@@ -10,13 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...kernels.gpu.tensor_rate import build_tensor_rate
-from ...kernels.languages.tiles.environments import require_package
 from ...kernels.pytorch.client import CUDA_CARD, Judge
 from ...kernels.pytorch.device import PyTorchDevice, fingerprint_of
 from ...kernels.pytorch.drop_in.module import Served
 from ...kernels.pytorch.floor import floor_of, output_ms, uses_tensor_cores
 from ...kernels.pytorch.messages import MODES, Code, Facts, Mode, Probed
-from ...kernels.pytorch.target import read_pytorch_target
+from ...kernels.pytorch.target import read_pytorch_target, require_torch
 from ...kernels.scoring import mean_ms, score_ms
 from ...kernels.target.space import Shape
 from ...records.base import Configuration
@@ -42,7 +41,6 @@ from .base import Baseline, Bench, contention_on, search_space
 from .inductor import inductor_source
 from .tuned_function import TunedFunction
 
-OLDEST_TORCH = "2.11"
 SAMPLES = 9
 MODE_SHARE = 0.4  # Of the search's time, for each of torch's compiles.
 CLOSE_MODE = 1.25  # A mode that is slower than this on every shape need not be timed again.
@@ -71,7 +69,7 @@ class PyTorchBench(Bench):
     def preflight(self) -> tuple[Plan, Environment]:
         target, host = read_pytorch_target(Path(self._plan.file)), host_environment()
         self._info, self._cores = self._card.probe(), host.cores
-        torch = require_package("torch", "PyTorch", OLDEST_TORCH, target.python)
+        torch = require_torch(target.python)
         self._problem = target.problem(self._task.request.l2)
         self.function = self._function = TunedFunction(target, self._device_for(target.space.shapes, target.python))
         self._plan = plan_pytorch(self._task.request, target, self._plan.target, self._plan.budget)

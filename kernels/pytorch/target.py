@@ -14,7 +14,7 @@ from ...system.jsonfile import is_json
 from ...system.text import read_bytes
 from ...system.tomlfile import read_toml, validate
 from ..cpp.source import absolute
-from ..languages.tiles.environments import chosen_python
+from ..languages.tiles.environments import Package, chosen_python, require_package
 from ..languages.tiles.modules import Module
 from ..languages.tiles.syntax import names_read, parameters_of
 from ..target.checks import FileReader
@@ -24,6 +24,7 @@ from .schema import PyTorchFile, SpaceKeys
 from .source import SourceReader, TunableSource, hashes_with_neighbours, parsed, top_level_names
 
 MODE_PARAMETER = "mode"  # A target with no parameters of its own has this one, which says how torch runs its code.
+_OLDEST_TORCH = "2.11"
 _CLASS, _NEW_CLASS, _INIT_INPUTS = "Model", "ModelNew", "get_init_inputs"  # As KernelBench names them.
 
 
@@ -74,6 +75,11 @@ class PyTorchTarget:
             raise InputError.at(place, "", problem, f"write a Python file whose `{own.name}` takes the same arguments")
         module.path = own.path.with_name(f"{own.path.stem}_rewrite.py")
         return SourceReader(place, keys, module, name, self.space.shapes).read(is_rewrite=True)
+
+
+def require_torch(python: str) -> Package:
+    """Raises InfrastructureError."""
+    return require_package("torch", "PyTorch", _OLDEST_TORCH, python)
 
 
 def is_pytorch_target(path: Path) -> bool:
