@@ -83,7 +83,7 @@ def require_torch(python: str) -> Package:
 
 
 def is_pytorch_target(path: Path) -> bool:
-    return path.suffix == ".py" or (not is_json(path) and "pytorch" in read_toml(path))
+    return path.suffix.lower() == ".py" or (not is_json(path) and "pytorch" in read_toml(path))
 
 
 def read_pytorch_target(path: Path) -> PyTorchTarget:
@@ -93,7 +93,7 @@ def read_pytorch_target(path: Path) -> PyTorchTarget:
 
 class _Reader(FileReader):
     def __init__(self, path: Path) -> None:
-        self.path, self._is_bare = path, path.suffix == ".py"
+        self.path, self._is_bare = path, path.suffix.lower() == ".py"
         self._file = validate(
             PyTorchFile, {"pytorch": {"source": path.name}} if self._is_bare else read_toml(path), path
         )
