@@ -35,6 +35,7 @@ def profile(
     `mctl profile -- COMMAND` runs your own program once instead, and lists its kernels by their share of GPU time.
     """
     from ..control.reports.diagnosis import profile_markdown
+    from ..control.reports.pages import handoff_markdown
 
     if (command := context.obj) is not None:
         if not command or target or report or arch or gpus or ray:
@@ -50,6 +51,9 @@ def profile(
         project = open_project(folder, o.placement(gpus, ray))
         request = TaskRequest(target=target, minutes=minutes, arch=arch, profile=True)
         handoff = run_here(project, *project.create(request, o.person()), approve)
+        if handoff.pytorch and not error_of(handoff):  # Its profile is the times of torch's modes, and their kernels.
+            show(handoff, as_json, handoff_markdown)
+            return
         if not (found := handoff.diagnosis and handoff.diagnosis.champion_profile):
             raise error_of(handoff) or MctlError(f"no profile was taken: {handoff.stop_reason}", "run it again")
         profiles = [found]
