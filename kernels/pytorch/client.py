@@ -6,6 +6,7 @@ stopped whenever it is not that candidate's turn.
 
 import contextlib
 import itertools
+import re
 import signal
 import sys
 import threading
@@ -23,6 +24,11 @@ from .processes import POLL_SECONDS, Process, Role, Server, Turns
 
 CUDA_CARD = f"{Path(__file__).with_name('guest') / 'card.py'}:CudaCard"
 _GRACE_SECONDS = 2.0  # For an interrupted judge to finish its step, which spares it a new start.
+_DECIMAL = r"[-+]?\d+\.\d*(?:e[-+]?\d+)?"
+_ELEMENTS = re.compile(
+    r"(?:(?<=(?<!\.)tensor\()|(?<=(?<!\.)array\())(?:[-+\d\s.,\[\]]|e[-+]|nan|inf|True|False)+"
+    rf"|{_DECIMAL}(?:[\s,\[\]]+{_DECIMAL}){{2,}}"
+)
 
 Check = Callable[[], None]
 """Raises AbortedError once the call that it belongs to has been interrupted."""
@@ -42,6 +48,11 @@ class Loaded:
     @property
     def is_alive(self) -> bool:
         return self.process.status is None
+
+
+def without_elements(log: str) -> str:
+    """A log reaches the author of a rewrite, and a tensor that was printed there may hold the user's data."""
+    return _ELEMENTS.sub("...", log)
 
 
 class _JudgeLostError(Exception):
@@ -190,7 +201,7 @@ class Judge:
         if failure.fault == "crashed" and process.status != -signal.SIGKILL:
             failure = replace(failure, detail=f"its process {how}")
         printed = process.output.text() if failure.fault in ("raised", "crashed", "hung") else ""
-        return replace(failure, log=f"{printed}\n{failure.log}".strip())
+        return replace(failure, log=without_elements(f"{printed}\n{failure.log}".strip()))
 
     def _load(self, code: Code, shapes: Sequence[int], timeout_s: float, alone: bool, check: Check) -> Loaded | Failure:
         with self._turns.take(alone, check):

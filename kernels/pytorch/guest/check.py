@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import torch
 
-from .inputs import LISTED
 from .original import Case, Original
+from .probes import LISTED
 from .tolerance import Verdict, is_exact, is_finite
 
 _NUDGED_RUNS = 3

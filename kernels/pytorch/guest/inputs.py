@@ -2,65 +2,24 @@
 
 # pyright: reportMissingImports=false
 
+import functools
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 
 from ....records.errors import InputError
 from ..messages import Problem
 from .card import Card
+from .probes import LISTED, Probe
 from .sources import Source, is_out_of_memory, look_up, seed_all
 from .tensors import chunks, duplicate, same_bits, shares_memory, signature, tensors_among
+from .tolerance import is_exact
 
 FIRST_SEED = 1
 _SLOW_DRAW_SECONDS = 0.25  # The data of a slower function is kept, and varied.
 _SLOW_BYTES_PER_SECOND = 5e9  # Large data gets more time, since keeping it costs memory. No host draws this fast.
-
-
-@dataclass(frozen=True)
-class Probe:
-    """A probe is a way to vary the data or the weights. Its name ends the sentence "it is wrong ..."."""
-
-    name: str
-    scale: float = 1.0
-    signs: bool = False
-    offset: float = 0.0
-    """In units of the data's mean magnitude."""
-    zero_rows: bool = False
-    ignored_labels: bool = False
-    weights: Literal["same", "other", "signs"] = "same"
-    floor: float = 1.0
-    """The part of the listed data's `atol` below which this probe's does not go."""
-    rough: bool = False
-    """Outputs saturate on it and single elements fall either way, so only a gross error counts."""
-    range_only: bool = False
-    """A failure shows a narrower type, and so is one of precision."""
-
-    @property
-    def tests_precision(self) -> bool:
-        """Whether rounding may show on it that does not on the listed data. If not, a small error is a small bug."""
-        return abs(self.scale) != 1 or bool(self.offset)
-
-
-LISTED = Probe("on the listed data", floor=0.0)
-PROBES = (
-    Probe("on negated data", scale=-1),
-    Probe("on data with random signs", signs=True),
-    Probe("on data times 3", scale=3),
-    Probe("on data times 0.01", scale=0.01, floor=1 / 16),
-    Probe("on data times 10, with random signs", scale=10, signs=True),
-    Probe("on data times 200", scale=200, rough=True),
-    Probe("on data times -200", scale=-200, rough=True),
-    Probe("on data whose mean is far from zero", offset=50),
-    Probe("on data with rows of zeros", zero_rows=True),
-    Probe("where some labels are the loss's ignore_index", ignored_labels=True),
-    Probe("with other weights", weights="other"),
-    Probe("with other weights of random signs", weights="signs", signs=True),
-    Probe("on data beyond the range of float16", scale=2**18, rough=True, range_only=True),
-)
 
 
 def is_variable(tensor: torch.Tensor) -> bool:
@@ -120,8 +79,34 @@ class Inputs:
             self._constant = set(tensors)
         # Whole numbers may be a mask or a count, which must stay as it is.
         self._scaled = {at for at in self._constant if is_variable(tensors[at]) and not _is_whole(tensors[at])}
-        self.ignored_labels: dict[int, int] = {}
-        """For an argument that the original gives to a loss as its labels, the label that is to be ignored."""
+        self._rolled: set[int] = set()
+        if tensors and self._constant == set(tensors) and not self._scaled:  # A kept result would always be right.
+            largest = max(tensors, key=lambda at: tensors[at].numel())
+            (self._scaled if is_variable(tensors[largest]) else self._rolled).add(largest)
+        self.floats = tuple(at for at, tensor in tensors.items() if is_variable(tensor))
+        self._zeros = [at for at in self.floats if not tensors[at].any()]
+        self._masks = [at for at in self.floats if at not in self._zeros and _is_whole(tensors[at])]
+        self._exact = [at for at, tensor in tensors.items() if is_exact(tensor) and tensor.numel()]
+        self.special_values: dict[int, dict[str, set[int]]] = {}
+        """By an argument's place and then by their kind, the integers that the original treats specially."""
+        self.may_be_logits = False
+
+    def own_probes(self) -> Iterator[Probe]:
+        """These are for masks, indices and zeros. Each varies one argument, since another may have to stay as it is."""
+        for place in self._zeros:
+            yield Probe(f"where argument {place + 1} is not all zeros", places=(place,), change="filled")
+        for place in self._masks:
+            yield Probe(f"where argument {place + 1} is shuffled", places=(place,), change="shuffled", integers=True)
+        for place in self.floats if self.may_be_logits else ():
+            yield Probe(f"where argument {place + 1} holds minus infinity", places=(place,), change="masked")
+        for place in self._exact:
+            where, probe = f"where argument {place + 1}", functools.partial(Probe, places=(place,), integers=True)
+            for kind, values in self.special_values.get(place, {}).items():
+                yield probe(f"{where} holds {kind}", values=tuple(sorted(values)))
+            yield probe(f"{where} has other values", change="lowered")
+            yield probe(f"{where} is in another order", change="shuffled")
+            yield probe(f"{where} repeats values", change="repeated")
+            yield probe(f"{where} has zeros in every second row", zero_rows=True)
 
     def draw(self, seed: int, probe: Probe = LISTED) -> list[Any]:
         arguments = list(self._draw(seed) if self._kept is None else self._kept)
@@ -135,10 +120,10 @@ class Inputs:
                 factor = 0.5 + 0.5 * _uniform(tensor.new_empty(1), generator).item()
                 for chunk in chunks(tensor):
                     chunk.mul_(factor)
-            if is_variable(tensor):
+            if place in self._rolled:
+                _roll(tensor, seed)
+            if place in (self.floats if probe.places is None else probe.places):
                 _vary(tensor, probe, generator)
-            elif probe.ignored_labels and place in self.ignored_labels:
-                next(chunks(tensor))[1::3] = self.ignored_labels[place]
         return arguments
 
 
@@ -154,9 +139,56 @@ def _signs(like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     return torch.where(_uniform(like, generator) < 0.5, -1.0, 1.0)
 
 
+def _roll(tensor: torch.Tensor, steps: int) -> None:
+    for chunk in chunks(tensor):
+        chunk.copy_(chunk.roll(steps % max(len(chunk), 1)))
+
+
+def _lower(tensor: torch.Tensor, generator: torch.Generator) -> None:
+    """Move about half of the integers towards zero, so that an index stays in range. Truth values and zeros flip.
+
+    The first column stays, so that a mask keeps something in each row.
+    """
+    first = tensor[..., :1].clone() if tensor.dim() and tensor.shape[-1] > 1 else None
+    flips = tensor.dtype == torch.bool or not tensor.any()
+    for chunk in chunks(tensor):
+        picked = _uniform(chunk, generator) < 0.5
+        picked[-1] = True
+        other = chunk == 0 if flips else chunk * _uniform(chunk, generator).double()
+        chunk.copy_(torch.where(picked, other.to(chunk.dtype), chunk))
+    if first is not None:
+        once = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
+        tensor[once][..., :1].copy_(first[once])
+
+
+def _change(tensor: torch.Tensor, change: str, generator: torch.Generator) -> None:
+    if change == "lowered":
+        _lower(tensor, generator)
+        return
+    if change == "masked":  # At the start of each row, where a running maximum is still minus infinity too.
+        if tensor.dim():
+            tensor[..., : tensor.shape[-1] // 2].fill_(-torch.inf)
+        return
+    for chunk in chunks(tensor):
+        if change == "filled":
+            chunk.copy_(_uniform(chunk, generator))
+        elif change == "shuffled":
+            other = chunk[torch.randperm(len(chunk), generator=generator, device=chunk.device)]
+            chunk.copy_(chunk.flip(0) if torch.equal(other, chunk) else other)
+        else:
+            chunk[1::3] = chunk[:-1:3].clone()
+
+
 def _vary(tensor: torch.Tensor, probe: Probe, generator: torch.Generator) -> None:
     if probe.range_only and tensor.dtype == torch.float16:
         return
+    if probe.change:
+        _change(tensor, probe.change, generator)
+    if probe.values:
+        elements = next(chunks(tensor))
+        picked = elements[min(1, len(elements) - 1) :: 3]
+        turns = torch.arange(len(picked), device=tensor.device) % len(probe.values)
+        picked.copy_(torch.tensor(probe.values, device=tensor.device)[turns])
     offset = probe.offset and probe.offset * next(chunks(tensor)).abs().float().nan_to_num(0, 0, 0).mean().item()
     for chunk in chunks(tensor):
         if probe.scale != 1:
@@ -199,3 +231,12 @@ def other_weights(
                 other = other * (_signs(weight, generator) if weight.numel() > 1 else -1)
             varied[name] = other.to(weight.dtype)
     return varied
+
+
+def other_table(table: torch.Tensor, seed: int) -> torch.Tensor:
+    """Other contents for a weight that `other_weights` leaves alone, such as a mask. A permutation stays one."""
+    other, generator = duplicate(table), torch.Generator(table.device).manual_seed(seed)
+    _roll(other, 1)
+    if same_bits(other, table):
+        _change(other, "lowered" if is_exact(table) else "filled", generator)
+    return other

@@ -18,8 +18,9 @@ from ..messages import Facts, Failure, Probed, Problem, Timed
 from .card import Card, Reading, exit_if_spoiled
 from .channel import LOG_CHARACTERS, Channel, RejectedError, Subject, Trying
 from .check import check
-from .inputs import FIRST_SEED, LISTED, PROBES, Probe
+from .inputs import FIRST_SEED
 from .original import Case, Original
+from .probes import DOMAIN_PROBES, LISTED, PROBES, Probe, sparing
 from .sources import is_out_of_memory, tf32_allowed, trace
 from .tensors import same_bits
 from .visit import Remote, visiting
@@ -121,7 +122,7 @@ class Judge:
 
     def _case(self, shape: int, probe: Probe = LISTED, flipped: bool = False) -> Case:
         self._shape = shape
-        return Case(shape, self._card.secrets.getrandbits(62), probe, flipped)
+        return Case(shape, FIRST_SEED if probe.integers else self._card.secrets.getrandbits(62), probe, flipped)
 
     def evaluate(
         self, remote: Remote, shapes: Sequence[int], samples: int, rival_ms: Mapping[int, float], lower_precision: bool
@@ -223,7 +224,9 @@ class Judge:
 
     def probe(self, remote: Remote, shapes: Sequence[int], consent: bool, fatal: Collection[str]) -> Probed:
         """`fatal` names the probes that ended an earlier judge. The original meets all before the candidate does."""
-        usable = {shape: [probe for probe in PROBES if self._has_meaning(shape, probe, fatal)] for shape in shapes}
+        usable = {shape: self._usable_probes(shape, fatal) for shape in shapes}
+        tables = [Probe(f"with another `{name}`", table=name, integers=True) for name in self._original.tables()]
+        tables = [probe for probe in tables if self._has_meaning(shapes[0], probe, fatal)]
         value = self._original.training.value
         can_flip = value is not None and all(self._has_meaning(shape, None, fatal) for shape in shapes)
         outcomes, names = [], {}
@@ -245,7 +248,33 @@ class Judge:
                         case = self._case(shape, probe, flipped=True)
                         self._judge(remote, case, self._call(remote, case)[0], any(outcomes), any(outcomes))
                 training = (False, True)
+        # It may have a table built in. It then does not follow that weight, and its drop-in demands the checked one.
+        built_in = {probe.table for probe in tables if not self._follows(remote, shapes[0], probe)}
+        names = {own: name for own, name in names.items() if name not in built_in}
         return Probed(len(outcomes) - outcomes.count(None), training, names, any(outcomes), follows_stream)
+
+    def _usable_probes(self, shape: int, fatal: Collection[str]) -> list[Probe]:
+        """An argument with a domain is spared, so that it does not cost the other arguments their probes."""
+        inputs = self._original.inputs(shape)
+
+        def works(probe: Probe) -> bool:
+            return self._has_meaning(shape, probe, fatal)
+
+        floats, failed = inputs.floats, [probe for probe in DOMAIN_PROBES if not works(probe)]
+        bounded = [
+            place
+            for place in (floats if len(floats) > 1 else ())
+            if not all(works(sparing(probe, floats, [at for at in floats if at != place])) for probe in failed)
+        ]
+        probes = list(PROBES)
+        if 0 < len(bounded) < len(floats):
+            probes = [probe if works(probe) else sparing(probe, floats, bounded) for probe in probes]
+        return list(filter(works, [*probes, *inputs.own_probes()]))
+
+    def _follows(self, remote: Remote, shape: int, probe: Probe) -> bool:
+        with contextlib.suppress(RejectedError):
+            return remote.is_alive and self._passes(remote, self._case(shape, probe), _HOLD_MARGIN_MS)
+        return False
 
     def _has_meaning(self, shape: int, probe: Probe | None, fatal: Collection[str]) -> bool:
         """Whether the original works on a probe, or for None with the other value of `training`."""

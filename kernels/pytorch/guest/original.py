@@ -15,8 +15,9 @@ import torch
 from ....records.errors import InputError
 from ..messages import Call, Problem
 from .card import Card, exit_if_spoiled
-from .inputs import FIRST_SEED, LISTED, Inputs, Probe, draw_arguments, is_variable, nudge, other_weights
-from .operations import Operations, Tf32
+from .inputs import FIRST_SEED, Inputs, draw_arguments, is_variable, nudge, other_table, other_weights
+from .operations import Defined, Operations, Tf32
+from .probes import LISTED, Probe
 from .sources import Source, Training, allow_tf32, seed_all, tf32_allowed, weights_of
 from .tensors import duplicate, same_bits, shares_memory, size_bytes, tensors_among, type_of
 from .tolerance import Tolerance, is_exact, is_finite, typical_magnitude
@@ -82,9 +83,18 @@ class Original:
         return self.inputs(case.shape).draw(case.seed, case.probe)
 
     def weights(self, case: Case) -> dict[str, torch.Tensor]:
+        if name := case.probe.table:
+            return self._weights | {name: other_table(self._weights[name], case.seed)}
         if case.probe.weights == "same" or not self._weights:
             return self._weights
         return other_weights(self._built, self._weights, case.seed, case.probe.weights == "signs")
+
+    def tables(self) -> tuple[str, ...]:
+        """The weights that `other_weights` leaves alone, and that the original only reads."""
+        saved = self._built.state_dict() if self._weights else {}
+        written = {name for behaviour in self._behaviours.values() for name in behaviour.changed_weights}
+        alone = (name for name, weight in self._weights.items() if not (name in saved and is_variable(weight)))
+        return tuple(name for name in alone if name not in written and self._weights[name].numel())
 
     def behaviour(self, shape: int, flipped: bool = False) -> Behaviour:
         """Raises InputError if results on this shape cannot be checked, and whatever the user's code raises."""
@@ -100,12 +110,26 @@ class Original:
 
     def has_meaning(self, case: Case) -> bool:
         """Whether a probe varies anything, and the original's results on it are as finite as on the listed data."""
-        if case.probe.ignored_labels and not self.inputs(case.shape).ignored_labels:
-            return False
+        if case.probe.integers:
+            return self._is_defined(case)
         if case.probe.weights != "same" and not self._weights:
             return False
         finite = all(map(is_finite, self.results(case)))
         return finite or not self.behaviour(case.shape).finite
+
+    def _is_defined(self, case: Case) -> bool:
+        """Other integers may break what a kernel of the user's own assumes, so that it races or skips elements."""
+        self._prepare(case)
+        arguments = self.arguments(case)
+        with Defined():
+            first = self._collect(case, self._built, arguments)
+        if self.behaviour(case.shape).finite and not all(map(is_finite, first)):
+            return False
+        return self._repeats(case, first, self.tolerances(case, first))
+
+    def _repeats(self, case: Case, first: Sequence[torch.Tensor], tolerances: Sequence[Tolerance]) -> bool:
+        runs = zip(tolerances, self.results(case, run_seed=1), first, strict=True)
+        return not any(tolerance.measure(again, one).largest > _UNREPEATABLE for tolerance, again, one in runs)
 
     def _refuse(self, problem: str, fix: str) -> InputError:
         return InputError.at(self._problem.original.path, self._problem.original.name, problem, fix)
@@ -163,13 +187,10 @@ class Original:
         eager = [_packed(result) for result in self.results(case)]
         defaults = [Tolerance.of(*pair, None, None, False) for pair in zip(eager, behaviour.typicals, strict=True)]
         pairs = list(zip(defaults, eager, strict=True))
-        if any(
-            tolerance.measure(again, first).largest > _UNREPEATABLE
-            for (tolerance, first), again in zip(pairs, self.results(case, run_seed=1), strict=True)
-        ):
+        if not self._repeats(case, eager, defaults):
             fix = "give it its random numbers as inputs, and keep its state in buffers"
             if self.training.value:
-                fix = f"if it has dropout, set `training = false`; otherwise {fix}"
+                fix = f"if it has dropout, call `self.eval()` in it, or set `pytorch.training = false`; otherwise {fix}"
             raise self._refuse("two calls on the same data give different results", fix)
         tolerances = self.tolerances(case, eager)
         if all(
@@ -198,10 +219,10 @@ class Original:
             with FlopCounterMode(display=False) as counter, Operations("cut") as operations:
                 self._call(self._built, arguments)
             behaviour.uses_tf32 = operations.used_tf32
+            self.inputs(case.shape).may_be_logits |= operations.used_softmax
             for place, tensor in tensors_among(arguments).items():
-                label = operations.ignored_labels.get(tensor.untyped_storage().data_ptr())
-                if label is not None and tensor.dtype == torch.int64:
-                    self.inputs(case.shape).ignored_labels[place] = label
+                if is_exact(tensor) and (kinds := operations.special_values.get(tensor.untyped_storage().data_ptr())):
+                    self.inputs(case.shape).special_values[place] = kinds
             return counter.get_total_flops()
         return 0
 
