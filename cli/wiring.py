@@ -17,6 +17,7 @@ from ..records.approval import ApprovalClass
 from ..records.base import STATE_FOLDER
 from ..records.errors import InputError
 from ..records.placement import Absence, Placement
+from ..records.plan import Budget, Plan, TaskRequest
 from ..records.protocols import Backend, Compiler, Device, Site
 from ..system.threads import in_background
 from ..system.worker import python_command
@@ -162,15 +163,14 @@ def target_kinds() -> Sequence[TargetKind]:
     """The readers are imported only for a plan, and a bench only for a run, so that a status starts quickly."""
     from ..control.planning.command import plan_command_file
     from ..control.planning.kernel import plan_kernel_file
-    from ..control.planning.pytorch import plan_pytorch_file
     from ..control.planning.recording import plan_recording
     from ..kernels.command.reader import is_command_target
     from ..kernels.formats.recording import is_recording
-    from ..kernels.pytorch.target import is_pytorch_target
+    from ..kernels.pytorch.schema import is_pytorch_target
 
     return (
         TargetKind("recording", is_recording, plan_recording, recording_bench),
-        TargetKind("pytorch", is_pytorch_target, plan_pytorch_file, pytorch_bench),
+        TargetKind("pytorch", is_pytorch_target, plan_pytorch, pytorch_bench),
         TargetKind("command", is_command_target, plan_command_file, command_bench),
         TargetKind("kernel", lambda _: True, plan_kernel_file, kernel_bench),
     )
@@ -194,6 +194,12 @@ def command_bench(run: Run, backend: Backend) -> "Bench":
     from ..control.benches.command import CommandBench
 
     return CommandBench(run.task, backend)
+
+
+def plan_pytorch(request: TaskRequest, path: Path, name: str, defaults: Budget) -> Plan:
+    from ..control.planning.pytorch import plan_pytorch_file  # With the reader of Python, which CUDA never needs.
+
+    return plan_pytorch_file(request, path, name, defaults)
 
 
 def pytorch_bench(run: Run, backend: Backend) -> "Bench":

@@ -5,8 +5,6 @@ from ...records.table import TableResult
 from ..benches.base import Bench
 from ..benches.tuned_kernel import keep_cubin
 from ..confirm.kernel import KernelComparison
-from ..confirm.pytorch import PyTorchComparison
-from ..confirm.pytorch_table import PyTorchTableConfirmation
 from ..confirm.table import EntryPass, TableConfirmation, exact_table
 from ..task.run import Run
 from ..task.tables import gain_text, save_table
@@ -29,7 +27,12 @@ def settle_table(run: Run, bench: Bench) -> None:
 
 def _conclude(run: Run, bench: Bench) -> TableResult:
     """A confirmation that loses its card begins again on the next."""
-    if isinstance(whole := bench.comparison(run, EntryPass(run)), PyTorchComparison):
+    if bench.function:
+        from ..confirm.pytorch import PyTorchComparison
+        from ..confirm.pytorch_table import PyTorchTableConfirmation
+
+        whole = bench.comparison(run, EntryPass(run))
+        assert isinstance(whole, PyTorchComparison)
         return PyTorchTableConfirmation(run, whole).conclude()
     while isinstance(comparison := bench.comparison(run, EntryPass(run)), KernelComparison):
         try:

@@ -8,11 +8,13 @@ from typing import TypeVar
 
 from ...records.device import Measurement
 from ...records.trial import Outcome, TrialStatus
+from ...system.quotes import quoted
 from ..target.space import Shape
 from .client import Judge, Loaded
 from .messages import Code, Facts, Failure, Fault, KernelTime, Probed
 
 T = TypeVar("T")
+_LINE_CHARACTERS = 300
 _STATUSES: Mapping[Fault, TrialStatus] = {
     "raised": "compile_failed",
     "crashed": "crashed",
@@ -87,7 +89,9 @@ class PyTorchDevice:
             f", on {self._shapes[failure.shape].label}" if failure.shape is not None and len(self._shapes) > 1 else ""
         )
         status = _STATUSES.get(failure.fault, "wrong")
-        return Outcome(status=status, detail=f"{failure.detail}{where}", log=failure.log)
+        last = failure.log.strip().rpartition("\n")[2][:_LINE_CHARACTERS] if failure.fault == "raised" else ""
+        said = f": {quoted(last)}" if last else ""
+        return Outcome(status=status, detail=f"{failure.detail}{where}{said}", log=failure.log)
 
     def measure(
         self,

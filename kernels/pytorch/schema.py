@@ -1,11 +1,13 @@
 """The keys of a target file that has [pytorch] in place of a kernel, and those of its rewrites."""
 
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, PlainValidator
 
 from ...records.base import Value
-from ...system.tomlfile import Table
+from ...system.jsonfile import is_json
+from ...system.tomlfile import Table, read_toml
 from ..target import json_shapes
 from ..target.schema import BudgetTable, Expr, LimitedFile, Name, _values, parameter_value
 
@@ -44,3 +46,7 @@ class PyTorchFile(SpaceKeys):
     python: _Text | None = None
     shapes: list[dict[Name, _Given]] = Field(default_factory=lambda: [{}])
     budget: BudgetTable = Field(default_factory=BudgetTable)
+
+
+def is_pytorch_target(path: Path) -> bool:
+    return path.suffix.lower() == ".py" or (not is_json(path) and "pytorch" in read_toml(path))

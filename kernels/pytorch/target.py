@@ -10,7 +10,6 @@ from ...records.base import Configuration
 from ...records.device import CacheState
 from ...records.errors import InputError, suggest
 from ...records.rewrite import REWRITE_PARAMETER
-from ...system.jsonfile import is_json
 from ...system.text import read_bytes
 from ...system.tomlfile import read_toml, validate
 from ..cpp.source import absolute
@@ -80,10 +79,6 @@ class PyTorchTarget:
 def require_torch(python: str) -> Package:
     """Raises InfrastructureError."""
     return require_package("torch", "PyTorch", _OLDEST_TORCH, python)
-
-
-def is_pytorch_target(path: Path) -> bool:
-    return path.suffix.lower() == ".py" or (not is_json(path) and "pytorch" in read_toml(path))
 
 
 def read_pytorch_target(path: Path) -> PyTorchTarget:

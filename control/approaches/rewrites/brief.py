@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from string import Template
+from typing import TYPE_CHECKING
 
 import tomlkit
 
@@ -10,7 +11,6 @@ from .... import prompts
 from ....kernels.cpp.source import is_open_code
 from ....kernels.languages import DEFAULT_LANGUAGE, language_named
 from ....kernels.load.rewrite import Tables, inherit
-from ....kernels.pytorch.target import PyTorchTarget
 from ....kernels.target.model import Target
 from ....kernels.target.steps import pointers
 from ....ledger import Ledger
@@ -22,10 +22,12 @@ from ...diagnosis.playbook import playbook_text
 from ...planning.approval import reference_text
 from ...reports.diagnosis import distances
 from ...task.formatting import goal_text, score_text
-from ...task.pytorch_results import results_of
+from .brief_text import fenced, listed
 from .history import Attempted, attempts
-from .pytorch_terms import contract_text, terms_of
 from .stops import loop_state
+
+if TYPE_CHECKING:
+    from ....kernels.pytorch.target import PyTorchTarget
 
 MAX_CONSTRAINTS = 12
 MAX_TRIED = 12
@@ -33,38 +35,24 @@ MAX_NOTES_CHARACTERS = 4000
 MAX_HEADER_CHARACTERS = 20_000  # The user's own headers are shown while they fit.
 
 
-def write_brief(ledger: Ledger, task: Task, base: Target | PyTorchTarget) -> str:
+def write_brief(ledger: Ledger, task: Task, base: "Target | PyTorchTarget") -> str:
     """Its length does not grow with the task: only the newest rewrites and notes are in it."""
-    own = _of_kernel(ledger, task, base) if isinstance(base, Target) else _of_pytorch(ledger, task)
+    if isinstance(base, Target):
+        prompt, own = "rewrite", _of_kernel(ledger, task, base)
+    else:
+        from .pytorch_brief import of_pytorch
+
+        prompt, own = "rewrite_pytorch", of_pytorch(ledger, task)
     return (
-        Template(prompts.load("rewrite" if isinstance(base, Target) else "rewrite_pytorch"))
+        Template(prompts.load(prompt))
         .substitute(
             own,
             machine=_machine(task.environment),
-            tried=_listed([*_tried(attempts(ledger, task), task)]),
-            notes=_listed(_newest([f"{each.by}: {each.note}" for each in ledger.notes(task.plan.target)])),
+            tried=listed([*_tried(attempts(ledger, task), task)]),
+            notes=listed(_newest([f"{each.by}: {each.note}" for each in ledger.notes(task.plan.target)])),
         )
         .strip()
     )
-
-
-def _of_pytorch(ledger: Ledger, task: Task) -> dict[str, str]:
-    results, champion = results_of(ledger, task.id), ledger.champion(task.id)
-    assert results is not None
-    original, code = results.problem.original, results.served[champion.id].code
-    last = ledger.diagnoses(task.id)[-1:]
-    kernels = [
-        f"{each.launches} of `{each.name}`: {score_text(each.time_ms, 'time')}" for each in results.report.kernels
-    ]
-    source = _fenced("python", code.text) if code.text != original.text else "It is the code above."
-    return {
-        "contract": contract_text(results),
-        "original": _fenced("python", original.text),
-        "terms": _listed([*terms_of(task, results)]),
-        "score": f"{score_text(champion.score, 'time')} at {describe(champion.params)}",
-        "champion": source + (f"\n\nIts kernels, on {results.report.shape}:\n\n{_listed(kernels)}" if kernels else ""),
-        "diagnosis": _listed([f"{each.root_cause} {each.recommendation}" for each in last]),
-    }
 
 
 def _of_kernel(ledger: Ledger, task: Task, base: Target) -> dict[str, str]:
@@ -88,12 +76,12 @@ def _of_kernel(ledger: Ledger, task: Task, base: Target) -> dict[str, str]:
         "language": "\n\n".join(language_named(each).rewrite_prompt() for each in languages or [base.language]),
         "goal": goal_text(task.plan.objective),
         "score": f"{score_text(champion.score, task.plan.objective)} at {describe(champion.params)}",
-        "problem": _fenced("toml", _toml(fixed)),
-        "terms": _listed([*_terms(ledger, task, base)]),
-        "tables": _fenced("toml", _toml(own)),
-        "source": _fenced(fence, parent.text if parent else base.tree.texts[base.tree.main]) + _headers(base),
+        "problem": fenced("toml", _toml(fixed)),
+        "terms": listed([*_terms(ledger, task, base)]),
+        "tables": fenced("toml", _toml(own)),
+        "source": fenced(fence, parent.text if parent else base.tree.texts[base.tree.main]) + _headers(base),
         "diagnosis": _diagnosis(diagnoses, _champions_profile(ledger, task, diagnoses), arch),
-        "constraints": _listed(
+        "constraints": listed(
             [f"{each.type}: {each.rule}" for each in known if each.type != "hard"][-MAX_CONSTRAINTS:]
         ),
     }
@@ -155,20 +143,13 @@ def _toml(tables: dict[str, object]) -> str:
     return tomlkit.dumps({key: value for key, value in tables.items() if value not in ({}, [])})
 
 
-def _fenced(language: str, text: str) -> str:
-    fence = "```"
-    while fence in text:
-        fence += "`"
-    return f"{fence}{language}\n{text.strip()}\n{fence}"
-
-
 def _headers(base: Target) -> str:
     """A source can #include any file, even under `#if 0` or through a link, and a brief goes to a model."""
     others = ((path, text) for path, text in base.tree.texts.items() if path != base.tree.main)
     texts = {path: text for path, text in others if is_open_code(path)}
     if sum(map(len, texts.values())) > MAX_HEADER_CHARACTERS:
         return f"\n\nIts headers are too long to show: {', '.join(path.name for path in texts)}."
-    return "".join(f"\n\n{path.name}:\n\n{_fenced('cuda', text)}" for path, text in texts.items())
+    return "".join(f"\n\n{path.name}:\n\n{fenced('cuda', text)}" for path, text in texts.items())
 
 
 def _champions_profile(ledger: Ledger, task: Task, diagnoses: Sequence[Diagnosis]) -> Profile | None:
@@ -194,7 +175,7 @@ def _diagnosis(diagnoses: Sequence[Diagnosis], profile: Profile | None, arch: st
         lines += filter(None, [", ".join(f"{name} = {value}" for name, value in profile.evidence.items())])
         lines += (f"Also {each.bottleneck}. {each.root_cause} {each.advice}" for each in profile.secondary)
         lines += (*distances(profile.roofline), *(f"{note.rstrip('.')}." for note in profile.notes))
-    return "\n\n".join(filter(None, [_listed(lines), playbook_text(profile, arch)]))
+    return "\n\n".join(filter(None, [listed(lines), playbook_text(profile, arch)]))
 
 
 def _tried(tried: Sequence[Attempted], task: Task) -> Iterator[str]:
@@ -211,7 +192,3 @@ def _newest(notes: Sequence[str]) -> list[str]:
     sizes = accumulate(len(each) for each in reversed(notes))
     left_out = sum(size > MAX_NOTES_CHARACTERS for size in sizes)
     return [*([f"{left_out} older ones are left out."] if left_out else []), *notes[left_out:]]
-
-
-def _listed(lines: Sequence[str]) -> str:
-    return "\n".join(f"- {line}" for line in lines) or "None."

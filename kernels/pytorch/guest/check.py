@@ -10,7 +10,7 @@ import torch
 
 from .original import Case, Original
 from .probes import LISTED
-from .tolerance import Verdict, is_exact, is_finite
+from .tolerance import Verdict, is_exact, meaningful_places
 
 _NUDGED_RUNS = 3
 _ORDER: tuple[Verdict, ...] = ("right", "undecided", "lower_precision", "wrong")
@@ -46,7 +46,9 @@ def check(original: Original, case: Case, actual: Sequence[torch.Tensor]) -> tup
     }
     if not doubtful:
         return "right", ""
-    if case.probe != LISTED and behaviour.finite and not all(map(is_finite, eager)):
+    if case.probe != LISTED and behaviour.finite:
+        doubtful = {place: doubtful[place] for place in meaningful_places(eager) if place in doubtful}
+    if not doubtful:
         return "undecided", "the original's own results are not finite"
     reference = list((behaviour.has_wider_reference and original.wide_results(case)) or eager)
     errors = {place: tolerance.measure(actual[place], reference[place]) for place, tolerance in doubtful.items()}

@@ -3,6 +3,7 @@
 # pyright: reportMissingImports=false
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -147,3 +148,9 @@ class Tolerance:
             return f"has a mean relative error of {found:.2g}, where {allowed:.2g} is allowed"
         found, allowed = error.largest * self.rtol, self.limit.largest * self.rtol
         return f"has an element with a relative error of {found:.2g}, where {allowed:.2g} is allowed"
+
+
+def meaningful_places(results: Sequence[torch.Tensor]) -> list[int]:
+    """Those that are finite. Beside one that is not, an integer may be the index of a NaN, and so means nothing."""
+    finite = [place for place, result in enumerate(results) if is_finite(result)]
+    return finite if len(finite) == len(results) else [place for place in finite if not is_exact(results[place])]

@@ -36,6 +36,14 @@ PROBLEMS = {
         f"{X}, torch.randint(7, (8,))",
         {"x[y]": "tests for", "x[y.clamp(min=0)] * (y != 7)[:, None]": "count from the end"},
     ),
+    "logits beside an output that cannot take them": (
+        "x.softmax(1), x - x.mean() + y",
+        f"{X}, {X}",
+        {
+            "(x + 0 * x[:, :1]).softmax(1), x - x.mean() + y": "minus infinity",
+            "x.log_softmax(1).exp(), x + (y - x.mean())": None,
+        },
+    ),
     "zeros": ("x + y", f"{X}, torch.zeros(8)", {"x.clone()": "not all zeros"}),
     "a probability beside the data": (
         "x.abs() + y.log()",

@@ -1,6 +1,7 @@
 import pytest
 
-from mctl.kernels.pytorch.target import is_pytorch_target, read_pytorch_target
+from mctl.kernels.pytorch.schema import is_pytorch_target
+from mctl.kernels.pytorch.target import read_pytorch_target
 from mctl.records.errors import InputError
 
 INPUTS = "\ndef get_inputs():\n    return []\n"

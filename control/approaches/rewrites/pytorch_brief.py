@@ -1,24 +1,47 @@
-"""What a brief says of a PyTorch problem beside its source: only what running it has shown, and none of its data."""
+"""What a brief says of a PyTorch problem: its source and what running it has shown, and none of its data."""
 
 from collections.abc import Iterator
 
 from ....kernels.pytorch.messages import TensorType
+from ....ledger import Ledger
+from ....records.base import describe
 from ....records.task import Task
 from ...task.formatting import score_text
-from ...task.pytorch_results import PyTorchResults
+from ...task.pytorch_results import PyTorchResults, results_of
+from .brief_text import fenced, listed
 
 MAX_WEIGHTS = 30
 _WORK = {"memory": "reads and writes", "arithmetic": "products"}
 
 
-def contract_text(results: PyTorchResults) -> str:
+def of_pytorch(ledger: Ledger, task: Task) -> dict[str, str]:
+    results, champion = results_of(ledger, task.id), ledger.champion(task.id)
+    assert results is not None
+    original, code = results.problem.original, results.served[champion.id].code
+    last = ledger.diagnoses(task.id)[-1:]
+    kernels = [
+        f"`{each.name}`: {score_text(each.time_ms, 'time')}, launches: {each.launches}"
+        for each in results.report.kernels
+    ]
+    source = fenced("python", code.text) if code.text != original.text else "It is the code above."
+    return {
+        "contract": _contract(results),
+        "original": fenced("python", original.text),
+        "terms": listed([*_terms(task, results)]),
+        "score": f"{score_text(champion.score, 'time')} at {describe(champion.params)}",
+        "champion": source + (f"\n\nIts kernels, on {results.report.shape}:\n\n{listed(kernels)}" if kernels else ""),
+        "diagnosis": listed([f"{each.root_cause} {each.recommendation}" for each in last]),
+    }
+
+
+def _contract(results: PyTorchResults) -> str:
     name = results.problem.original.name
     if results.facts.training is None:
         return f"Define a function `{name}` that takes the same arguments, and returns the same."
     return f"Define `class ModelNew(nn.Module)`, with the constructor, the parameters and the results of `{name}`."
 
 
-def terms_of(task: Task, results: PyTorchResults) -> Iterator[str]:
+def _terms(task: Task, results: PyTorchResults) -> Iterator[str]:
     facts = results.facts
     yield f"This is torch {facts.torch}, with {f'Triton {facts.triton}' if facts.triton else 'no Triton'}."
     yield f"{results.report.settings}."
