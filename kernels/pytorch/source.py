@@ -44,12 +44,12 @@ class TunableSource:
         return Code(str(self.path), text, self.name, keywords, mode)
 
 
-def parsed(path: Path, data: bytes) -> Module:
+def parsed(path: Path, data: bytes, fix: str = "correct it") -> Module:
     try:
         return Module(path, data)
     except (SyntaxError, ValueError, RecursionError) as error:
         line = f"line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
-        raise InputError.at(path, line, f"not valid Python: {getattr(error, 'msg', error)}", "correct it") from None
+        raise InputError.at(path, line, f"not valid Python: {getattr(error, 'msg', error)}", fix) from None
 
 
 def top_level_names(module: Module) -> list[str]:

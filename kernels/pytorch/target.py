@@ -66,7 +66,8 @@ class PyTorchTarget:
     def rewritten(self, label: str, text: str, tables: Mapping[str, object]) -> TunableSource:
         """It runs as if it stood beside the user's source, and so finds the same neighbours. Raises InputError."""
         place, own = Path(label), self.source
-        keys, module = validate(SpaceKeys, tables, place), parsed(place, text.encode(errors="replace"))
+        module = parsed(place, text.encode(errors="replace"), "correct it; CUDA goes in a string for `load_inline`")
+        keys = validate(SpaceKeys, tables, place)
         if REWRITE_PARAMETER in keys.params:
             raise InputError.at(place, f"params.{REWRITE_PARAMETER}", "this name is taken", "choose another")
         if not (name := next((each for each in (_NEW_CLASS, own.name) if each in top_level_names(module)), None)):
