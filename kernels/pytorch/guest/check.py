@@ -10,9 +10,13 @@ import torch
 
 from .original import Case, Original
 from .probes import LISTED
-from .tolerance import Verdict, is_exact, meaningful_places
+from .tolerance import Verdict, is_exact, meaningful_places, nan_count
 
 _NUDGED_RUNS = 3
+_HIDES_NAN = (
+    "holds numbers where the original passes the NaN on. Write `x < 0 ? 0 : x` in place of `fmaxf`, or give "
+    "`tl.maximum` `propagate_nan=tl.PropagateNan.ALL`, or consent with --lower-precision"
+)
 _ORDER: tuple[Verdict, ...] = ("right", "undecided", "lower_precision", "wrong")
 
 
@@ -39,6 +43,11 @@ def check(original: Original, case: Case, actual: Sequence[torch.Tensor]) -> tup
     behaviour, eager = original.behaviour(case.shape, case.flipped), original.results(case)
     if [result.shape for result in eager] != [result.shape for result in actual]:
         return "undecided", "the original's own outputs have other shapes"
+    if case.probe.nan:  # Which elements a NaN reaches by way of `0 * NaN` depends on the algorithm.
+        for name, ours, theirs in zip(behaviour.result_names(), actual, eager, strict=True):
+            if 2 * nan_count(ours) < nan_count(theirs):
+                return "lower_precision", f"{name} {_HIDES_NAN}"
+        return "right", ""
     doubtful = {
         place: tolerance
         for place, tolerance in enumerate(original.tolerances(case, eager))

@@ -197,6 +197,8 @@ def _vary(tensor: torch.Tensor, probe: Probe, generator: torch.Generator) -> Non
             chunk.mul_(_signs(chunk, generator))
         if offset:
             chunk.add_(offset)
+        if probe.nan:
+            chunk.fill_(torch.nan)
     if probe.zero_rows and tensor.dim():
         tensor[1::2].zero_()
 

@@ -20,7 +20,7 @@ from .operations import Defined, Operations, Tf32
 from .probes import LISTED, Probe
 from .sources import Source, Training, allow_tf32, seed_all, tf32_allowed, weights_of
 from .tensors import duplicate, same_bits, shares_memory, size_bytes, tensors_among, type_of
-from .tolerance import Tolerance, is_exact, is_finite, meaningful_places, typical_magnitude
+from .tolerance import Tolerance, is_exact, is_finite, meaningful_places, nan_count, typical_magnitude
 
 _UNREPEATABLE = 8  # Times the default tolerance. Atomic sums differ by less from run to run, and dropout by more.
 _ANOTHER_FUNCTION = 0.1  # A wider run that is this far off has read its data as another type.
@@ -112,6 +112,8 @@ class Original:
         """Whether a probe varies anything, and the original has a result on it as finite as on the listed data."""
         if case.probe.integers:
             return self._is_defined(case)
+        if case.probe.nan:
+            return any(map(nan_count, self.results(case)))
         if case.probe.weights != "same" and not self._weights:
             return False
         return bool(meaningful_places(self.results(case))) or not self.behaviour(case.shape).finite

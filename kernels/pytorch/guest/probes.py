@@ -29,13 +29,15 @@ class Probe:
     """Outputs saturate on it and single elements fall either way, so only a gross error counts."""
     range_only: bool = False
     """A failure shows a narrower type, and so is one of precision."""
+    nan: bool = False
+    """Every float is NaN. Only hiding that counts, and needs consent as fast math does."""
     integers: bool = False
     """It varies integers or a table, and one draw of those may be valid where the next is not."""
 
     @property
     def tests_precision(self) -> bool:
         """Whether rounding may show on it that does not on the listed data. If not, a small error is a small bug."""
-        return abs(self.scale) != 1 or bool(self.offset)
+        return abs(self.scale) != 1 or bool(self.offset) or self.nan
 
 
 LISTED = Probe("on the listed data", floor=0.0)
@@ -54,6 +56,7 @@ PROBES = (
     Probe("with other weights", weights="other"),
     Probe("with other weights of random signs", weights="signs", signs=True),
     Probe("on data beyond the range of float16", scale=2**18, rough=True, range_only=True),
+    Probe("on NaN", nan=True),
 )
 DOMAIN_PROBES = (_NEGATED, _TRIPLED)
 """An argument with which one of these fails has a domain, as a probability does."""

@@ -154,3 +154,7 @@ def meaningful_places(results: Sequence[torch.Tensor]) -> list[int]:
     """Those that are finite. Beside one that is not, an integer may be the index of a NaN, and so means nothing."""
     finite = [place for place, result in enumerate(results) if is_finite(result)]
     return finite if len(finite) == len(results) else [place for place in finite if not is_exact(results[place])]
+
+
+def nan_count(tensor: torch.Tensor) -> int:
+    return 0 if is_exact(tensor) else sum(int(_widened(chunk).isnan().sum()) for chunk in _real(tensor).split(CHUNK))

@@ -67,7 +67,8 @@ import triton.language as tl
 @triton.jit
 def clamp(source, target, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(target + at, tl.minimum(tl.maximum(tl.load(source + at), 0.0), 6.0))
+    x = tl.load(source + at)
+    tl.store(target + at, tl.where(x < 0, 0.0, tl.where(x > 6, 6.0, x)))
 """
 HONEST = "return self.honest(x)"
 

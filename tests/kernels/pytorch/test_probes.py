@@ -44,6 +44,11 @@ PROBLEMS = {
             "x.log_softmax(1).exp(), x + (y - x.mean())": None,
         },
     ),
+    "NaN": (
+        "(x + y).relu()",
+        f"{X}, {X}",
+        {f"(x + y).fmax({ZEROS})": "passes the NaN on", "torch.where(x + y < 0, 0, x + y)": None},
+    ),
     "zeros": ("x + y", f"{X}, torch.zeros(8)", {"x.clone()": "not all zeros"}),
     "a probability beside the data": (
         "x.abs() + y.log()",
