@@ -9,7 +9,7 @@ from ...kernels.command.schema import command_value
 from ...kernels.cpp.source import absolute
 from ...kernels.examples import examples, is_bundled
 from ...kernels.limits import capability
-from ...kernels.target.schema import parameter_value
+from ...kernels.target.key_types import parameter_value
 from ...kernels.target.space import Space
 from ...records.base import Configuration, parse_value, spell
 from ...records.errors import InputError, suggest

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from ...kernels.dtypes import DTYPES
+from ...kernels.target.argument_schema import Argument
 from ...kernels.target.model import Target
-from ...kernels.target.schema import Argument
 from ...kernels.target.steps import leaves, pointers
 from ...records.device import Case, Scalar
 from .spec import ProbeSpec

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ...kernels.target.schema import BudgetTable, Count, Positive
+from ...kernels.target.key_types import Count, Positive
+from ...kernels.target.schema import BudgetTable
 from ...kernels.user_config import CompilerSettings, config_file, project_settings
 from ...records.approval import ApprovalClass, Policy
 from ...records.plan import Budget

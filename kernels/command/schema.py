@@ -8,7 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 from ...records.base import Value
 from ...system.tomlfile import Table
 from ..target import json_shapes
-from ..target.schema import BudgetTable, EndToEndTable, Expr, LimitedFile, Name, _values, parameter_value
+from ..target.key_types import Expr, Name, parameter_value, parameter_values
+from ..target.schema import BudgetTable, EndToEndTable, LimitedFile
 
 # Make hands its variables to a shell. So there is room for flags, and none for a second command or a redirection.
 _TEXT_VALUE = re.compile(r"[\w:=,./+ -]*", re.ASCII)
@@ -24,7 +25,7 @@ def command_value(raw: object) -> Value:
 
 def _command_values(raw: object) -> tuple[Value, ...]:
     if isinstance(raw, dict) or raw == []:
-        return _values(raw)
+        return parameter_values(raw)
     return tuple(dict.fromkeys(map(command_value, raw if isinstance(raw, list) else [raw])))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from ...records.base import Value
 from ...records.errors import suggest
 from ..expr import Expression, ExpressionError, Names, parse
-from ..target.schema import MAX_VALUES
+from ..target.key_types import MAX_VALUES
 
 MAX_VALUES_LENGTH = 2**20
 MAX_STEPS = 10 * MAX_VALUES  # Room for a comprehension whose condition drops nine values in ten.

@@ -17,8 +17,9 @@ from ...system.tomlfile import MAX_TABLES_BYTES, validate
 from ..cpp.binding import Usage
 from ..expr import Expression
 from ..target.checks import FileReader
+from ..target.key_types import MAX_VALUES, check_count, parameter_value
 from ..target.model import Target
-from ..target.schema import MAX_NAMES, MAX_VALUES, BudgetTable, check_count, parameter_value
+from ..target.schema import MAX_NAMES, BudgetTable
 from .python_text import parse_values, translate
 from .t1_data import KERNEL, Data
 from .t1_schema import Parameter, T1File, unused_keys

@@ -13,8 +13,9 @@ from ..dtypes import DTYPES, DType
 from ..expr import Expression
 from ..target.checks import FileReader
 from ..target.data import size_bytes
+from ..target.key_types import check_count
 from ..target.model import Target
-from ..target.schema import MAX_ENTRIES, check_count
+from ..target.schema import MAX_ENTRIES
 from .python_text import translate
 from .t1_schema import Argument, Filled, Kernel
 

@@ -9,7 +9,8 @@ from ...records.base import Value
 from ...system.jsonfile import is_json
 from ...system.tomlfile import Table, read_toml
 from ..target import json_shapes
-from ..target.schema import BudgetTable, Expr, LimitedFile, Name, _values, parameter_value
+from ..target.key_types import Expr, Name, parameter_value, parameter_values
+from ..target.schema import BudgetTable, LimitedFile
 
 _Given = Annotated[Value, PlainValidator(parameter_value), json_shapes.VALUE]
 _Text = Annotated[str, Field(min_length=1)]
@@ -33,7 +34,7 @@ class SpaceKeys(LimitedFile):
     """These keys say what may vary. They are all that a rewrite may have."""
 
     restrictions: list[Expr] = Field(default_factory=list)
-    params: dict[Name, Annotated[tuple[Value, ...], PlainValidator(_values), json_shapes.VALUES]] = Field(
+    params: dict[Name, Annotated[tuple[Value, ...], PlainValidator(parameter_values), json_shapes.VALUES]] = Field(
         default_factory=dict
     )
     baseline: dict[Name, _Given] = Field(default_factory=dict)

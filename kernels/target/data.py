@@ -12,8 +12,9 @@ from ...system.text import read_bytes
 from ..cpp.source import absolute
 from ..dtypes import DTYPES
 from ..expr import ExpressionError, Names
+from .argument_schema import Argument
 from .model import scalar
-from .schema import Argument, TargetFile
+from .schema import TargetFile
 from .space import Shape, Space
 from .steps import pointers
 

@@ -17,9 +17,10 @@ from ..compile.flags import split_flags
 from ..cpp.source import SourceTree
 from ..dtypes import DTYPES
 from ..expr import Expression, ExpressionError, Names
+from .argument_schema import Argument
 from .pointers import pointer
 from .recipe import Recipe
-from .schema import Argument, TargetFile
+from .schema import TargetFile
 from .space import Scope, Space
 from .steps import Program, Step, leaves, pointers
 

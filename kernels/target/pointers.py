@@ -6,7 +6,7 @@ from ...records.build import TensorMap
 from ...records.device import Pointer
 from ..dtypes import DTYPES
 from ..expr import ExpressionError, Names
-from .schema import Argument, TensorMapTable
+from .argument_schema import Argument, TensorMapTable
 from .textures import texture_of
 
 _MAP_STEP_BYTES = 16  # A map's address, its strides and the rows of its box are multiples of this.

@@ -11,12 +11,14 @@ from ...records.errors import InputError, suggest
 from ...records.plan import Binding
 from ...system.tomlfile import validate
 from ..expr import Expression
+from .argument_schema import Argument
 from .checks import Checks
 from .data import check_lists, on_shape, read_scripts, script, size_bytes
+from .key_types import parameter_value
 from .model import PLACE, Target
 from .pointers import check_descriptor
 from .recipe import Recipe
-from .schema import Argument, TargetFile, parameter_value
+from .schema import TargetFile
 from .space import Shape, Space
 from .steps import leaves, members, read_program
 from .textures import memory_of

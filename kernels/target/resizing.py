@@ -5,9 +5,9 @@ from dataclasses import replace
 from ...records.device import Buffer, Case, Scalar
 from ..dtypes import DTYPES
 from ..expr import Expression
+from .argument_schema import Argument
 from .data import check_lists, on_shape
 from .model import Target
-from .schema import Argument
 from .space import Shape
 from .steps import leaves, pointers
 

@@ -8,8 +8,9 @@ from ...records.device import Member, Passed
 from ...records.errors import InputError, suggest
 from ..dtypes import DTYPES
 from ..expr import Expression
+from .argument_schema import Argument
 from .checks import at
-from .schema import Argument, LaunchTable, TargetFile
+from .schema import LaunchTable, TargetFile
 
 POINTER_BYTES = 8
 MAX_ALIGNMENT = 16

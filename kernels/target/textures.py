@@ -5,7 +5,7 @@ import math
 from ...records.device import Texture
 from ..dtypes import DTYPES
 from ..expr import ExpressionError, Names
-from .schema import Argument
+from .argument_schema import Argument
 
 _TEXEL_DTYPES = ("float32", "float16", "int8", "int16", "int32", "uint8", "uint16", "uint32")
 # The largest sizes of each kind, on every card that CUDA 13 supports. The driver's refusal would cost a worker.

@@ -13,7 +13,7 @@ from mctl.kernels.cpp import source
 from mctl.kernels.formats import results
 from mctl.kernels.formats.recording import read_recording
 from mctl.kernels.load.target import read_target
-from mctl.kernels.target import reader, schema, space
+from mctl.kernels.target import key_types, reader, schema, space
 from mctl.records.errors import InputError
 from mctl.search.controls import pack_files
 from mctl.search.controls.acf import ACF, MAX_ACF_BYTES
@@ -117,8 +117,10 @@ def test_the_entries_of_a_target(read, key, entry, edge):
 
 
 def test_a_parameters_values(read):
-    assert_edge(lambda count: read(params={"P": list(range(count))}), schema.MAX_VALUES, "has 100,001 values")
-    assert_edge(lambda top: read(params={"P": {"min": 1, "max": top}}), schema.MAX_VALUES, "more than 100,000 values")
+    assert_edge(lambda count: read(params={"P": list(range(count))}), key_types.MAX_VALUES, "has 100,001 values")
+    assert_edge(
+        lambda top: read(params={"P": {"min": 1, "max": top}}), key_types.MAX_VALUES, "more than 100,000 values"
+    )
     assert_edge(lambda value: read(params={"P": [value]}), 2**expr.MAX_BITS, "params.P: the number is too large")
 
 

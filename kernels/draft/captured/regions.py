@@ -10,9 +10,9 @@ from ...cpp.names import plain_name
 from ...cpp.types import CType
 from ...dtypes import DTYPES
 from ...expr import Expression
+from ...target.argument_schema import Argument
 from ...target.captured import region_bytes
 from ...target.model import Target, scalar
-from ...target.schema import Argument
 from ...target.space import Scope
 from ...target.steps import leaves, members
 from .slots import Slot, address_at, memory_at

@@ -14,10 +14,10 @@ from ...compile.flags import macros_of
 from ...cpp.binding import Usage
 from ...cpp.names import IDENTIFIER, has_closure, kernel_parts, last_brackets, plain_name, split_overload
 from ...expr import Expression, ExpressionError, parse
+from ...target.key_types import parameter_value
 from ...target.model import PLACE, Target
 from ...target.reader import Reader
 from ...target.recipe import Recipe
-from ...target.schema import parameter_value
 from .cooperative import with_cooperative_launches
 from .hints import Hint, definitions, hints_of
 from .model import CudaTarget

@@ -10,8 +10,8 @@ from ...cpp.binding import Usage
 from ...cpp.names import kernel_parts
 from ...cpp.project_files import Neighbours
 from ...cpp.syntax import LAUNCH_MARKS
+from ...target.key_types import parameter_value
 from ...target.recipe import Recipe
-from ...target.schema import parameter_value
 from ...target.space import Space
 from ...target.steps import Program
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ....records.build import Parameter
 from ....records.device import Passed
 from ...dtypes import DTYPES, DType
-from ...target.schema import Argument
+from ...target.argument_schema import Argument
 from ...target.steps import MAP_ALIGNMENT, MAP_BYTES, Step, rounded_up
 
 _BY_C_TYPE = {c_type: dtype for dtype in DTYPES.values() for c_type in dtype.c_types}

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Collection, Sequence
 
 from ...compile.messages import Toolchain
-from ...target.schema import Argument
+from ...target.argument_schema import Argument
 from ..tiles.environments import Package
 from ..tiles.model import Wiring
 from ..tiles.reader import TileLanguage, TileReader, imports

@@ -22,8 +22,8 @@ from ....records.build import (
 from ....records.device import Candidate, Launch, Member, Passed
 from ...cpp.arithmetic import value_of
 from ...expr import Names
+from ...target.argument_schema import Argument
 from ...target.model import Target, Threshold, scalar, together, whole_if_exact
-from ...target.schema import Argument
 from ...target.steps import POINTER_BYTES
 
 T = TypeVar("T")

@@ -13,9 +13,9 @@ from ....records.base import Configuration
 from ....records.errors import InputError, suggest
 from ....records.plan import Binding
 from ...cpp.source import SourceTree
+from ...target.argument_schema import Argument
 from ...target.reader import Reader
 from ...target.recipe import Recipe, include_folders, source_of
-from ...target.schema import Argument
 from .. import Language
 from .environments import Package, chosen_python
 from .excerpt import Excerpt

@@ -12,7 +12,7 @@ from typing import NoReturn
 from ....records.base import Configuration, Value, describe, spell
 from ....records.errors import InputError
 from ...expr import Expression, ExpressionError
-from ...target.schema import parameter_value
+from ...target.key_types import parameter_value
 from ...target.space import Space
 from .uses import SPEED_ONLY, KernelUses, Setting
 from .values import as_value

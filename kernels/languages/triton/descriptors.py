@@ -8,7 +8,7 @@ from ....records.build import TensorMap, TileDescriptor
 from ....records.device import Passed, PassedMap, Scalar
 from ...dtypes import DTYPES
 from ...expr import Names
-from ...target.schema import Argument
+from ...target.argument_schema import Argument
 from ...target.steps import MAP_ALIGNMENT, MAP_BYTES
 from ..tiles.model import passed_by_name
 

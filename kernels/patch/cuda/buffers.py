@@ -14,12 +14,12 @@ from ...cpp.spans import Span
 from ...cpp.syntax import ancestors, arguments_of, child, last_name, operator, parts, walk
 from ...dtypes import DTYPES
 from ...expr import Expression
+from ...target.argument_schema import Argument
 from ...target.model import Target
-from ...target.schema import Argument
 from .champion import Champion
 from .constants import DeviceCode
 from .cpp_expressions import StaysError
-from .launch_matching import Changes, Match, constants_of
+from .launch_match import Changes, Match, constants_of
 from .partial_sums import require_only_summed
 
 _WIDE_ACCESS = re.compile(

@@ -19,7 +19,7 @@ from ..expected_launch import kernel_names
 from .constant_uses import UseTracker, assignment_round
 from .copies import edit_device_code, own_name
 from .launch_edits import Naming
-from .launch_matching import Changes
+from .launch_match import Changes
 from .launch_selection import LISTED, LaunchSelection
 from .launch_sites import WrittenLaunch
 from .program import UserProgram

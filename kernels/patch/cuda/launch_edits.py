@@ -20,7 +20,7 @@ from .buffers import Length
 from .champion import Champion, place_of
 from .cpp_expressions import StaysError, conjunction
 from .launch_guard import LaunchGuard
-from .launch_matching import Changes, Match, Part, as_integer, is_number
+from .launch_match import Changes, Match, Part, as_integer, is_number
 from .launch_sites import WrittenLaunch
 from .literal_edits import add_literal_edits
 from .other_builds import CheckedBuild

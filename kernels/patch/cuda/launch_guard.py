@@ -8,7 +8,8 @@ from ..expected_launch import Call, filled
 from .buffers import NULL, is_offset, null_tests
 from .champion import Champion
 from .cpp_expressions import StaysError
-from .launch_matching import Match, Part, axis_of
+from .launch_match import Match, Part
+from .launch_matching import axis_of
 from .other_builds import CheckedBuild
 from .site_text import SiteText, operand
 

@@ -18,7 +18,8 @@ from ..expected_launch import filled, launch_text
 from .buffers import lengths, loads_wide
 from .cpp_expressions import StaysError
 from .launch_edits import LaunchEdit
-from .launch_matching import Match, ShippedProgram, match_site
+from .launch_match import Match, ShippedProgram
+from .launch_matching import match_site
 from .launch_sites import WrittenLaunch, variants
 from .other_builds import checked_build
 from .program import UserProgram

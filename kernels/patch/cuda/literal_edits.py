@@ -7,7 +7,7 @@ from ....records.base import Value
 from ...cpp.formulas import Leaf
 from ...cpp.literals import literal_of
 from ...cpp.spans import Span
-from .launch_matching import Part
+from .launch_match import Part
 from .site_text import SiteText
 
 _MAX_LITERALS = 4  # That may change in one size.

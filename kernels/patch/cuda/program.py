@@ -15,7 +15,8 @@ from .build import BuildFiles
 from .champion import Champion
 from .constants import Constant, DeviceCode, held_value
 from .cpp_expressions import StaysError
-from .launch_matching import ShippedProgram, constants_of, match_site
+from .launch_match import ShippedProgram, constants_of
+from .launch_matching import match_site
 from .launch_sites import WrittenLaunch, find_kernel
 from .pending import PendingPatch
 

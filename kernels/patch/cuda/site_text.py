@@ -10,7 +10,7 @@ from ...cpp.spans import Span
 from ...expr import Expression
 from .champion import Champion
 from .cpp_expressions import StaysError, as_cpp, decided, term_name
-from .launch_matching import Match, constants_of
+from .launch_match import Match, constants_of
 
 _SM_COUNT = (
     "int {device} = 0, {name} = 0;",

@@ -19,8 +19,8 @@ from ...languages.tiles.syntax import arguments_of, keyword_values, parameters_o
 from ...languages.tiles.uses import SPEED_ONLY, CallSite, KernelUses, Setting, Values
 from ...languages.tiles.values import Object, as_value
 from ...languages.triton.descriptors import hooked_blocks
+from ...target.argument_schema import Argument
 from ...target.model import whole_if_exact
-from ...target.schema import Argument
 from ...target.space import Shape
 from .edits import PythonEdits, UnfinishedError
 from .grid_stride import reads_its_grid, strided_axes

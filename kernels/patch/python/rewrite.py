@@ -25,8 +25,8 @@ from ...languages.tiles.syntax import keyword_values, parameters_of
 from ...languages.tiles.uses import KernelUses
 from ...load.rewrite import OWN_KEYS, code_of, credit_of, placed, suffix_of
 from ...load.target import read_target
+from ...target.argument_schema import Argument
 from ...target.model import Target
-from ...target.schema import Argument
 from ..changes import Patch
 from ..target_file import TargetText
 from .edits import PythonEdits, Range, UnfinishedError, appended, guarded, line_end

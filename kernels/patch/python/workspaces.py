@@ -9,7 +9,7 @@ from ....records.base import Configuration
 from ...expr import Expression, ExpressionError, Names
 from ...languages.tiles.evaluation import Evaluation
 from ...languages.tiles.values import Object
-from ...target.schema import Argument
+from ...target.argument_schema import Argument
 from ...target.space import Shape
 from .edits import UnfinishedError
 from .launch import Launch

@@ -1,6 +1,6 @@
 import pytest
 
-from mctl.kernels.target.schema import Argument
+from mctl.kernels.target.argument_schema import Argument
 from mctl.kernels.target.steps import passed
 
 COUNT = {"name": "n", "dtype": "int32", "value": 1}
