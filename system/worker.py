@@ -84,7 +84,7 @@ class Worker:
             )
         self._connection = Connection(ours.detach())
         self._printed = bytearray()
-        self._reader = threading.Thread(target=_keep_tail, args=[self._process.stdout, self._printed], daemon=True)
+        self._reader = threading.Thread(target=keep_tail, args=[self._process.stdout, self._printed], daemon=True)
         self._reader.start()
 
     def call(self, request: object, timeout_s: float | None) -> Any:  # noqa: ANN401 - whatever the worker returns
@@ -204,11 +204,11 @@ class WorkerGroup:
             worker.kill()
 
 
-def _keep_tail(pipe: IO[bytes], tail: bytearray) -> None:
+def keep_tail(pipe: IO[bytes], tail: bytearray, most_bytes: int = MAX_OUTPUT_BYTES) -> None:
     with pipe:
         while chunk := os.read(pipe.fileno(), 2**16):
             tail += chunk
-            del tail[:-MAX_OUTPUT_BYTES]
+            del tail[:-most_bytes]
 
 
 @functools.cache

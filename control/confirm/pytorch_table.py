@@ -4,32 +4,30 @@ import random
 import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import partial
 
 from ...kernels.pytorch.messages import Code
-from ...kernels.scoring import mean_ms
 from ...records.base import Configuration, describe
 from ...records.errors import InputError
 from ...records.table import Branch, TableResult, trial_for
 from ...records.trial import Outcome, SizeTiming, Trial
-from ..task.formatting import interval_text
 from ..task.pytorch_results import entries_of
 from ..task.run import Run
-from ..task.verdict import BAND, BLOCKS, exact_verdict, verdict_of
-from .finalist import Confirmation, RejectedError, Timing, paired_orders
+from .finalist import Confirmation, RejectedError, Timing
 from .pytorch import BLOCK_SAMPLES, PyTorchComparison
 from .table import (
-    LEAST_MEASURED_GAIN,
-    NO_GAIN,
     EntryPass,
     EntryRejectedError,
     NoTableError,
     candidate_times,
+    chosen_entries,
     concluded_table,
     confirmed_dispatch,
     distinct,
+    faster_timing,
     trial_numbered,
 )
-from .table_choice import choose, rule_of
+from .table_choice import rule_of
 
 
 class PyTorchTableConfirmation:
@@ -46,7 +44,7 @@ class PyTorchTableConfirmation:
         return concluded_table(run, Confirmation(run, comparison.current, comparison, ()), self._confirm)
 
     def _confirm(self, champion: Trial) -> TableResult:
-        comparison, served = self._comparison, self._choose(champion)
+        comparison, served = self._comparison, chosen_entries(self._run, champion, candidate_times(self._run))
         for trial in (each for each in distinct(served) if each.id not in self._passed):
             evidence = EntryPass(self._run)
             try:
@@ -58,10 +56,10 @@ class PyTorchTableConfirmation:
             self._passed[trial.id] = evidence
         rule = rule_of([shape.sizes for shape in self._shapes], [trial.id for trial in served])
         other_sizes = tuple(self._between(rule))
-        probed = comparison.results.served
+        results = comparison.results
         try:
-            table = comparison.as_drop_in(entries_of(rule, comparison.results))
-            rival = comparison.as_drop_in([probed[champion.id]]) if champion.id != 1 else None
+            table = comparison.as_drop_in(entries_of(rule, results))
+            rival = comparison.as_drop_in([results.served[champion.id]]) if champion.id != 1 else None
             timing = self._time(rival, table)
             overall = self._time(None, table) if rival else timing
         except RejectedError as rejection:
@@ -71,25 +69,8 @@ class PyTorchTableConfirmation:
             champion=champion.id, dispatch=dispatch.replace(other_sizes=other_sizes), blocks=timing.blocks
         )
 
-    def _choose(self, champion: Trial) -> list[Trial]:
-        shapes, times = self._shapes, candidate_times(self._run)
-        numbers = choose(times, [shape.weight for shape in shapes], LEAST_MEASURED_GAIN)
-        score = mean_ms(shapes, [times[number][at] for at, number in enumerate(numbers)])
-        if len(set(numbers)) < 2 or exact_verdict(champion.cost, score, BAND) != "improved":
-            raise NoTableError(NO_GAIN)
-        return [trial_numbered(self._run, number) for number in numbers]
-
     def _time(self, rival: Code | None, table: Code) -> Timing:
-        """Raises NoTableError unless the table is faster."""
-        rounds = []
-        for number, rival_first in enumerate(paired_orders(self._random), start=1):
-            self._run.update(state="confirming", activity=f"timing the table's paired block {number} of {BLOCKS}")
-            rounds.append(self._comparison.round(rival, table, rival_first))
-        timing = self._comparison.timing(rounds)
-        if (verdict := verdict_of(timing.speedup)) != "improved":
-            against = "the champion" if rival else "the baseline"
-            raise NoTableError(f"against {against}, the best one was {verdict}: {interval_text(timing.speedup)}")
-        return timing
+        return faster_timing(self._run, self._random, partial(self._comparison.round, rival, table), bool(rival))
 
     def _between(self, rule: Sequence[Branch]) -> Iterator[SizeTiming]:
         """The drop-in serves only the listed sizes, but a program that reads the table's JSON takes the nearest."""

@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 
 from ...kernels.scoring import mean_ms, shape_times_ms
 from ...records.base import Configuration
@@ -28,12 +29,13 @@ from .finalist import (
     revoke_promotion,
 )
 from .kernel import KernelComparison
+from .rounds import Round, timing_of
 from .table_choice import choose, rule_of
 
 LEAST_EXACT_GAIN = 0.001  # Of the mean time, for each further configuration.
 LEAST_MEASURED_GAIN = 0.004  # The luckiest of a hundred noisy times on each shape gains a little by itself.
 MAX_REJECTED = 2 * MAX_FINALISTS
-NO_GAIN = "no set of the configurations that were tried is faster than the champion alone"
+_NO_GAIN = "no set of the configurations that were tried is faster than the champion alone"
 _CHECKS = ("check", "unseen", "precision", "sanitizer")
 
 
@@ -80,7 +82,7 @@ def exact_table(run: Run) -> TableResult:
     own = [times[number][at] for at, number in enumerate(served)]
     score, params = mean_ms(shapes, own), {number: trial_numbered(run, number).params for number in served}
     if len(params) < 2 or exact_verdict(mean_ms(shapes, times[champion]), score, BAND) != "improved":
-        return TableResult(champion=champion, dispatch=None, why_not=NO_GAIN)
+        return TableResult(champion=champion, dispatch=None, why_not=_NO_GAIN)
 
     def exactly(speedup: float) -> Interval:
         return Interval(estimate=speedup, low=speedup, high=speedup)
@@ -127,6 +129,29 @@ def concluded_table(run: Run, confirmation: Confirmation, confirm: Callable[[Tri
             revoke_promotion(run, champion)
     why = f"{MAX_REJECTED + 1} of the configurations that were chosen for it proved wrong"
     return TableResult(champion=run.ledger.champion(run.task.id).id, dispatch=None, why_not=why)
+
+
+def chosen_entries(run: Run, champion: Trial, times: Mapping[int, Sequence[float]]) -> list[Trial]:
+    """A trial for each timed shape. Raises NoTableError unless the search's samples promise a gain."""
+    shapes = run.task.plan.timed_shapes
+    numbers = choose(times, [shape.weight for shape in shapes], LEAST_MEASURED_GAIN)
+    score = mean_ms(shapes, [times[number][at] for at, number in enumerate(numbers)])
+    if len(set(numbers)) < 2 or exact_verdict(champion.cost, score, BAND) != "improved":
+        raise NoTableError(_NO_GAIN)
+    return [trial_numbered(run, number) for number in numbers]
+
+
+def faster_timing(run: Run, rng: random.Random, time_round: Callable[[bool], Round], has_champion: bool) -> Timing:
+    """`time_round` takes whether the rival goes first. Raises NoTableError unless the table is faster."""
+    rounds = []
+    for number, rival_first in enumerate(paired_orders(rng), start=1):
+        run.update(state="confirming", activity=f"timing the table's paired block {number} of {BLOCKS}")
+        rounds.append(time_round(rival_first))
+    timing = timing_of(run.task.plan.shapes, rounds)
+    if (verdict := verdict_of(timing.speedup)) != "improved":
+        against = "the champion" if has_champion else "the baseline"
+        raise NoTableError(f"against {against}, the best one was {verdict}: {interval_text(timing.speedup)}")
+    return timing
 
 
 def confirmed_dispatch(
@@ -192,13 +217,9 @@ class TableConfirmation:
         return TableResult(champion=champion.id, dispatch=dispatch, blocks=timing.blocks)
 
     def _choose(self, champion: Trial) -> list[Trial]:
-        run, shapes, times = self._run, self._shapes, candidate_times(self._run)
+        run, times = self._run, candidate_times(self._run)
         while True:
-            numbers = choose(times, [shape.weight for shape in shapes], LEAST_MEASURED_GAIN)
-            score = mean_ms(shapes, [times[number][at] for at, number in enumerate(numbers)])
-            if len(set(numbers)) < 2 or exact_verdict(champion.cost, score, BAND) != "improved":
-                raise NoTableError(NO_GAIN)
-            served = [trial_numbered(run, number) for number in numbers]
+            served = chosen_entries(run, champion, times)
             new = [each for each in distinct(served) if each.id not in (1, champion.id, *self._passed)]
             if quick := [each for each in new if each.quick]:
                 for place, trial in enumerate(quick, start=1):
@@ -231,20 +252,13 @@ class TableConfirmation:
 
     def _time(self, rival: Trial | None, served: Sequence[Trial]) -> Timing:
         """Raises NoTableError unless the table is faster."""
-        comparison, table, rounds = self._comparison, self._as_candidate(served), []
+        comparison, table = self._comparison, self._as_candidate(served)
         if rival:
             self._run.call(comparison.rebuild, rival)
-        for number, rival_first in enumerate(paired_orders(self._random), start=1):
-            self._run.update(state="confirming", activity=f"timing the table's paired block {number} of {BLOCKS}")
-            try:
-                rounds.append(comparison.round(rival, table, rival_first))
-            except RejectedError as rejection:
-                raise self._blamed(served, rejection) from None
-        timing = comparison.timing(rounds)
-        if (verdict := verdict_of(timing.speedup)) != "improved":
-            against = "the champion" if rival else "the baseline"
-            raise NoTableError(f"against {against}, the best one was {verdict}: {interval_text(timing.speedup)}")
-        return timing
+        try:
+            return faster_timing(self._run, self._random, partial(comparison.round, rival, table), bool(rival))
+        except RejectedError as rejection:
+            raise self._blamed(served, rejection) from None
 
     def _blamed(self, served: Sequence[Trial], rejection: RejectedError) -> Exception:
         """A wrong result names its shape. A crash does not, so each entry is run by itself."""

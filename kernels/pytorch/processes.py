@@ -10,9 +10,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
+import platformdirs
+
 from ...records.errors import AbortedError, InfrastructureError
 from ...system.environment import child_environment
 from ...system.quotes import quoted
+from ...system.worker import keep_tail
 from .guest.channel import LOG_CHARACTERS, Channel
 
 Role = Literal["judge", "candidate"]
@@ -27,14 +30,9 @@ class _Output:
     def __init__(self) -> None:
         reading, self.descriptor = os.pipe()
         self._tail = bytearray()
-        self._reader = threading.Thread(target=self._read, args=[reading], daemon=True)
+        arguments = [os.fdopen(reading, "rb"), self._tail, LOG_CHARACTERS]
+        self._reader = threading.Thread(target=keep_tail, args=arguments, daemon=True)
         self._reader.start()
-
-    def _read(self, pipe: int) -> None:
-        while chunk := os.read(pipe, 2**16):
-            self._tail += chunk
-            del self._tail[:-LOG_CHARACTERS]
-        os.close(pipe)
 
     def text(self) -> str:
         """For when the writers have ended."""
@@ -43,7 +41,7 @@ class _Output:
 
 
 def _environment(python: str) -> dict[str, str]:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mctl", "torch")
+    cache = platformdirs.user_cache_path("mctl") / "torch"
     inherited = child_environment()
     return {
         **{name: str(cache / folder) for name, folder in _CACHES.items()},
