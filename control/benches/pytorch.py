@@ -64,7 +64,8 @@ class PyTorchBench(Bench):
 
     @property
     def width(self) -> int:
-        return min(self._facts.slots, self._cores) if self._facts else 1
+        """The first sweep asks before the judge has started, which itself keeps the loads within the card's memory."""
+        return min(self._facts.slots, self._cores) if self._facts else self._cores
 
     def preflight(self) -> tuple[Plan, Environment]:
         target, host = read_pytorch_target(Path(self._plan.file)), host_environment()

@@ -51,7 +51,7 @@ def require_unchanged(hashes: Mapping[str, str], task_id: str) -> None:
     """A drop-in computes what the code did then, so it would undo a later edit. A file that is gone needs no match."""
     for name, digest in hashes.items():
         path = Path(name)
-        if path.suffix == ".py" and path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() != digest:
+        if path.suffix.lower() == ".py" and path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() != digest:
             problem = f"{path} has changed since task {task_id}, and a drop-in would not have the change"
             raise InputError(problem, "undo the change, or tune again")
 

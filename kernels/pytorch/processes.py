@@ -96,7 +96,7 @@ class Server:
                 yield
             except (EOFError, OSError):
                 what = "ended" if self._ready else "could not import torch"
-                fix = "it needs Python 3.10 and torch 2.4 or later; MCTL_PYTHON names another Python"
+                fix = "it needs Python 3.10 or later and a torch that imports; MCTL_PYTHON names another Python"
                 raise InfrastructureError(f"{self._python} {what}\n{quoted(self._output.text())}", fix) from None
 
     def fork(self, role: Role, scratch: Path) -> "Process":
