@@ -6,15 +6,17 @@ from dataclasses import replace
 from ...kernels.pytorch.device import PyTorchDevice
 from ...kernels.pytorch.inductor.rewrite import kernels_of
 from ...kernels.pytorch.messages import Mode, Problem
+from ...records.pytorch import Floor
 from ...records.trial import Outcome
 from ..task.pytorch_results import InductorSource
 
 _FUNCTIONS: Mapping[Mode, str] = {"compile": "inductor:generated", "max-autotune": "inductor:generated_max_autotune"}
 _LEAST_SECONDS = 5.0
+_LEAST_HEADROOM = 0.02
 
 
 def inductor_source(
-    device: PyTorchDevice, problem: Problem, modes: Mapping[Mode, Outcome], limit_s: float
+    device: PyTorchDevice, problem: Problem, modes: Mapping[Mode, Outcome], floor: Floor | None, limit_s: float
 ) -> InductorSource:
     """From the faster of the compiled modes."""
     mode = min(_FUNCTIONS, key=lambda each: modes[each].cost)
@@ -22,6 +24,8 @@ def inductor_source(
         return InductorSource(why_not="they are made for one shape, and the target has several")
     if modes[mode].status != "ok":
         return InductorSource(why_not="`torch.compile` gave no result")
+    if floor and min(each.cost for each in modes.values()) < (1 + _LEAST_HEADROOM) * floor.time_ms:
+        return InductorSource(why_not=f"the baseline is within {_LEAST_HEADROOM:.0%} of the card's ceiling")
     if limit_s < _LEAST_SECONDS:
         return InductorSource(why_not="no time was left")
     times = device.kernels(replace(problem.original, mode=mode), 0)

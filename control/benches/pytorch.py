@@ -116,7 +116,7 @@ class PyTorchBench(Bench):
         save_results(self._ledger, self._task.id, results)
         if self._plan.passes[-1].approach == INDUCTOR and not earlier:
             limit_s = min(INDUCTOR_SECONDS, (deadline - time.monotonic()) / 2)
-            found = inductor_source(device, self._problem, self._modes, limit_s)
+            found = inductor_source(device, self._problem, self._modes, results.report.floor, limit_s)
             save_results(self._ledger, self._task.id, results.replace(inductor=found))
         device.keep_only(self._rivals())
         return Baseline(target.in_mode(fastest), self._modes[fastest])

@@ -110,19 +110,18 @@ class Judge:
         """Check it on other data, with other weights, and with the other value of `training`."""
         return self._ask_judge(loaded, "probe", tuple(shapes), lower_precision, self._fatal_probes)
 
-    def kernels(self, loaded: Loaded, shape: int) -> tuple[KernelTime, ...]:
-        """Longest first. It is loaded again for this, since a profiler may slow its process's launches for good."""
-        check, timeout_s = self._new_check(), loaded.subject.load_seconds
-        twin = self._load(loaded.code, [shape], timeout_s, False, check)
-        if isinstance(twin, Failure):
+    def kernels(self, code: Code, shape: int, timeout_s: float) -> tuple[KernelTime, ...]:
+        """Longest first. It gets a process of its own, since a profiler may slow a process's launches for good."""
+        check = self._new_check()
+        if isinstance(loaded := self._load(code, [shape], timeout_s, False, check), Failure):
             return ()
         try:
-            rows = self._ask_candidate(twin, ("kernels", shape), timeout_s, True, check)
+            rows = self._ask_candidate(loaded, ("kernels", shape), timeout_s, True, check)
             kernels = [KernelTime(str(name), int(launches), float(time_ms)) for name, launches, time_ms in rows]
         except (TypeError, ValueError):  # A Failure has no rows.
             return ()
         finally:
-            self.unload(twin)
+            self.unload(loaded)
         return tuple(sorted(kernels, key=lambda kernel: -kernel.time_ms))
 
     def ask(self, loaded: Loaded, function: str, shape: int, timeout_s: float) -> object | Failure:

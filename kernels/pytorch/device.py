@@ -44,6 +44,7 @@ class PyTorchDevice:
         self._loaded: dict[tuple[str, tuple[int, ...]], Loaded] = {}
         self._guard, self._users, self._lock = threading.Lock(), 0, ExitStack()
         self._synchronising: set[str] = set()
+        self._kernels: dict[tuple[str, int], tuple[KernelTime, ...]] = {}
 
     @contextmanager
     def _on_the_card(self) -> Iterator[None]:
@@ -121,8 +122,10 @@ class PyTorchDevice:
 
     def kernels(self, code: Code, shape: int) -> tuple[KernelTime, ...]:
         """Empty if they cannot be had."""
-        found = self._with(code, range(len(self._shapes)), lambda it: self._judge.kernels(it, shape))
-        return () if isinstance(found, Outcome) else found
+        if (key := (fingerprint_of(code), shape)) not in self._kernels:
+            with self._on_the_card():
+                self._kernels[key] = self._judge.kernels(code, shape, self._load_seconds)
+        return self._kernels[key]
 
     def ask(self, code: Code, function: str, limit_s: float) -> object | Outcome:
         """What a function of the guest makes of this code, on the first shape."""

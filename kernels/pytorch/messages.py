@@ -131,8 +131,6 @@ class Timed:
     samples_ms: dict[int, tuple[float, ...]]
     synchronises: bool = False
     """It waits for the GPU, so its times include the host's, and no CUDA graph can record it."""
-    device_ms: dict[int, tuple[float, ...]] = field(default_factory=dict)
-    """The card's own part of each sample. It is less than the sample where the host is the slower of the two."""
 
 
 @dataclass(frozen=True)

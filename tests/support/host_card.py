@@ -28,7 +28,7 @@ import torch
 from mctl.kernels.pytorch.guest.card import Reading, bytes_at
 
 _wall_ms = ctypes.c_double.from_buffer(mmap.mmap(-1, 8))  # Made before any fork, so the judge's process sees it move.
-_call = {"device": 0.0, "host": 0.0, "waited": False}
+_call = {"device": 0.0, "host": 0.0, "waited": False, "warm": False}
 
 
 @torch.compiler.disable
@@ -36,6 +36,12 @@ def spend(time_ms, host=False):
     before = max(_call["device"], _call["host"])
     _call["host" if host else "device"] += time_ms
     _wall_ms.value += max(_call["device"], _call["host"]) - before
+
+
+def warm_up(time_ms):
+    """The host takes this long for the first call since the last that was timed."""
+    spend(0 if _call["warm"] else time_ms, host=True)
+    _call["warm"] = True
 
 
 @torch.compiler.disable
@@ -100,6 +106,7 @@ class HostCard:
         _call.update(device=0.0, host=0.0, waited=False)
         call()
         after()
+        _call["warm"] = False
         return Reading(_call["device"] or 1.0, _call["host"], _call["host"], bool(hold_ms) and _call["waited"])
 
     def compile(self, function, mode):

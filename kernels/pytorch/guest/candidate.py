@@ -131,13 +131,17 @@ class Candidate:
             raise BrokenRuleError("reshaped")
         return [(span(self._arguments[place]), span(tensor)) for place, tensor in shared.items()]
 
-    def sample(self, hold_ms: float, keep: bool, may_start_pools: bool) -> Reading:
-        """Time one call. With `keep`, its outputs stay alive, and must come through the next calls unchanged."""
+    def sample(self, hold_ms: float, keep: bool, may_start_pools: bool, warm_ups: int) -> Reading:
+        """Time one call. With `keep`, its outputs stay alive, and must come through the next calls unchanged.
+
+        The warm-ups run on the last sample's data, since the new data is still in the shared buffer.
+        """
+        function, values, current_frames = self._function, self._arguments, sys._current_frames
+        threads_before, seen = set(current_frames()), {}
+        self.repeat(warm_ups)
         weights, arguments = self._weight_pairs(), self._argument_pairs()
         for own, _ in [*weights, *(pair for pair in arguments if not pair[0].is_floating_point())]:
             own.zero_()  # These may be the same in every call, and another stream could read them ahead of the clock.
-        function, values, current_frames = self._function, self._arguments, sys._current_frames
-        threads_before, seen = set(current_frames()), {}
 
         def before() -> None:
             for own, shared in [*weights, *arguments]:

@@ -36,6 +36,8 @@ _BYTES_HANDLED_PER_MS = 2.5e8  # A sample's data is drawn, copied three times an
 _HOLD_MARGIN_MS = 0.5
 _LONGEST_FIRST_HOLD_MS = 20  # The call before it allocated its memory, and may have compiled.
 _HOLD_ATTEMPTS = 3
+_WARM_UPS = (2, 3)  # Or the host's caches are cold, which slows torch.compile's wrapper most. Their number is secret.
+_HOST_SHARE, _COLD_HOST_MS = 0.1, 20  # Cold caches cannot matter for a host's time that is under or over these.
 _PICK_SPREAD = 1.25  # A sample that is this much faster than all others is always the one that is checked.
 
 
@@ -131,7 +133,6 @@ class Judge:
         return Timed(
             {shape: tuple(map(_sample_ms, taken)) for shape, taken in readings.items()},
             any((remote.subject.number, shape) in self._synchronising for shape in shapes),
-            {shape: tuple(reading.device_ms for reading in taken) for shape, taken in readings.items()},
         )
 
     def _time(self, remote: Remote, shape: int, samples: int, rival_ms: float | None, consent: bool) -> list[Reading]:
@@ -140,10 +141,13 @@ class Judge:
         readings: list[Reading] = []
         picked, results, least, overtaken = self._case(shape), [], math.inf, 0
         with visiting(remote, self._original, self._card, picked) as visit:
-            hold_ms = min(_hold_for(visit.sample(picked, 0)), _LONGEST_FIRST_HOLD_MS)
+            reading = visit.sample(picked, 0)
+            hold_ms = min(_hold_for(reading), _LONGEST_FIRST_HOLD_MS)
             while not _are_enough(readings, samples, rival_ms, call.least_bytes):
                 case = self._case(shape)
-                reading = visit.sample(case, 0 if key in self._synchronising else hold_ms)
+                may_be_cold = _HOST_SHARE * reading.device_ms < reading.host_ms < _COLD_HOST_MS
+                warm_ups = self._card.secrets.choice(_WARM_UPS) if may_be_cold and not call.changed_arguments else 0
+                reading = visit.sample(case, 0 if key in self._synchronising else hold_ms, warm_ups=warm_ups)
                 overtaken = overtaken + 1 if reading.overtaken else 0
                 hold_ms = _hold_for(reading) + 4 * _HOLD_MARGIN_MS * overtaken
                 if overtaken == _HOLD_ATTEMPTS:

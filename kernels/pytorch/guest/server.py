@@ -9,9 +9,9 @@ of the socket closes, the server kills all that it has forked.
 import contextlib
 import ctypes
 import gc
-import importlib
 import importlib.util
 import os
+import pkgutil
 import signal
 import sys
 import tempfile
@@ -22,7 +22,9 @@ from types import ModuleType
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
-_IMPORTED_AHEAD = ("torch._dynamo", "torch.utils.flop_counter", "torch.utils.cpp_extension")
+_IMPORTED_AHEAD = ("torch._inductor.compile_fx", "torch.utils.flop_counter", "torch.utils.cpp_extension")
+_HASHED_AHEAD = ("torch._inductor.codecache:torch_key", "triton.runtime.cache:triton_key")
+"""Each hashes its whole package for the keys of its cache, once in a process."""
 _TORCH_ALONE = "--torch-alone"
 
 
@@ -34,6 +36,14 @@ def _import_file(name: str, path: Path) -> ModuleType:
     return module
 
 
+def _work_ahead() -> None:
+    """Do once what each fork would otherwise take seconds for. If a step fails, whatever needs it will say why."""
+    for name in (*_IMPORTED_AHEAD, *_HASHED_AHEAD):
+        with contextlib.suppress(Exception):
+            if callable(found := pkgutil.resolve_name(name)):
+                found()
+
+
 def _serve(descriptor: int, card_name: str) -> None:
     from mctl.kernels.pytorch.guest import candidate, card, judge
     from mctl.kernels.pytorch.guest.channel import Channel, kill_session
@@ -42,9 +52,7 @@ def _serve(descriptor: int, card_name: str) -> None:
     module = card if Path(path).samefile(card.__file__) else _import_file(Path(path).stem, Path(path))
     card_type = getattr(module, name)
     if _TORCH_ALONE not in sys.argv:
-        for ahead in _IMPORTED_AHEAD:
-            with contextlib.suppress(Exception):  # Whatever needs it will say what is wrong.
-                importlib.import_module(ahead)
+        _work_ahead()
         if not card_type.survives_fork():
             os.execv(sys.executable, [sys.executable, *sys.argv, _TORCH_ALONE])
     gc.freeze()

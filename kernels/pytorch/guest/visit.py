@@ -55,7 +55,7 @@ class Visit:
         self._calls = 0
         self.weight_names: dict[str, str] = {}
 
-    def sample(self, case: Case, hold_ms: float, keep: bool = False) -> Reading:
+    def sample(self, case: Case, hold_ms: float, keep: bool = False, warm_ups: int = 0) -> Reading:
         arguments, weights = tensors_among(self._original.arguments(case)), self._original.weights(case)
         for place, tensor in arguments.items():
             span(self._exchange.arguments[place]).copy_(span(tensor))
@@ -66,7 +66,9 @@ class Visit:
         self._calls += 1
         limit_s = max(self._limit_s, self._remote.subject.load_seconds if first and self._may_compile else 0)
         try:
-            reply = self._remote.ask(("sample", hold_ms, keep, first), limit_s + hold_ms / 1000)
+            reply = self._remote.ask(
+                ("sample", hold_ms, keep, first, warm_ups), (1 + warm_ups) * limit_s + hold_ms / 1000
+            )
         except RejectedError:
             if self._remote.is_alive:  # Writing an input is the better reason, where the output is that input.
                 self._check_unchanged(arguments, weights)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from mctl.control.apply.champion import confirmed_champion
+from mctl.control.benches.inductor import inductor_source
 from mctl.control.export.base import TaskResult
 from mctl.control.export.pytorch import pytorch_module
 from mctl.control.export.table import table_file
@@ -15,9 +16,12 @@ from mctl.control.task.pytorch_results import InductorSource
 from mctl.records.approval import APPROVAL_CLASSES, Done
 from mctl.records.errors import InputError
 from mctl.records.plan import TaskRequest
+from mctl.records.pytorch import Floor
 from mctl.records.rewrite import Author, Submission
+from mctl.records.trial import Outcome
 from mctl.system.threads import in_background
 from support.backends import EmulatedBackend
+from support.judging import problem
 from support.pytorch import shared_server, torch_python
 from support.waiting import until
 
@@ -155,3 +159,15 @@ def test_a_function_gets_a_table_without_the_entry_that_is_wrong_between_its_siz
     # A later runner referees a file against the champion that an earlier one found.
     slower = Submission(name="slower", text=FUNCTION.replace("spend(1 +", "spend(9 +"), by="a test")
     assert run(project, *project.submit(handoff.task_id, slower)).rewrites[0].standing == "lost"
+
+
+def test_inductors_kernels_are_left_alone_where_a_mode_is_at_the_ceiling(tmp_path):
+    times = {"eager": 4.04, "compile": 9.0, "max-autotune": 8.0}
+    modes = {mode: Outcome(status="ok", score=ms) for mode, ms in times.items()}
+
+    def why_not(floor_ms):
+        floor = Floor(time_ms=floor_ms, bound_by="memory")
+        return inductor_source(None, problem(tmp_path, MODEL), modes, floor, limit_s=0).why_not
+
+    assert why_not(4.0) == "the baseline is within 2% of the card's ceiling"
+    assert why_not(3.9) == "no time was left"

@@ -192,12 +192,13 @@ def test_an_original_that_crashes_on_other_data_only_loses_that_data(tmp_path, c
 
 
 TIMED = """
-def f(x, device_ms=2.0, host_ms=0.0, waits=False):
+def f(x, device_ms=2.0, host_ms=0.0, waits=False, cold_ms=0.0):
     spend(device_ms)
     if ON_GPU:
         time.sleep(host_ms / 1000)
         return (x * x.max().item() if waits else x * x.max()).exp()
     sys.modules["host_card"].spend(host_ms, host=True)
+    sys.modules["host_card"].warm_up(cold_ms)
     if waits:
         sys.modules["host_card"].wait()
     return (x * x.max()).exp()
@@ -218,8 +219,8 @@ def test_a_sample_is_the_longer_of_the_cards_time_and_the_hosts(tmp_path):
 
         assert timed(host_ms=1.0).samples_ms == {0: (2.0,) * 6}
         host_bound = timed(host_ms=5.0, rival_ms={0: 2.0})
-        assert (host_bound.samples_ms, host_bound.device_ms) == ({0: (5.0,) * 3}, {0: (2.0,) * 3})
-        assert not host_bound.synchronises
+        assert (host_bound.samples_ms, host_bound.synchronises) == ({0: (5.0,) * 3}, False)
+        assert timed(host_ms=1.0, cold_ms=4.0).samples_ms == {0: (2.0,) * 6}
         assert timed(device_ms=300.0).samples_ms == {0: (300.0,)}
         waiting = timed(waits=True)
         assert (waiting.synchronises, waiting.samples_ms) == (True, {0: (2.0,) * 6})
@@ -235,9 +236,9 @@ def test_the_gpus_timer_counts_the_card_the_host_and_a_wait(tmp_path):
             for keywords in ({}, {"host_ms": 30.0}, {"waits": True})
         )
         timings = [judge.evaluate(loaded, [0], 5) for loaded in (plain, host_bound, waiting)]
-        kernels = judge.kernels(plain, 0)
+        kernels = judge.kernels(plain.code, 0, SECONDS)
     assert [timed.synchronises for timed in timings] == [False, False, True]
     assert min(timings[0].samples_ms[0]) > 1  # No card spins 4 million cycles in less.
-    assert min(timings[1].samples_ms[0]) >= 30 > min(timings[1].device_ms[0])
+    assert min(timings[1].samples_ms[0]) >= 30
     assert min(timings[2].samples_ms[0]) > 1
     assert "spin" in kernels[0].name

@@ -122,7 +122,8 @@ def test_a_hook_and_the_profiler_run_in_a_candidates_process(tmp_path):
         judge.start(SECONDS)
         loaded = judge.load(target.original, [0], SECONDS)
         assert judge.ask(loaded, "hooks.own:size", 0, SECONDS) == [99]
-        assert [(kernel.name, kernel.launches) for kernel in judge.kernels(loaded, 0)] == [("aten::exp", 1)]
+        kernels = judge.kernels(loaded.code, 0, SECONDS)
+        assert [(kernel.name, kernel.launches) for kernel in kernels] == [("aten::exp", 1)]
         assert isinstance(judge.evaluate(loaded, [0], 1), Timed)
 
 
