@@ -7,6 +7,7 @@ import functools
 import gc
 import importlib
 import json
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -138,7 +139,7 @@ class Candidate:
         """
         function, values, current_frames = self._function, self._arguments, sys._current_frames
         threads_before, seen = set(current_frames()), {}
-        self.repeat(warm_ups)
+        warm_ms = min(self._host_times(warm_ups), default=math.inf)
         weights, arguments = self._weight_pairs(), self._argument_pairs()
         for own, _ in [*weights, *(pair for pair in arguments if not pair[0].is_floating_point())]:
             own.zero_()  # These may be the same in every call, and another stream could read them ahead of the clock.
@@ -170,7 +171,7 @@ class Candidate:
             shared.copy_(own)
         self._card.synchronize()
         self._check_memory(glimpses, keep)
-        return reading
+        return reading._replace(host_ms=min(reading.host_ms, warm_ms))
 
     def _outputs(self, returned: object) -> list[torch.Tensor]:
         outputs: list[Any] = list(returned) if type(returned) is tuple else [returned]
@@ -210,10 +211,17 @@ class Candidate:
 
     def repeat(self, count: int) -> None:
         """Make calls back to back, for the judge to time by its own clock."""
+        self._host_times(count)
+
+    def _host_times(self, count: int) -> list[float]:
+        times_ms = []
         with _no_collection():
             for _ in range(count):
+                began = self._card.clock_ms()
                 self._function(*self._arguments)
+                times_ms.append(self._card.clock_ms() - began)
         self._card.synchronize()
+        return times_ms
 
     def kernels(self, shape: int) -> list[tuple[str, int, float]]:
         arguments = self._own_arguments(shape)

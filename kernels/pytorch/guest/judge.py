@@ -36,7 +36,7 @@ _BYTES_HANDLED_PER_MS = 2.5e8  # A sample's data is drawn, copied three times an
 _HOLD_MARGIN_MS = 0.5
 _LONGEST_FIRST_HOLD_MS = 20  # The call before it allocated its memory, and may have compiled.
 _HOLD_ATTEMPTS = 3
-_WARM_UPS = (2, 3)  # Or the host's caches are cold, which slows torch.compile's wrapper most. Their number is secret.
+_WARM_UPS = (5, 6)  # Or the host's caches are cold, which slows torch.compile's wrapper most. Their number is secret.
 _HOST_SHARE, _COLD_HOST_MS = 0.1, 20  # Cold caches cannot matter for a host's time that is under or over these.
 _PICK_SPREAD = 1.25  # A sample that is this much faster than all others is always the one that is checked.
 
@@ -145,7 +145,8 @@ class Judge:
             hold_ms = min(_hold_for(reading), _LONGEST_FIRST_HOLD_MS)
             while not _are_enough(readings, samples, rival_ms, call.least_bytes):
                 case = self._case(shape)
-                may_be_cold = _HOST_SHARE * reading.device_ms < reading.host_ms < _COLD_HOST_MS
+                device_ms = min(each.device_ms for each in (reading, *readings))
+                may_be_cold = _HOST_SHARE * device_ms < reading.host_ms < _COLD_HOST_MS
                 warm_ups = self._card.secrets.choice(_WARM_UPS) if may_be_cold and not call.changed_arguments else 0
                 reading = visit.sample(case, 0 if key in self._synchronising else hold_ms, warm_ups=warm_ups)
                 overtaken = overtaken + 1 if reading.overtaken else 0
