@@ -134,12 +134,14 @@ def _silent_regression(attempt: Attempt, candidate: Trial) -> Diagnosis:
 def _promoted(attempt: Attempt, candidate: Trial) -> Diagnosis:
     new, old = attempt.profile, attempt.champion_profile
     cause = f"Trial {candidate.id} won with {what_changed(attempt)}: {_result(attempt, candidate)}."
-    if new and old and new.bottleneck != old.bottleneck and "undetermined" not in (new.bottleneck, old.bottleneck):
-        cause += f" The limit moved from {old.bottleneck} to {new.bottleneck}."
     advice, evidence = "Start the next pass from it.", _comparison(attempt, candidate)
     if new and (new.bottleneck != "undetermined" or new.basis == "counters"):
-        limit = "" if new.bottleneck == "undetermined" else f" Its limit is now {new.bottleneck}."
-        cause += f"{limit} {new.root_cause}"
+        if new.bottleneck != "undetermined":
+            earlier = old.bottleneck if old else "undetermined"
+            has_moved = earlier not in (new.bottleneck, "undetermined")
+            limit = f"The limit moved from {earlier} to" if has_moved else "Its limit is now"
+            cause += f" {limit} {new.bottleneck}."
+        cause += f" {new.root_cause}"
         advice += f" {new.advice}"
         evidence |= new.evidence
     return Diagnosis(diagnosis="positive pattern", evidence=evidence, root_cause=cause, recommendation=advice)

@@ -193,7 +193,9 @@ class Hotspots:
             case "latency-bound" | "undetermined" | "compute-bound plateau" if self.is_sampled:
                 for rows in _leading(self.rows, lambda did: did.samples):
                     share = _total(rows, lambda did: did.samples) / _total(self.rows, lambda did: did.samples)
-                    yield f"{_at(rows)}, warps spend {share:.0%} of their time, waiting most for {_wait(rows)}.", rows
+                    wait = _wait(rows)
+                    doing = "mostly issuing instructions" if wait == _WAITS["selected"] else f"waiting most for {wait}"
+                    yield f"{_at(rows)}, warps spend {share:.0%} of their time, {doing}.", rows
             case _:
                 pass
 

@@ -38,7 +38,7 @@ from .languages import rewrite_language_named
 MAX_CHARACTERS = 500_000
 DEFAULT_MINUTES = 5.0
 DEFAULT_TRIALS = 60  # A rewrite's space is new and usually small. A larger one is worth a `--trials`.
-_NAME = re.compile(r"\w[\w .+-]{0,59}")
+_NAME = re.compile(r"\w[\w .,;:'()+-]{0,59}")
 Base = Target | PyTorchTarget
 Rewritten = Target | TunableSource
 """A rewrite as it is searched. Each kind of base gives its own kind."""
@@ -169,7 +169,9 @@ def _require_fit(task: Task, rewrite: Rewrite, base: Target, target: Target) -> 
 def _check(submission: Submission, base: Base) -> None:
     if not _NAME.fullmatch(submission.name) or submission.name in (SWEEP, CONTROLS, COMPARISON, PROFILE):
         problem = f"`{submission.name[:80]}` cannot name an approach"
-        raise InputError(problem, "use up to 60 letters, digits, spaces and dashes, such as shared-memory-tiles")
+        raise InputError(
+            problem, "use up to 60 letters, digits, spaces and plain punctuation, such as shared-memory-tiles"
+        )
     if not 0 < len(submission.text.strip()) <= MAX_CHARACTERS:
         raise InputError(f"the code has {len(submission.text.strip())} characters", f"give 1 to {MAX_CHARACTERS}")
     for name, value in (("trials", submission.trials), ("minutes", submission.minutes)):

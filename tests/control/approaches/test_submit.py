@@ -90,6 +90,14 @@ def test_a_rewrite_keeps_its_parents_register_cap_only_if_it_gains_from_it(compi
     assert tuned.handoff.champion.params == {"rewrite": "#2", "CAP": 0}
 
 
+def test_an_approach_may_be_named_by_a_phrase_with_punctuation(compile_only):
+    tuned, name = compile_only(), "wide loads, and a block's rows (split)"
+    rewrite = tuned.project.submit(None, Submission(name=name, text=tuned.kernel(tuned.right), by="a test"))
+    assert rewrite and [path.suffix for path in tuned.project.folder.glob(".mctl/rewrites/*wide-loads-and-a*")] == [
+        ".cu"
+    ]
+
+
 def test_what_fails_in_a_rewrite_rules_nothing_out_for_the_source(compile_only):
     tuned = compile_only()
     tuned.submit(tuned.kernel("static_assert(V != 1); y[i] = V;", "params = { V = [0, 1] }"))
