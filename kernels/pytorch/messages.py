@@ -76,8 +76,10 @@ class Call:
     """A call is what the original takes and does on one shape."""
 
     arguments: tuple[TensorType | bool | int | float | str | None, ...]
+    """The leaves of `takes`, as the outputs are those of `returns`."""
     outputs: tuple[TensorType, ...]
-    returns: Literal["tensor", "tuple", "list"]
+    returns: str
+    """The form of its result."""
     changed_arguments: tuple[int, ...]
     """The places of those that the original itself writes."""
     least_bytes: int
@@ -86,6 +88,10 @@ class Call:
     """Of its matrix products and convolutions."""
     reference: str
     """The type in which the reference is computed, such as `float64`."""
+    takes: str = ""
+    """The form of its positional arguments and its keywords, as a pair. Empty if each leaf is one of the former."""
+    classes: dict[str, str] = field(default_factory=dict)
+    """Of the result, by their paths, as "module:name". The module is empty for the user's own file."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from ....kernels.pytorch.messages import TensorType
+from ....kernels.pytorch.forms import form_text, parsed
+from ....kernels.pytorch.messages import Call, TensorType
 from ....ledger import Ledger
 from ....records.base import describe
 from ....records.task import Task
@@ -46,8 +47,8 @@ def _terms(task: Task, results: PyTorchResults) -> Iterator[str]:
     yield f"This is torch {facts.torch}, with {f'Triton {facts.triton}' if facts.triton else 'no Triton'}."
     yield f"{results.report.settings}."
     for shape, call in zip(task.plan.shapes, facts.calls, strict=True):
-        arguments, outputs = (", ".join(map(_type_text, each)) for each in (call.arguments, call.outputs))
-        yield f"On {shape.label}, it takes {arguments}, and returns {outputs}."
+        result = form_text(parsed(call.returns), [*map(_type_text, call.outputs)])
+        yield f"On {shape.label}, it takes {_arguments_text(call)}, and returns {result}."
     if weights := [f"`{name}` {_type_text(each)}" for name, each in facts.weights.items()]:
         more = " and others" if len(weights) > MAX_WEIGHTS else ""
         yield f"Its weights are {', '.join(weights[:MAX_WEIGHTS])}{more}."
@@ -63,6 +64,16 @@ def _terms(task: Task, results: PyTorchResults) -> Iterator[str]:
         yield f"At the card's ceiling, its {_WORK[floor.bound_by]} would take {score_text(floor.time_ms, 'time')}."
     if task.request.lower_precision:
         yield "The user allows lower precision, within the tolerance."
+
+
+def _arguments_text(call: Call) -> str:
+    leaves = [*map(_type_text, call.arguments)]
+    match parsed(call.takes or "None"):
+        case (tuple(forms), dict(keywords)):
+            named = (f"{name}={form_text(form, leaves)}" for name, form in keywords.items())
+            return ", ".join([*(form_text(form, leaves) for form in forms), *named])
+        case _:
+            return ", ".join(leaves)
 
 
 def _type_text(value: object) -> str:

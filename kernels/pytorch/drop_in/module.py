@@ -11,10 +11,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from ....records.errors import InputError
+from ..forms import parsed
 from ..messages import COMPILE_MODES, Call, Code, Facts, Probed, Problem, TensorType
 from .sources import Source, as_function, neighbours
 
-_RUNTIME = ("loading", "guard", "running", "wrappers")
+_RUNTIME = ("loading", "forms", "guard", "running", "wrappers")
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _TF32_TOLERANCE = 1e-2  # It has the ten bits of float16.
 _TUNE_AGAIN = "Tune the target again, and export that task."
@@ -158,7 +159,9 @@ def _case(shape: int, call: Call, winner: int) -> list[str]:
         "arguments": call.arguments,
         "changed": call.changed_arguments,
         "outputs": call.outputs,
-        "returns": call.returns,
+        "takes": parsed(call.takes or "None"),
+        "returns": parsed(call.returns),
+        "classes": call.classes,
     }
     lines = (f"        {name}={_literal(value)}," for name, value in fields.items())
     return ["    _Case(", *lines, f"        winner=_WINNER_{winner},", "    ),"]
@@ -209,7 +212,9 @@ def _literal(value: object) -> str:
             if not dtype.isidentifier():
                 raise InputError(f"{dtype!r} is no type of torch", _TUNE_AGAIN)
             return f"_Tensor(torch.{dtype}, {tuple(shape)}, {tuple(strides)})"
-        case tuple() | list():
+        case list():
+            return f"[{', '.join(map(_literal, value))}]"
+        case tuple():
             return f"({', '.join(map(_literal, value))}{',' if len(value) == 1 else ''})"
         case dict():
             return f"{{{', '.join(f'{key!r}: {_literal(item)}' for key, item in value.items())}}}"

@@ -17,10 +17,11 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from ..forms import form_text, leaves_in, parsed
 from ..messages import COMPILE_MODES, Call, Code, Problem, TensorType
 from .card import Card, Reading
 from .channel import LOG_CHARACTERS, BrokenRuleError, Channel
-from .inputs import FIRST_SEED, draw_arguments
+from .inputs import FIRST_SEED, draw_arguments, spread
 from .sources import Source, Training, import_code, is_out_of_memory, match_weights, trace, weights_of
 from .tampering import Snapshot, runs_code_of
 from .tensors import Exchange, Layout, blank, duplicate, shares_memory, span, tensors_among, type_of
@@ -82,19 +83,26 @@ class Candidate:
         self._visit = contextlib.ExitStack()
         self._returned: set[tuple[StorageWeakRef, int]] = set()
         for shape in shapes:
-            self._function(*self._own_arguments(shape))
+            leaves = self._own_leaves(shape)
+            self._next_call(source.takes[shape], leaves)()
+            del leaves
             card.synchronize()
         if is_original:  # Whatever the user's own code does to its process is allowed.
             self._snapshot = Snapshot(card)
         gc.collect()
         self.leave()
 
-    def _own_arguments(self, shape: int) -> list[Any]:
+    def _own_leaves(self, shape: int) -> list[Any]:
         """Fresh tensors, like those of a visit, so that what is compiled for them serves there too."""
-        arguments = draw_arguments(self._source, self._problem, shape, FIRST_SEED, self._card.device)
-        arguments = [duplicate(value) if isinstance(value, torch.Tensor) else value for value in arguments]
+        leaves = draw_arguments(self._source, self._problem, shape, FIRST_SEED, self._card.device)
+        leaves = [duplicate(value) if isinstance(value, torch.Tensor) else value for value in leaves]
         self._card.release()
-        return arguments
+        return leaves
+
+    def _next_call(self, takes: str, leaves: Sequence[Any]) -> Callable[[], object]:
+        """It serves once, since the candidate may change the containers of its arguments."""
+        arguments, keywords = spread(takes, leaves)
+        return functools.partial(self._function, *arguments, **keywords)
 
     def enter(
         self, handle: bytes, layout: Layout, call: Call, aliases: Sequence[bool], flipped: bool, aside: bool
@@ -137,7 +145,8 @@ class Candidate:
 
         The warm-ups run on the last sample's data, since the new data is still in the shared buffer.
         """
-        function, values, current_frames = self._function, self._arguments, sys._current_frames
+        function, current_frames = self._next_call(self._call.takes, self._arguments), sys._current_frames
+        form = parsed(self._call.returns)
         threads_before, seen = set(current_frames()), {}
         warm_ms = min(self._host_times(warm_ups), default=math.inf)
         weights, arguments = self._weight_pairs(), self._argument_pairs()
@@ -149,9 +158,8 @@ class Candidate:
                 own.copy_(shared)
 
         def call() -> None:
-            returned = function(*values)
+            seen["returned"] = leaves_in(function(), form)
             seen["threads"] = current_frames()
-            seen["returned"] = tuple(returned) if isinstance(returned, (tuple, list)) else returned
 
         def after() -> None:
             threads = seen.pop("threads")
@@ -173,10 +181,12 @@ class Candidate:
         self._check_memory(glimpses, keep)
         return reading._replace(host_ms=min(reading.host_ms, warm_ms))
 
-    def _outputs(self, returned: object) -> list[torch.Tensor]:
-        outputs: list[Any] = list(returned) if type(returned) is tuple else [returned]
+    def _outputs(self, outputs: list[Any] | None) -> list[torch.Tensor]:
+        if outputs is None:
+            form = form_text(parsed(self._call.returns), ["a tensor"] * len(self._call.outputs))
+            raise BrokenRuleError("outputs", f"the original returns {form}")
         for output in outputs:
-            if output is None or type(output) in (bool, int, float):
+            if type(output) in (bool, int, float):
                 raise BrokenRuleError("outputs", f"it returned a {type(output).__name__}")
             plain = type(output) in (torch.Tensor, torch.nn.Parameter) and output.layout == torch.strided
             if not plain or any(hasattr(torch.Tensor, name) for name in vars(output)):
@@ -184,9 +194,7 @@ class Candidate:
         found = [(type_of(output), output.device.type) for output in outputs]
         expected = [(kind, self._card.device) for kind in self._call.outputs]
         log = f"it returned {found}\nthe original returns {expected}"
-        if (type(returned) is tuple) == (self._call.returns == "tensor") or list(map(_form, found)) != list(
-            map(_form, expected)
-        ):
+        if list(map(_without_strides, found)) != list(map(_without_strides, expected)):
             raise BrokenRuleError("outputs", log)
         for output, kind in zip(outputs, self._call.outputs, strict=True):
             steps = zip(kind.shape, kind.strides, output.stride(), strict=True)
@@ -217,18 +225,19 @@ class Candidate:
         times_ms = []
         with _no_collection():
             for _ in range(count):
+                call = self._next_call(self._call.takes, self._arguments)
                 began = self._card.clock_ms()
-                self._function(*self._arguments)
+                call()
                 times_ms.append(self._card.clock_ms() - began)
         self._card.synchronize()
         return times_ms
 
     def kernels(self, shape: int) -> list[tuple[str, int, float]]:
-        arguments = self._own_arguments(shape)
-        self._function(*arguments)
+        leaves = self._own_leaves(shape)
+        self._next_call(takes := self._source.takes[shape], leaves)()
         self._card.synchronize()
         times_ms: dict[str, list[float]] = {}
-        for name, time_ms in self._card.profile(lambda: self._function(*arguments)):
+        for name, time_ms in self._card.profile(self._next_call(takes, leaves)):
             times_ms.setdefault(name, []).append(time_ms)
         return [(name, len(times), sum(times)) for name, times in times_ms.items()]
 
@@ -237,14 +246,17 @@ class Candidate:
         self._training.flip(False)
         module, _, name = function.partition(":")
         hook = getattr(importlib.import_module(module if "." in module else f"{__package__}.{module}"), name)
-        answer = hook(self._plain, self._own_arguments(shape))
+        leaves = self._own_leaves(shape)
+        arguments, keywords = spread(self._source.takes[shape], leaves)
+        answer = hook(self._plain, arguments, **keywords)
+        del leaves, arguments, keywords
         self._snapshot = Snapshot(self._card)
         gc.collect()
         self._card.release()
         return answer
 
 
-def _form(output: tuple[TensorType, str]) -> object:
+def _without_strides(output: tuple[TensorType, str]) -> object:
     return output[0].dtype, output[0].shape, output[1]
 
 

@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import torch  # pyright: ignore[reportMissingImports]
 
+from ..forms import flatten
 from ..messages import COMPILE_MODES
 
 
@@ -16,25 +17,31 @@ class _Declined(Exception):
     """Its argument says why no rewrite can be made."""
 
 
-def generated(original: Callable[..., Any], arguments: Sequence[Any]) -> dict[str, Any] | str:
+def generated(original: Callable[..., Any], arguments: Sequence[Any], /, **keywords: object) -> dict[str, Any] | str:
     """Return the fields of a `Generated`, or else a sentence on why there are none."""
-    return _generated(original, arguments, COMPILE_MODES["compile"])
+    return _generated(original, arguments, keywords, COMPILE_MODES["compile"])
 
 
-def generated_max_autotune(original: Callable[..., Any], arguments: Sequence[Any]) -> dict[str, Any] | str:
-    return _generated(original, arguments, COMPILE_MODES["max-autotune"])
+def generated_max_autotune(
+    original: Callable[..., Any], arguments: Sequence[Any], /, **keywords: object
+) -> dict[str, Any] | str:
+    return _generated(original, arguments, keywords, COMPILE_MODES["max-autotune"])
 
 
-def _generated(original: Callable[..., Any], arguments: Sequence[Any], mode: str) -> dict[str, Any] | str:
+def _generated(
+    original: Callable[..., Any], arguments: Sequence[Any], keywords: dict[str, object], mode: str
+) -> dict[str, Any] | str:
     try:
-        return _watch(original, arguments, mode)
+        return _watch(original, arguments, keywords, mode)
     except _Declined as declined:
         return str(declined)
     except (ImportError, AttributeError):
         return f"mctl cannot read what the Inductor of torch {torch.__version__} generates."
 
 
-def _watch(original: Callable[..., Any], arguments: Sequence[Any], mode: str) -> dict[str, Any]:
+def _watch(
+    original: Callable[..., Any], arguments: Sequence[Any], keywords: dict[str, object], mode: str
+) -> dict[str, Any]:
     from torch._dynamo.exc import Unsupported, UserError  # pyright: ignore[reportMissingImports]
     from torch._inductor.output_code import CompiledFxGraph  # pyright: ignore[reportMissingImports]
     from torch._inductor.runtime.hints import TRITON_MAX_BLOCK  # pyright: ignore[reportMissingImports]
@@ -57,7 +64,7 @@ def _watch(original: Callable[..., Any], arguments: Sequence[Any], mode: str) ->
     torch.compiler.reset()
     try:
         with patch.object(CompiledFxGraph, "__call__", graph_ran), patch.object(CachingAutotuner, "run", kernel_ran):
-            result = torch.compile(original, mode=mode, fullgraph=True, dynamic=False)(*arguments)
+            result = torch.compile(original, mode=mode, fullgraph=True, dynamic=False)(*arguments, **keywords)
     except (Unsupported, UserError) as error:
         raise _Declined("torch.compile cannot make one graph of the whole call.") from error
     if not calls:
@@ -65,22 +72,23 @@ def _watch(original: Callable[..., Any], arguments: Sequence[Any], mode: str) ->
     graph, inputs, outputs = calls[-1]  # Any before it are those that max-autotune tried out.
 
     module = isinstance(original, torch.nn.Module)
-    sources = [*enumerate(arguments), *(_weights(original) if module else ())]
+    takes, leaves, _ = flatten((tuple(arguments), keywords), is_result=False)
+    sources = [*enumerate(leaves), *(_weights(original) if module else ())]
     origins = [_source(tensor, sources) for tensor in inputs]
-    several = isinstance(result, tuple | list)
-    returned = result if several else [result]
+    returns, returned, _ = flatten(result, is_result=True)
     return {
         "wrapper": graph.source_code,
         "configs": {each.inductor_meta.get("kernel_name", ""): _config(each) for each in launched if each.launchers},
         "max_blocks": {f"{axis}BLOCK": size for axis, size in TRITON_MAX_BLOCK.items()},
         "module": type(original).__name__ if module else None,
-        "arguments": [_described(argument) for argument in arguments],
+        "arguments": [_described(argument) for argument in leaves],
+        "is_flat": takes == (tuple(range(len(leaves))), {}),
         "weights": {
             name: _described(each) for name, each in zip(origins, inputs, strict=True) if isinstance(name, str)
         },
         "inputs": origins,
         "outputs": [_output(tensor, outputs) for tensor in returned],
-        "returns": ("list" if isinstance(result, list) else "tuple") if several else "tensor",
+        "returns": repr(returns),
     }
 
 

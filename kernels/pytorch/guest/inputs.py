@@ -4,12 +4,13 @@
 
 import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from ....records.errors import InputError
+from ..forms import filled, flatten, parsed
 from ..messages import Problem
 from .card import Card
 from .probes import LISTED, Probe
@@ -28,7 +29,7 @@ def is_variable(tensor: torch.Tensor) -> bool:
 
 
 def draw_arguments(source: Source, problem: Problem, shape: int, seed: int, device: str) -> list[Any]:
-    """Call the user's function. Its tensors are made on the card, unless it works only on the host."""
+    """The leaves of what the user's function returns. They are made on the card, unless it works only on the host."""
     function, sizes = look_up(source.module, problem.inputs), problem.shapes[shape]
     try:
         seed_all(seed)
@@ -40,11 +41,14 @@ def draw_arguments(source: Source, problem: Problem, shape: int, seed: int, devi
         seed_all(seed)
         given = function(**sizes)
     given = [given] if isinstance(given, torch.Tensor) else given
-    fix = "return a list of dense tensors, numbers, strings and None: one for each argument"
-    if not isinstance(given, (list, tuple)):
+    fix = "return a list of the arguments, or a dict of them by name; each may hold dense tensors, numbers and strings"
+    is_named = isinstance(given, Mapping) and all(isinstance(key, str) for key in given)
+    if not is_named and not isinstance(given, (list, tuple)):
         raise InputError.at(problem.original.path, problem.inputs, f"it returns a {type(given).__name__}", fix)
+    form, leaves, _ = flatten(((), dict(given)) if is_named else (tuple(given), {}), is_result=False)
+    source.takes.setdefault(shape, "" if form == (tuple(range(len(leaves))), {}) else repr(form))
     arguments: list[Any] = []
-    for place, value in enumerate(given):
+    for place, value in enumerate(leaves):
         if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested:
             shared = shares_memory(value, list(tensors_among(arguments).values()))
             arguments.append(duplicate(value, device) if shared or value.device.type != device else value.detach())
@@ -54,6 +58,11 @@ def draw_arguments(source: Source, problem: Problem, shape: int, seed: int, devi
             what = f"its argument {place + 1} is a {getattr(value, 'layout', type(value).__name__)}"
             raise InputError.at(problem.original.path, problem.inputs, what, fix)
     return arguments
+
+
+def spread(takes: str, leaves: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+    """The positional arguments and the keywords of a call. Their containers are new, so the call may change them."""
+    return filled(parsed(takes), leaves) if takes else (leaves, {})
 
 
 class Inputs:

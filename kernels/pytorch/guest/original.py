@@ -5,6 +5,7 @@
 import contextlib
 import copy
 import functools
+import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,11 +14,13 @@ from typing import Any, NamedTuple
 import torch
 
 from ....records.errors import InputError
+from ..forms import flatten
 from ..messages import Call, Problem
 from .card import Card, exit_if_spoiled
-from .inputs import FIRST_SEED, Inputs, draw_arguments, is_variable, nudge, other_table, other_weights
+from .inputs import FIRST_SEED, Inputs, draw_arguments, is_variable, nudge, other_table, other_weights, spread
 from .operations import Defined, Operations, Tf32
 from .probes import LISTED, Probe
+from .results import Returned, UnusableResultError, taken_apart
 from .sources import Source, Training, allow_tf32, seed_all, tf32_allowed, weights_of
 from .tensors import duplicate, same_bits, shares_memory, size_bytes, tensors_among, type_of
 from .tolerance import Tolerance, is_exact, is_finite, meaningful_places, nan_count, typical_magnitude
@@ -141,17 +144,18 @@ class Original:
         for name, weight in self.weights(case).items():
             own[name].copy_(weight)
 
-    def _call(self, built: Callable[..., Any], arguments: Sequence[Any]) -> tuple[list[torch.Tensor], Any]:
-        returned = built(*arguments, **self._problem.original.keywords)
+    def _call(self, built: Callable[..., Any], shape: int, leaves: Sequence[Any]) -> Returned:
+        takes = self._source.takes[shape]
+        arguments, keywords = spread(takes, leaves)
+        result = built(*arguments, **keywords, **self._problem.original.keywords)
         self._card.synchronize()
-        outputs: list[Any] = list(returned) if isinstance(returned, (tuple, list)) else [returned]
-        for output in outputs or [returned]:
-            if not isinstance(output, torch.Tensor) or output.layout != torch.strided:
-                what = f"it returns a {getattr(output, 'layout', type(output).__name__)} in place of a tensor"
-                raise self._refuse(what, "wrap it in a function that returns a dense tensor, or a tuple of them")
-            if output.device.type != self._card.device:
-                raise self._refuse(f"it returns a tensor on {output.device}", "leave its outputs on the GPU")
-        return outputs, "list" if isinstance(returned, list) else "tuple" if isinstance(returned, tuple) else "tensor"
+        form, left, _ = flatten((arguments, keywords), is_result=False)
+        if takes and (repr(form) != takes or any(map(operator.is_not, left, leaves))):
+            raise self._refuse("it changes a list or a dict that it is given", "make it return the new one instead")
+        try:
+            return taken_apart(result, self._card.device, self._source.module)
+        except UnusableResultError as error:
+            raise self._refuse(*error.args) from None
 
     def _observe(self, case: Case) -> Behaviour:
         inputs = self.inputs(case.shape)
@@ -160,7 +164,7 @@ class Original:
         arguments = self.arguments(case)
         tensors = tensors_among(arguments)
         versions = {place: tensor._version for place, tensor in tensors.items()}
-        outputs, returns = self._call(self._built, arguments)
+        outputs, returns, classes = self._call(self._built, case.shape, arguments)
         peak_bytes, weights, fresh = self._card.take_peak_bytes(), weights_of(self._built), self.arguments(case)
         changed = tuple(
             at for at, ours in tensors.items() if ours._version != versions[at] or not same_bits(ours, fresh[at])
@@ -171,12 +175,13 @@ class Original:
         typicals, finite = tuple(map(typical_magnitude, results)), all(map(is_finite, results))
         del arguments, tensors, results
         began = time.monotonic()
-        again, _ = self._call(self._built, fresh)
+        again = self._call(self._built, case.shape, fresh).outputs
         seconds = time.monotonic() - began
         aliases = tuple(alias or shares_memory(output, again) for alias, output in zip(aliases, outputs, strict=True))
         kinds = tuple(map(type_of, outputs))
         moved = [*map(type_of, tensors_among(fresh).values()), *self.weight_types.values(), *kinds]
-        call = Call(inputs.signature, kinds, returns, changed, sum(map(size_bytes, moved)), 0, "")
+        takes = self._source.takes[case.shape]
+        call = Call(inputs.signature, kinds, returns, changed, sum(map(size_bytes, moved)), 0, "", takes, classes)
         return Behaviour(call, changed_weights, aliases, seconds, peak_bytes, typicals, finite)
 
     def _examine(self, case: Case, behaviour: Behaviour) -> None:
@@ -218,7 +223,7 @@ class Original:
         arguments = self.arguments(case)
         with contextlib.suppress(Exception):
             with FlopCounterMode(display=False) as counter, Operations("cut") as operations:
-                self._call(self._built, arguments)
+                self._call(self._built, case.shape, arguments)
             behaviour.uses_tf32 = operations.used_tf32
             self.inputs(case.shape).may_be_logits |= operations.used_softmax
             for place, tensor in tensors_among(arguments).items():
@@ -229,7 +234,9 @@ class Original:
 
     def _collect(self, case: Case, built: Callable[..., Any], arguments: Sequence[Any]) -> list[torch.Tensor]:
         behaviour = self._behaviours[case.shape, case.flipped]
-        outputs, weights = self._call(built, arguments)[0], weights_of(built)
+        (outputs, *form), weights = self._call(built, case.shape, arguments), weights_of(built)
+        if form != [behaviour.call.returns, behaviour.call.classes]:
+            raise self._refuse("the form of its result depends on the data", "tune the part before that step")
         return [
             *(_packed(output) if alias else output for output, alias in zip(outputs, behaviour.aliases, strict=True)),
             *(arguments[place] for place in behaviour.call.changed_arguments),

@@ -95,6 +95,8 @@ class Source:
 
     def __init__(self, problem: Problem, device: str) -> None:
         self._problem, self._device = problem, device
+        self.takes: dict[int, str] = {}
+        """For each shape whose arguments have been drawn, their form as in a `Call`."""
         _separate_extension_builds()
         self.module = import_code(problem.original)
         self.apply_settings()

@@ -1,7 +1,5 @@
 """What `guest/inductor.py` reports of one compiled call."""
 
-from typing import Literal
-
 from ....records.base import Record
 from ..messages import TensorType
 
@@ -29,4 +27,7 @@ class Generated(Record):
     """For each input of the graph, the place of an argument or the name of a weight."""
     outputs: tuple[int, ...]
     """For each tensor that the call returns, its place among the graph's outputs."""
-    returns: Literal["tensor", "tuple", "list"]
+    returns: str
+    """The form of the result."""
+    is_flat: bool = True
+    """Each of `arguments` is one positional argument. Otherwise they are the leaves of those and of the keywords."""

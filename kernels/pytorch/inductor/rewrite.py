@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
+from ..forms import form_text, parsed
 from ..messages import KernelTime, Problem, TensorType
 from .generated import Declined, Generated
 from .kernel import MAX_GRID_YZ
@@ -26,6 +27,7 @@ _IMPORTS = {
     "triton": "import triton",
     "tl": "import triton.language as tl",
     "assert_size_stride": "from torch._C._dynamo.guards import assert_size_stride",
+    "tree_leaves": "from torch.utils._pytree import tree_leaves",
     "triton_helpers": "from torch._inductor.runtime import triton_helpers",
     "libdevice": "from torch._inductor.runtime.triton_helpers import libdevice",
     "tl_math": "from torch._inductor.runtime.triton_helpers import math as tl_math",
@@ -102,10 +104,10 @@ def _launcher(generated: Generated, wrapper: Wrapper) -> str:
     *body, last = wrapper.body
     match last:
         case ast.Return(value=ast.Tuple(elts=outputs)) if all(place < len(outputs) for place in generated.outputs):
-            returned = ", ".join(ast.unparse(outputs[place]) for place in generated.outputs)
+            returned = [ast.unparse(outputs[place]) for place in generated.outputs]
         case _:
             raise Declined(UNKNOWN)
-    result = {"tensor": returned, "tuple": f"({returned},)", "list": f"[{returned}]"}[generated.returns]
+    result = form_text(parsed(generated.returns), returned)
     parameters = wrapper.parameters
     # A tensor without dimensions may lie on the host whatever the others do.
     layouts = [
@@ -148,12 +150,14 @@ def _entry(problem: Problem, generated: Generated, parameters: Sequence[str]) ->
         "",
         "",
     ]
-    compared = ", ".join(["*arguments", *map(_weight, generated.weights)])
-    inputs = [f"arguments[{each}]" if isinstance(each, int) else _weight(each) for each in generated.inputs]
+    leaves = "arguments" if generated.is_flat else "leaves"
+    compared = ", ".join([f"*{leaves}", *map(_weight, generated.weights)])
+    inputs = [f"{leaves}[{each}]" if isinstance(each, int) else _weight(each) for each in generated.inputs]
 
     def body(original: str, indent: str) -> list[str]:
         lines = [
-            f"if keywords or layouts_of({compared}) != KERNEL_LAYOUTS:",
+            *(() if generated.is_flat else ["leaves = tree_leaves((arguments, keywords))"]),
+            f"if {'keywords or ' * generated.is_flat}layouts_of({compared}) != KERNEL_LAYOUTS:",
             f"    return {original}(*arguments, **keywords)",
             "return launch_kernels(",
             *(f"    {parameter}={source}," for parameter, source in zip(parameters, inputs, strict=True)),

@@ -53,7 +53,7 @@ def test_what_is_for_a_kernel_is_refused(project, model, given, said):
 )
 def test_the_floor_follows_the_types_and_the_precision_settings(dtype, tf32, flops, floor):
     tensor = TensorType(dtype, (10**6,), (1,))
-    call = Call((tensor,), (tensor,), "tensor", (), 2 * 10**6, flops, "float64")
+    call = Call((tensor,), (tensor,), "0", (), 2 * 10**6, flops, "float64")
     facts = Facts("", "", "cuda", "", tf32, False, None, {}, (), (call,), 1)
     ceilings = Ceilings(copy_gb_s=1, fp32_gflop_s=10, tensor_gflop_s=100)
     found = floor_of(facts, 0, ceilings)

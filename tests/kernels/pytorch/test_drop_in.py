@@ -162,7 +162,7 @@ X, ROW, SQUARE = (
 LINEAR = {"linear.weight": SQUARE, "linear.bias": ROW}
 PROBLEM = Problem(Code("/project/model.py", ORIGINAL, "Model"), "get_inputs", "get_init_inputs")
 FACTS = Facts(
-    "2", "3", "cpu", "cpu", False, True, True, LINEAR, (), (Call((X, 0.5), (X,), "tensor", (), 0, 96, "float64"),), 1
+    "2", "3", "cpu", "cpu", False, True, True, LINEAR, (), (Call((X, 0.5), (X,), "0", (), 0, 96, "float64"),), 1
 )
 
 
@@ -184,7 +184,7 @@ def drop_ins():
 
     function = Code("/project/sums.py", FUNCTION, "accumulate", {"block": 1})
     vectors = [TensorType("float32", (n,), (1,)) for n in (4, 8, 12, 16)]
-    calls = tuple(Call((v, v), (v, TensorType("float32", (), ())), "tuple", (0,), 0, 0, "float64") for v in vectors)
+    calls = tuple(Call((v, v), (v, TensorType("float32", (), ())), "(0, 1)", (0,), 0, 0, "float64") for v in vectors)
     problem = Problem(function, "inputs", None, tuple({"n": v.shape[0]} for v in vectors))
     facts = replace(FACTS, training=None, weights={}, calls=calls)
     table = [
@@ -196,7 +196,7 @@ def drop_ins():
     instance = Code("/project/net.py", INSTANCE, "net")
     changed = {"1.running_mean": ROW, "1.running_var": ROW, "1.num_batches_tracked": TensorType("int64", (), ())}
     weights = {"0.weight": SQUARE, "0.bias": ROW, "1.weight": ROW, "1.bias": ROW} | changed
-    call = Call((X,), (X,), "tensor", (), 0, 0, "float64")
+    call = Call((X,), (X,), "0", (), 0, 0, "float64")
     facts = replace(FACTS, weights=weights, changed_weights=tuple(changed), calls=(call,))
     edited = replace(instance, text=INSTANCE + "# edited\n")
     served = Served(edited, (0,), Probed(1, (True, False), {name: name for name in weights}))
@@ -260,7 +260,7 @@ def test_the_generated_test_passes_on_a_card(tmp_path, code):
         [torch_python(), "-c", "import torch; print(torch.cuda.get_device_name())"], text=True
     )
     problem = Problem(Code("/model.py", ON_A_CARD, "Model"), "get_inputs", None)
-    call = Call((X,), (X,), "tensor", (), 0, 96, "float64")
+    call = Call((X,), (X,), "0", (), 0, 96, "float64")
     facts = replace(FACTS, device="cuda", card=card.strip(), tf32_matmul=True, calls=(call,))
     (tmp_path / "fast.py").write_text(drop_in(problem, facts, [replace(rewrite("")[0], code=code)], []))
     (tmp_path / "check.py").write_text(drop_in_test(problem, facts, "fast"))

@@ -58,7 +58,7 @@ def generated(kind="pointwise", grid="Grid1D", sizes=None, blocks=None, given=No
         "weights": {},
         "inputs": [0],
         "outputs": [0],
-        "returns": "tensor",
+        "returns": "0",
     }
 
 
@@ -186,10 +186,18 @@ def f(x, shift, y):
 def inputs():
     return [torch.randn(3, 1500), 2.5, torch.randn(20, 30)]
 """
+NESTED = """
+def f(x, more):
+    return {"sum": x + more["gains"][1] * more["y"], "none": None}
+
+def inputs():
+    return [torch.randn(3, 1500), {"y": torch.randn(1500), "gains": (None, 2.5)}]
+"""
 CASES = [  # The last of each is the kinds of kernel on the mocked card.
     ("Layer", "generated", LAYER.format(result="y, y.sum(1)"), {"per"}),
     ("layer", "generated_max_autotune", LAYER.format(result="y"), {"tem"}),
     ("f", "generated", FUNCTION.format(result="[y.t() * y.reshape(30, 20), (x + shift).mean(1)]"), {"poi", "red"}),
+    ("f", "generated", NESTED, {"poi"}),
 ]
 DECLINED = [
     (FUNCTION.format(result="(print(end=''), x + 1)[1]"), "cannot make one graph"),

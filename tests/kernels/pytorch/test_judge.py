@@ -109,8 +109,8 @@ def test_rewrites_are_held_to_what_the_original_does(tmp_path, card, name):
     [
         (function("1 / 0") + inputs("torch.rand(9)"), "ZeroDivisionError"),
         (function("x", "g") + inputs("torch.rand(9)"), "no such callable"),
-        (function("x") + inputs("{'x': 1}"), "argument 1 is a dict"),
-        (function("x.sum().item()") + inputs("torch.rand(9)"), "returns a float"),
+        (function("x") + inputs("[{1, 2}]"), "argument 1 is a set"),
+        (function("x.sum().item()") + inputs("torch.rand(9)"), "returns `float`"),
         (function("x[x > 0.5]") + inputs("torch.rand(9999)"), "depend on the data"),
         (function("(-x).relu()") + inputs("torch.rand(9)"), "all zeros"),
         ("f = nn.Dropout(0.1)\n" + inputs("torch.rand(999)"), "training = false"),
@@ -177,7 +177,7 @@ def test_a_function_with_keywords_is_judged_on_each_shape(tmp_path, card):
         assert isinstance(trial(judge, replace(target.original, mode="compile"), (0, 1)), Probed)
     arguments = TensorType("float32", (6, 8), (8, 1)), TensorType("float32", (8, 4), (1, 8))
     outputs = (TensorType("float32", (6, 4), (4, 1)),)
-    assert facts.calls[1] == Call(arguments, outputs, "list", (), 4 * (48 + 32 + 24), 2 * 6 * 8 * 4, "float64")
+    assert facts.calls[1] == Call(arguments, outputs, "[0]", (), 4 * (48 + 32 + 24), 2 * 6 * 8 * 4, "float64")
     assert (facts.training, facts.weights, facts.tf32_matmul, facts.tf32_convolution) == (None, {}, False, False)
     assert (short.fault, short.shape) == ("wrong", 1)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["neighbour.py", "scratch"]
