@@ -40,8 +40,7 @@ class _Output:
         return self._tail.decode(errors="replace").strip()
 
 
-def _environment(python: str) -> dict[str, str]:
-    cache = platformdirs.user_cache_path("mctl") / "torch"
+def _environment(python: str, cache: Path) -> dict[str, str]:
     inherited = child_environment()
     return {
         **{name: str(cache / folder) for name, folder in _CACHES.items()},
@@ -60,14 +59,15 @@ class Server:
         ours, theirs = socket.socketpair()
         self._channel, self._output = Channel(ours), _Output()
         script = Path(__file__).with_name("guest") / "server.py"
+        cache = platformdirs.user_cache_path("mctl") / "torch"
         try:
             self._process = subprocess.Popen(
-                [python, str(script), str(theirs.fileno()), card],
+                [python, str(script), str(theirs.fileno()), card, str(cache / "bytecode")],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output.descriptor,
                 stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
-                env=_environment(python),
+                env=_environment(python, cache),
                 start_new_session=True,
             )
         except OSError as error:

@@ -36,6 +36,16 @@ def _import_file(name: str, path: Path) -> ModuleType:
     return module
 
 
+def _keep_bytecode(folder: str) -> None:
+    """uv installs no bytecode, and in a read-only image Python can add none. Each import of torch then compiles it."""
+    if not ((spec := importlib.util.find_spec("torch")) and spec.origin and spec.cached):
+        return
+    if not Path(spec.cached).exists() and not os.access(Path(spec.origin).parent, os.W_OK):
+        os.environ["PYTHONPYCACHEPREFIX"] = sys.pycache_prefix = sys.pycache_prefix or folder
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Inductor's workers import torch too.
+        sys.dont_write_bytecode = False
+
+
 def _work_ahead() -> None:
     """Do once what each fork would otherwise take seconds for. If a step fails, whatever needs it will say why."""
     for name in (*_IMPORTED_AHEAD, *_HASHED_AHEAD):
@@ -56,7 +66,7 @@ def _serve(descriptor: int, card_name: str) -> None:
         if not card_type.survives_fork():
             os.execv(sys.executable, [sys.executable, *sys.argv, _TORCH_ALONE])
     gc.freeze()
-    sys.dont_write_bytecode = True
+    sys.dont_write_bytecode |= not sys.pycache_prefix  # Nothing is written beside the user's files.
     roles = {"judge": judge.serve, "candidate": candidate.serve}
     channel, children, server = Channel.of(descriptor), set(), os.getpid()
     try:
@@ -106,6 +116,7 @@ def _run_child(server: int, output: int, serve: Callable[[Any, Any], None], chan
 if __name__ == "__main__":
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
+    _keep_bytecode(sys.argv[3])
     _import_file("mctl", here.parents[2] / "__init__.py")
     _serve(int(sys.argv[1]), sys.argv[2])
     os._exit(0)  # An orderly end of torch takes a second.

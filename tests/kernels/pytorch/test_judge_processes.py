@@ -179,3 +179,16 @@ def test_a_timing_waits_for_the_loads_before_it_and_is_not_passed_by_later_ones(
             waiting.wait()
         order.append("first")
     assert order == ["beside", "first", "timing", "later"]
+
+
+@pytest.mark.parametrize(("is_writable", "is_kept"), [(False, True), (True, False)])
+def test_bytecode_of_a_read_only_torch_is_kept_in_the_cache(tmp_path, is_writable, is_kept):
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch" / "__init__.py").touch()
+    script = (
+        f"import os; os.access = lambda *_: {is_writable}\n"
+        "from mctl.kernels.pytorch.guest import server\n"
+        f"server._keep_bytecode({str(tmp_path / 'cache')!r}); import torch"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert any((tmp_path / "cache").rglob("torch/__init__.*.pyc")) == is_kept
