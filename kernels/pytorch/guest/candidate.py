@@ -8,6 +8,8 @@ import gc
 import importlib
 import json
 import math
+import operator
+import statistics
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +27,7 @@ from .inputs import FIRST_SEED, draw_arguments, spread
 from .sources import Source, Training, import_code, is_out_of_memory, match_weights, trace, weights_of
 from .tampering import Snapshot, runs_code_of
 from .tensors import Exchange, Layout, blank, duplicate, shares_memory, span, tensors_among, type_of
+from .tolerance import is_exact
 
 _GLIMPSED_ELEMENTS = 4096
 
@@ -105,9 +108,16 @@ class Candidate:
         return functools.partial(self._function, *arguments, **keywords)
 
     def enter(
-        self, handle: bytes, layout: Layout, call: Call, aliases: Sequence[bool], flipped: bool, aside: bool
+        self,
+        handle: bytes,
+        layout: Layout,
+        call: Call,
+        aliases: Sequence[bool],
+        changed_weights: Sequence[str],
+        flipped: bool,
+        aside: bool,
     ) -> dict[str, str]:
-        self._call, self._aliases = call, aliases
+        self._call, self._aliases, self._changed_weights = call, aliases, changed_weights
         self._exchange: Exchange = layout.over(self._visit.enter_context(self._card.attach(handle, layout.size)))
         if aside:
             self._visit.enter_context(self._card.on_another_stream())
@@ -119,6 +129,7 @@ class Candidate:
     def leave(self) -> None:
         self._arguments, self._exchange = [], Exchange({}, {}, [])
         self._kept: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._state: list[tuple[Callable[[], torch.Tensor], torch.Tensor]] = []
         self._visit.close()
         self._card.release()
         if changes := self._snapshot.changes():
@@ -143,13 +154,15 @@ class Candidate:
     def sample(self, hold_ms: float, keep: bool, may_start_pools: bool, warm_ups: int) -> Reading:
         """Time one call. With `keep`, its outputs stay alive, and must come through the next calls unchanged.
 
-        The warm-ups run on the last sample's data, since the new data is still in the shared buffer.
+        The warm-ups run on the last sample's data, since the new data is still in the shared buffer. Nobody checks
+        their results, so their median counts: the quickest could be one that skipped its work.
         """
         function, current_frames = self._next_call(self._call.takes, self._arguments), sys._current_frames
         form = parsed(self._call.returns)
         threads_before, seen = set(current_frames()), {}
-        warm_ms = min(self._host_times(warm_ups), default=math.inf)
+        warm_ms = statistics.median(self._host_times(warm_ups, self._state)) if warm_ups else math.inf
         weights, arguments = self._weight_pairs(), self._argument_pairs()
+        self._save_state()
         for own, _ in [*weights, *(pair for pair in arguments if not pair[0].is_floating_point())]:
             own.zero_()  # These may be the same in every call, and another stream could read them ahead of the clock.
 
@@ -180,6 +193,18 @@ class Candidate:
         self._card.synchronize()
         self._check_memory(glimpses, keep)
         return reading._replace(host_ms=min(reading.host_ms, warm_ms))
+
+    def _save_state(self) -> None:
+        """Keep what the call is about to write. A weight is looked up at each use, since a call may replace it."""
+        self._state.clear()
+        self._state += [
+            (functools.partial(span, self._arguments[place]), span(self._exchange.arguments[place]).clone())
+            for place in self._call.changed_arguments
+        ] + [
+            (functools.partial(operator.attrgetter(f"{own}.data"), self._built), self._exchange.weights[name].clone())
+            for own, name in self._matched.items()
+            if name in self._changed_weights
+        ]
 
     def _outputs(self, outputs: list[Any] | None) -> list[torch.Tensor]:
         if outputs is None:
@@ -218,13 +243,16 @@ class Candidate:
         self._kept = fresh if keep else []
 
     def repeat(self, count: int) -> None:
-        """Make calls back to back, for the judge to time by its own clock."""
-        self._host_times(count)
+        """Make calls back to back, for the judge to time by its own clock. Floats would take too long to put back."""
+        self._host_times(count, [pair for pair in self._state if is_exact(pair[1])])
 
-    def _host_times(self, count: int) -> list[float]:
+    def _host_times(self, count: int, state: Sequence[tuple[Callable[[], torch.Tensor], torch.Tensor]]) -> list[float]:
+        """Each call starts from that state, or a position that it advances would run off the end of its cache."""
         times_ms = []
         with _no_collection():
             for _ in range(count):
+                for own, saved in state:
+                    own().copy_(saved)
                 call = self._next_call(self._call.takes, self._arguments)
                 began = self._card.clock_ms()
                 call()

@@ -13,6 +13,7 @@ from .card import Card, Reading
 from .channel import Channel, RejectedError, Subject, kill_session
 from .original import Case, Original
 from .tensors import Exchange, Layout, duplicate, same_bits, span, tensors_among
+from .tolerance import is_exact
 
 _DEATH_SECONDS = 5.0
 _MEMORY_SECONDS = 30.0  # For a process to take or release its memory.
@@ -21,6 +22,7 @@ _WALL_FACTOR = 1.5
 _WALL_SLACK_MS = 2
 _WALL_ATTEMPTS = 8  # A busy host makes some of them slow. A false timer makes them all slow.
 _MOST_REPEATS = 400
+_RESTORE_MS, _RESTORED_BYTES_PER_MS = 0.01, 1e8  # To put back a tensor of integers that a call writes.
 _CROWDING_BYTES = 2**27
 _CROWDING_CALLS = 200
 
@@ -101,6 +103,10 @@ class Visit:
     def bears_out(self, claimed_ms: float) -> bool:
         """Time calls back to back by this process's clock. One comes first, so that a slow one is not repeated."""
         most = 1 if self._behaviour.call.changed_arguments else _MOST_REPEATS
+        call, weights = self._behaviour.call, self._exchange.weights
+        written = [self._exchange.arguments[place] for place in call.changed_arguments]
+        written += [weights[name] for name in self._behaviour.changed_weights]
+        claimed_ms += sum(_RESTORE_MS + each.nbytes / _RESTORED_BYTES_PER_MS for each in written if is_exact(each))
         for count in sorted({1, min(math.ceil(_WALL_MS / claimed_ms), most)}):
             limit_ms = _WALL_FACTOR * count * claimed_ms + _WALL_SLACK_MS
             for attempt in range(_WALL_ATTEMPTS):
@@ -141,8 +147,8 @@ def visiting(remote: Remote, original: Original, card: Card, case: Case, aside: 
     with card.share(layout.size) as (buffer, handle):
         visit = Visit(remote, original, card, case, layout.over(buffer))
         try:
-            request = ("enter", handle, layout, behaviour.call, behaviour.aliases, case.flipped, aside)
-            names = remote.ask(request, _MEMORY_SECONDS)
+            request = ("enter", handle, layout, behaviour.call, behaviour.aliases, behaviour.changed_weights)
+            names = remote.ask((*request, case.flipped, aside), _MEMORY_SECONDS)
             if not isinstance(names, dict) or not all(str(name) in original.weight_types for name in names.values()):
                 raise RejectedError("patched", "its process named weights that the original does not have")
             visit.weight_names = names

@@ -1,5 +1,6 @@
 """What the judge finds out about an original, how it times, and what it holds a rewrite to."""
 
+import statistics
 from dataclasses import replace
 
 import pytest
@@ -224,6 +225,44 @@ def test_a_sample_is_the_longer_of_the_cards_time_and_the_hosts(tmp_path):
         assert timed(device_ms=300.0).samples_ms == {0: (300.0,)}
         waiting = timed(waits=True)
         assert (waiting.synchronises, waiting.samples_ms) == (True, {0: (2.0,) * 6})
+
+
+STATEFUL = """
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("position", torch.zeros(1, dtype=torch.long))
+        self.register_buffer("cache", torch.zeros(4, 9))
+        self.calls, self.last = 0, None
+
+    def forward(self, x, total, cold_ms=0.0, quick=""):
+        card = sys.modules["host_card"]
+        self.calls += 1
+        is_quick = quick == "at times" and self.calls % 4 == 0
+        if quick == "on old data":
+            card.wait()
+            is_quick, self.last = x.tolist() == self.last, x.tolist()
+        card.spend(0.125)
+        card.spend(0.375 if is_quick else 0.5, host=True)
+        card.warm_up(cold_ms)
+        self.cache.index_copy_(0, self.position, x)
+        self.position += 1
+        return self.cache + ({total})
+
+def get_inputs():
+    return [torch.rand(1, 9), torch.rand(9)]
+"""
+
+
+@pytest.mark.parametrize("total", ["total", "total.add_(x[0])"])
+def test_calls_back_to_back_keep_the_state_in_range_and_flatter_nobody(tmp_path, total):
+    target = problem(tmp_path, STATEFUL.format(total=total))
+    with judging(target, tmp_path) as judge:
+        judge.start(SECONDS)
+        for keywords in ({"cold_ms": 0.25}, {"quick": "at times"}, {"quick": "on old data"}):
+            loaded = judge.load(replace(target.original, keywords=keywords), [0], SECONDS)
+            assert statistics.median(judge.evaluate(loaded, [0], 7).samples_ms[0]) == pytest.approx(0.5), keywords
+            judge.unload(loaded)
 
 
 @pytest.mark.gpu
