@@ -30,8 +30,12 @@ def _parts(value: Any) -> dict[Any, Any] | Sequence[Any] | None:  # noqa: ANN401
 
 
 def flatten(value: object, is_result: bool) -> tuple[Form, list[Any], Classes]:
-    """In arguments, None is a leaf like any other scalar, and so is all that is not a plain container."""
+    """In arguments, None is a leaf like any other scalar, and so is all that is not a plain container.
+
+    A tensor that is given twice is one leaf, since code may ask whether `query is key`.
+    """
     leaves: list[Any] = []
+    places: dict[int, int] = {}
     classes: dict[str, type] = {}
 
     def form_of(part: object, path: str) -> Form:
@@ -40,8 +44,12 @@ def flatten(value: object, is_result: bool) -> tuple[Form, list[Any], Classes]:
             return None
         has_odd_keys = isinstance(parts, dict) and any(type(key) not in (str, int) for key in parts)
         if parts is None or has_odd_keys or not (is_plain or is_result):
-            leaves.append(part)
-            return len(leaves) - 1
+            place = len(leaves)
+            if not is_result and hasattr(part, "shape"):
+                place = places.setdefault(id(part), place)
+            if place == len(leaves):
+                leaves.append(part)
+            return place
         if not is_plain:
             classes[path] = type(part)
         if isinstance(parts, dict):

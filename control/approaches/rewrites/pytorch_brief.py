@@ -1,8 +1,9 @@
 """What a brief says of a PyTorch problem: its source and what running it has shown, and none of its data."""
 
+from collections import Counter
 from collections.abc import Iterator
 
-from ....kernels.pytorch.forms import form_text, parsed
+from ....kernels.pytorch.forms import flatten, form_text, parsed
 from ....kernels.pytorch.messages import Call, TensorType
 from ....ledger import Ledger
 from ....records.base import describe
@@ -68,6 +69,9 @@ def _terms(task: Task, results: PyTorchResults) -> Iterator[str]:
 
 def _arguments_text(call: Call) -> str:
     leaves = [*map(_type_text, call.arguments)]
+    for place, count in Counter(flatten(parsed(call.takes or "()"), is_result=False)[1]).items():
+        if count > 1:
+            leaves[place] += f" (tensor {place + 1}, the same wherever it stands)"
     match parsed(call.takes or "None"):
         case (tuple(forms), dict(keywords)):
             named = (f"{name}={form_text(form, leaves)}" for name, form in keywords.items())

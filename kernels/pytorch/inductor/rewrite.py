@@ -16,6 +16,10 @@ from .kernel import MAX_GRID_YZ
 from .values import values_of
 from .wrapper import UNKNOWN, Wrapper
 
+_LEAVES = (  # A tensor that is given twice is one leaf, as in a form.
+    "leaves = tree_leaves((arguments, keywords))",
+    "leaves = [*{id(each) if torch.is_tensor(each) else object(): each for each in leaves}.values()]",
+)
 NOTICEABLE = 0.03
 """Below this share of a call's time, even a large gain in one kernel is lost in the noise of the whole."""
 _IMPORTS = {
@@ -156,7 +160,7 @@ def _entry(problem: Problem, generated: Generated, parameters: Sequence[str]) ->
 
     def body(original: str, indent: str) -> list[str]:
         lines = [
-            *(() if generated.is_flat else ["leaves = tree_leaves((arguments, keywords))"]),
+            *(() if generated.is_flat else _LEAVES),
             f"if {'keywords or ' * generated.is_flat}layouts_of({compared}) != KERNEL_LAYOUTS:",
             f"    return {original}(*arguments, **keywords)",
             "return launch_kernels(",

@@ -18,11 +18,17 @@ os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 os.environ["TRITON_INTERPRET"] = str(int((STEP, DEVICE) == ("compare", "cpu")))
 
 import torch  # noqa: E402
-from torch.utils._pytree import tree_map, tree_map_only  # noqa: E402
+from torch.utils._pytree import tree_map_only  # noqa: E402
 
 
 def nothing(*_, **__):
     return None
+
+
+def once(move):
+    """A tensor that is given twice stays one."""
+    moved = {}
+    return lambda tensor: moved.setdefault(id(tensor), move(tensor))
 
 
 def mock_a_card():
@@ -95,7 +101,9 @@ def generate(jobs):
                     setattr(part, name, torch.nn.Parameter(on_the_card(weight), requires_grad=False))
                 for name, buffer in [*part.named_buffers(recurse=False)]:
                     setattr(part, name, on_the_card(buffer))
-            yield getattr(inductor, job["function"])(original, tree_map(on_the_card, arguments))
+            yield getattr(inductor, job["function"])(
+                original, tree_map_only(torch.Tensor, once(on_the_card), arguments)
+            )
 
 
 def compare(jobs):
@@ -109,7 +117,7 @@ def compare(jobs):
         original, rewrite = made(scope, job["name"]), made(rewritten, job["rewrite_name"])
         if isinstance(original, torch.nn.Module):
             rewrite.to(DEVICE).load_state_dict(original.to(DEVICE).state_dict())
-        first, *others = tree_map_only(torch.Tensor, lambda each: each.to(DEVICE), scope["inputs"]())
+        first, *others = tree_map_only(torch.Tensor, once(lambda each: each.to(DEVICE)), scope["inputs"]())
         for arguments in ([first, *others], [first[1:], *others]):
             got, expected = rewrite(*copy.deepcopy(arguments)), original(*arguments)
             assert type(got) is type(expected), job

@@ -86,11 +86,51 @@ def test_keywords_and_nested_values_reach_the_drop_in(tmp_path, card):
         swapped, short = (trial(judge, code(tmp_path, PLAIN.format(state=state), "f")) for state in ("(c, h)", "(h,)"))
     assert (swapped.fault, short.fault) == ("wrong", "wrong")
     assert "'state': (a tensor, a tensor)" in short.log
-    (tmp_path / "fast.py").write_text(drop_in(target, facts, [Served(winner, (0,), probed)], []))
+    run_drop_in(tmp_path, card, target, facts, Served(winner, (0,), probed), AS_A_USER)
+
+
+REPEATED = """
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru = nn.GRU(8, 8)
+
+    def forward(self, q, k, v):
+        return self.gru(q)[0] + {}
+
+def get_inputs():
+    x = torch.rand(4, 8)
+    return [x, x, torch.rand(4, 8)]
+"""
+WITH_OTHER_REPEATS = """
+torch._dynamo.config.allow_rnn = True
+x, y, z = torch.rand(3, 4, 8)
+with checked_settings():
+    fast, original = make_pair()
+    for given in ((x, x, y), (x, y, z), (x, x, x), (x, x, z)):
+        for each in (fast, torch.compile(fast, fullgraph=True, backend="eager")):
+            torch.testing.assert_close(each(*given), original(*given))
+"""
+
+
+@pytest.mark.torch
+@pytest.mark.slow
+def test_a_tensor_that_is_given_twice_stays_one(tmp_path):
+    target = problem(tmp_path, REPEATED.format("(k if q is k else -k) + (v if q is v else -v)"))
+    winner = code(tmp_path, REPEATED.format("q - v"), "Model")
+    with judging(target, tmp_path) as judge:
+        facts = judge.start(SECONDS)
+        probed = trial(judge, winner)
+    assert isinstance(probed, Probed), probed
+    run_drop_in(tmp_path, HOST_CARD, target, facts, Served(winner, (0,), probed), WITH_OTHER_REPEATS)
+
+
+def run_drop_in(tmp_path, card, target, facts, served, use):
+    (tmp_path / "fast.py").write_text(drop_in(target, facts, [served], []))
     test = drop_in_test(target, facts, "fast")
     if card == HOST_CARD:
         test = test.replace('backend="inductor"', 'backend="aot_eager"')
-    (tmp_path / "check.py").write_text(test + (AS_A_USER if card == HOST_CARD else ""))
+    (tmp_path / "check.py").write_text(test + (use if card == HOST_CARD else ""))
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     done = subprocess.run([torch_python(), tmp_path / "check.py"], env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and "passed  test_torch_compile" in done.stdout, done.stdout + done.stderr

@@ -188,10 +188,11 @@ def inputs():
 """
 NESTED = """
 def f(x, more):
-    return {"sum": x + more["gains"][1] * more["y"], "none": None}
+    return {"sum": x + more["gains"][1] * more["y"] * more["z"], "none": None}
 
 def inputs():
-    return [torch.randn(3, 1500), {"y": torch.randn(1500), "gains": (None, 2.5)}]
+    y = torch.randn(1500)
+    return [torch.randn(3, 1500), {"y": y, "z": y, "gains": (None, 2.5)}]
 """
 CASES = [  # The last of each is the kinds of kernel on the mocked card.
     ("Layer", "generated", LAYER.format(result="y, y.sum(1)"), {"per"}),
