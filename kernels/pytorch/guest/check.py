@@ -10,9 +10,11 @@ import torch
 
 from .original import Case, Original
 from .probes import LISTED
-from .tolerance import Verdict, is_exact, meaningful_places, nan_count
+from .tensors import chunks
+from .tolerance import Verdict, is_exact, meaningful_places, moved_flags, nan_count, nan_flags
 
 _NUDGED_RUNS = 3
+_HIDDEN_SHARE = 0.1
 _HIDES_NAN = (
     "holds numbers where the original passes the NaN on. Write `x < 0 ? 0 : x` in place of `fmaxf`, or give "
     "`tl.maximum` `propagate_nan=tl.PropagateNan.ALL`, or consent with --lower-precision"
@@ -38,16 +40,45 @@ def _witnesses(original: Original, case: Case, eager: list[torch.Tensor]) -> Ite
             yield _Witness(original.results(case, run, nudged=True), 4, 1)
 
 
+def _hiding_nan(
+    original: Original, case: Case, actual: Sequence[torch.Tensor], eager: list[torch.Tensor]
+) -> int | None:
+    """The place of a result that hides NaN. Empties `eager`.
+
+    Which elements a NaN reaches by way of `0 * NaN` depends on the algorithm. So an element must be NaN only if it
+    also follows the numbers that stand where the NaN stood.
+    """
+    places = [place for place, result in enumerate(eager) if nan_count(result)]
+    if not case.probe.scattered:
+        return next((place for place in places if not nan_count(actual[place])), None)
+    passed_on = {place: nan_flags(eager[place]) for place in places}
+    eager.clear()
+    hidden = {place: flags & ~nan_flags(actual[place]) for place, flags in passed_on.items()}
+    if not any(flags.any() for flags in hidden.values()):
+        return None
+    low, high = (original.results(case._replace(probe=probe)) for probe in case.probe.with_numbers())
+    for place in places:
+        if low[place].shape == high[place].shape == actual[place].shape:
+            follows = moved_flags(low[place], high[place])
+            if _count(hidden[place] & follows) > _HIDDEN_SHARE * _count(passed_on[place] & follows):
+                return place
+    return None
+
+
+def _count(flags: torch.Tensor) -> int:
+    return sum(int(chunk.sum()) for chunk in chunks(flags))
+
+
 def check(original: Original, case: Case, actual: Sequence[torch.Tensor]) -> tuple[Verdict, str]:
     """The verdict on the worst of the results, and what is the matter with that one."""
     behaviour, eager = original.behaviour(case.shape, case.flipped), original.results(case)
     if [result.shape for result in eager] != [result.shape for result in actual]:
         return "undecided", "the original's own outputs have other shapes"
-    if case.probe.nan:  # Which elements a NaN reaches by way of `0 * NaN` depends on the algorithm.
-        for name, ours, theirs in zip(behaviour.result_names(), actual, eager, strict=True):
-            if 2 * nan_count(ours) < nan_count(theirs):
-                return "lower_precision", f"{name} {_HIDES_NAN}"
-        return "right", ""
+    if case.probe.nan:
+        place = _hiding_nan(original, case, actual, eager)
+        return (
+            ("right", "") if place is None else ("lower_precision", f"{behaviour.result_names()[place]} {_HIDES_NAN}")
+        )
     doubtful = {
         place: tolerance
         for place, tolerance in enumerate(original.tolerances(case, eager))

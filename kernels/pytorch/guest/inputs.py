@@ -101,13 +101,16 @@ class Inputs:
         self.may_be_logits = False
 
     def own_probes(self) -> Iterator[Probe]:
-        """These are for masks, indices and zeros. Each varies one argument, since another may have to stay as it is."""
+        """Each of these varies one argument, since another may have to stay as it is, or may cover for this one."""
         for place in self._zeros:
             yield Probe(f"where argument {place + 1} is not all zeros", places=(place,), change="filled")
         for place in self._masks:
             yield Probe(f"where argument {place + 1} is shuffled", places=(place,), change="shuffled", integers=True)
         for place in self.floats if self.may_be_logits else ():
             yield Probe(f"where argument {place + 1} holds minus infinity", places=(place,), change="masked")
+        for place in self.floats:  # A maximum of nothing but NaN may be NaN in any code, so it needs both.
+            yield Probe(f"where argument {place + 1} is NaN", places=(place,), nan=True)
+            yield Probe(f"where argument {place + 1} holds some NaN", places=(place,), nan=True, scattered=True)
         for place in self._exact:
             where, probe = f"where argument {place + 1}", functools.partial(Probe, places=(place,), integers=True)
             for kind, values in self.special_values.get(place, {}).items():
@@ -190,6 +193,12 @@ def _change(tensor: torch.Tensor, change: str, generator: torch.Generator) -> No
 
 def _vary(tensor: torch.Tensor, probe: Probe, generator: torch.Generator) -> None:
     if probe.range_only and tensor.dtype == torch.float16:
+        return
+    if probe.scattered:
+        for chunk in chunks(tensor):
+            picked = _uniform(chunk, generator) < 0.25
+            picked[-1] = True
+            chunk.copy_(torch.where(picked, chunk * (torch.nan if probe.nan else probe.scale), chunk))
         return
     if probe.change:
         _change(tensor, probe.change, generator)

@@ -116,6 +116,8 @@ class Original:
         if case.probe.integers:
             return self._is_defined(case)
         if case.probe.nan:
+            for probe in case.probe.with_numbers():  # The check needs these too, and they may be outside a domain.
+                self.results(case._replace(probe=probe))
             return any(map(nan_count, self.results(case)))
         if case.probe.weights != "same" and not self._weights:
             return False

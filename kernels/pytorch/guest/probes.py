@@ -30,7 +30,9 @@ class Probe:
     range_only: bool = False
     """A failure shows a narrower type, and so is one of precision."""
     nan: bool = False
-    """Every float is NaN. Only hiding that counts, and needs consent as fast math does."""
+    """Floats become NaN. Only hiding that counts, and needs consent as fast math does."""
+    scattered: bool = False
+    """`scale` and `nan` touch only a quarter of the elements. The seed says which."""
     integers: bool = False
     """It varies integers or a table, and one draw of those may be valid where the next is not."""
 
@@ -38,6 +40,10 @@ class Probe:
     def tests_precision(self) -> bool:
         """Whether rounding may show on it that does not on the listed data. If not, a small error is a small bug."""
         return abs(self.scale) != 1 or bool(self.offset) or self.nan
+
+    def with_numbers(self) -> list["Probe"]:
+        """Two probes that have small and large numbers where this one scatters NaN."""
+        return [replace(self, nan=False, scale=scale) for scale in (0.5, 3)] if self.scattered else []
 
 
 LISTED = Probe("on the listed data", floor=0.0)
@@ -56,7 +62,6 @@ PROBES = (
     Probe("with other weights", weights="other"),
     Probe("with other weights of random signs", weights="signs", signs=True),
     Probe("on data beyond the range of float16", scale=2**18, rough=True, range_only=True),
-    Probe("on NaN", nan=True),
 )
 DOMAIN_PROBES = (_NEGATED, _TRIPLED)
 """An argument with which one of these fails has a domain, as a probability does."""

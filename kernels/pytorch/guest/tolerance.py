@@ -156,5 +156,18 @@ def meaningful_places(results: Sequence[torch.Tensor]) -> list[int]:
     return finite if len(finite) == len(results) else [place for place in finite if not is_exact(results[place])]
 
 
+def nan_flags(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.cat([_widened(chunk).isnan() for chunk in _real(tensor).split(CHUNK)])
+
+
+def moved_flags(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    """For each element, whether the two are finite and differ by far more than rounding."""
+    typical, flags = typical_magnitude(one), []
+    for ours, theirs in zip(_real(one).split(CHUNK), _real(other).split(CHUNK), strict=True):
+        ours, theirs = _widened(ours), _widened(theirs)
+        flags.append(theirs.isfinite() & ((ours - theirs).abs_() > _GROSS * (ours.abs() + typical)))
+    return torch.cat(flags)
+
+
 def nan_count(tensor: torch.Tensor) -> int:
     return 0 if is_exact(tensor) else sum(int(_widened(chunk).isnan().sum()) for chunk in _real(tensor).split(CHUNK))

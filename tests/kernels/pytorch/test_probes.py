@@ -49,6 +49,19 @@ PROBLEMS = {
         f"{X}, {X}",
         {f"(x + y).fmax({ZEROS})": "passes the NaN on", "torch.where(x + y < 0, 0, x + y)": None},
     ),
+    "NaN in one argument, or among numbers": (
+        "x.relu() + y, y.view(8, 4, 2).amax(2)",
+        f"{X}, {X}",
+        {
+            f"x.fmax({ZEROS}) + y, y.view(8, 4, 2).amax(2)": "argument 1 is NaN, output 1",
+            "x.relu() + y, y[:, ::2].fmax(y[:, 1::2])": "argument 2 holds some NaN, output 2",
+        },
+    ),
+    "NaN that spreads by products with zero": (
+        "y[0].diag() @ x, x * torch.ones_like(x).triu(3), (x > 0) * y",
+        f"{X}, {X}",
+        {"y[0, :, None] * x, x.triu(3), torch.where(x > 0, y, 0)": None},
+    ),
     "zeros": ("x + y", f"{X}, torch.zeros(8)", {"x.clone()": "not all zeros"}),
     "a probability beside the data": (
         "x.abs() + y.log()",
