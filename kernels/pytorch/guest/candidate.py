@@ -155,12 +155,14 @@ class Candidate:
         """Time one call. With `keep`, its outputs stay alive, and must come through the next calls unchanged.
 
         The warm-ups run on the last sample's data, since the new data is still in the shared buffer. Nobody checks
-        their results, so their median counts: the quickest could be one that skipped its work.
+        their results, so their median counts: the quickest could be one that skipped its work. With no hold they
+        only warm the caches, since code that waits for the GPU can read the data, and be quicker on what it has seen.
         """
         function, current_frames = self._next_call(self._call.takes, self._arguments), sys._current_frames
         form = parsed(self._call.returns)
         threads_before, seen = set(current_frames()), {}
-        warm_ms = statistics.median(self._host_times(warm_ups, self._state)) if warm_ups else math.inf
+        warm_times_ms = self._host_times(warm_ups, self._state)
+        warm_ms = statistics.median(warm_times_ms) if warm_ups and hold_ms else math.inf
         weights, arguments = self._weight_pairs(), self._argument_pairs()
         self._save_state()
         for own, _ in [*weights, *(pair for pair in arguments if not pair[0].is_floating_point())]:

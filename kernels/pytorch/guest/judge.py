@@ -141,15 +141,14 @@ class Judge:
         readings: list[Reading] = []
         picked, results, least, overtaken = self._case(shape), [], math.inf, 0
         with visiting(remote, self._original, self._card, picked) as visit:
-            reading = visit.sample(picked, 0)
+            reading, may_be_cold = visit.sample(picked, 0), False
             hold_ms = min(_hold_for(reading), _LONGEST_FIRST_HOLD_MS)
             while not _are_enough(readings, samples, rival_ms, call.least_bytes):
                 case = self._case(shape)
                 device_ms = min(each.device_ms for each in (reading, *readings))
-                may_be_cold = _HOST_SHARE * device_ms < reading.host_ms < _COLD_HOST_MS
-                waits = key in self._synchronising  # It can then read the data, and be quicker on what it has seen.
-                warm_ups = self._card.secrets.choice(_WARM_UPS) if may_be_cold and not waits else 0
-                reading = visit.sample(case, 0 if waits else hold_ms, warm_ups=warm_ups)
+                may_be_cold |= _HOST_SHARE * device_ms < reading.host_ms < _COLD_HOST_MS
+                warm_ups = self._card.secrets.choice(_WARM_UPS) if may_be_cold else 0
+                reading = visit.sample(case, 0 if key in self._synchronising else hold_ms, warm_ups=warm_ups)
                 overtaken = overtaken + 1 if reading.overtaken else 0
                 hold_ms = _hold_for(reading) + 4 * _HOLD_MARGIN_MS * overtaken
                 if overtaken == _HOLD_ATTEMPTS:

@@ -223,7 +223,7 @@ def test_a_sample_is_the_longer_of_the_cards_time_and_the_hosts(tmp_path):
         assert (host_bound.samples_ms, host_bound.synchronises) == ({0: (5.0,) * 3}, False)
         assert timed(host_ms=1.0, cold_ms=4.0).samples_ms == {0: (2.0,) * 6}
         assert timed(device_ms=300.0).samples_ms == {0: (300.0,)}
-        waiting = timed(waits=True)
+        waiting = timed(waits=True, cold_ms=4.0)
         assert (waiting.synchronises, waiting.samples_ms) == (True, {0: (2.0,) * 6})
 
 
