@@ -64,7 +64,9 @@ class Leases:
 
     def renew(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        self._own.write_bytes(self._name.encode())
+        self._own.touch()
+        with self._own.open("r+b") as file:  # It is not emptied first, since another machine may be reading the name.
+            file.write(self._name.encode())
 
     def give_up(self) -> None:
         self._own.unlink(missing_ok=True)
