@@ -60,6 +60,12 @@ def flatten(value: object, is_result: bool) -> tuple[Form, list[Any], Classes]:
     return form_of(value, ""), leaves, classes
 
 
+def flat_call(arguments: Sequence[Any], keywords: dict[str, Any]) -> tuple[str, list[Any]]:
+    """A call's form, as a `Call` has it in `takes`, and its leaves."""
+    form, leaves, _ = flatten((tuple(arguments), keywords), is_result=False)
+    return "" if form == (tuple(range(len(leaves))), {}) else repr(form), leaves
+
+
 def filled(form: Form, leaves: Sequence[Any], classes: Classes | None = None, path: str = "") -> Any:  # noqa: ANN401
     """New containers, with those leaves."""
     if form is None or isinstance(form, int):
@@ -75,8 +81,10 @@ def filled(form: Form, leaves: Sequence[Any], classes: Classes | None = None, pa
 def leaves_in(value: object, form: Form) -> list[Any] | None:
     """None if it has another form. Any sequence stands for a tuple or a list, and a dict's order does not count."""
     parts = _parts(value)
-    if form is None or isinstance(form, int):
-        return None if parts is not None or (form is None) != (value is None) else [] if form is None else [value]
+    if form is None:
+        return [] if value is None else None
+    if isinstance(form, int):
+        return [value] if parts is None and value is not None else None
     if isinstance(form, dict):
         if not isinstance(parts, dict) or set(parts) != set(form):
             return None

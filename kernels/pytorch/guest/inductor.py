@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import torch  # pyright: ignore[reportMissingImports]
 
-from ..forms import flatten
+from ..forms import flat_call, flatten
 from ..messages import COMPILE_MODES
 
 
@@ -72,7 +72,7 @@ def _watch(
     graph, inputs, outputs = calls[-1]  # Any before it are those that max-autotune tried out.
 
     module = isinstance(original, torch.nn.Module)
-    takes, leaves, _ = flatten((tuple(arguments), keywords), is_result=False)
+    takes, leaves = flat_call(arguments, keywords)
     sources = [*enumerate(leaves), *(_weights(original) if module else ())]
     origins = [_source(tensor, sources) for tensor in inputs]
     returns, returned, _ = flatten(result, is_result=True)
@@ -82,7 +82,7 @@ def _watch(
         "max_blocks": {f"{axis}BLOCK": size for axis, size in TRITON_MAX_BLOCK.items()},
         "module": type(original).__name__ if module else None,
         "arguments": [_described(argument) for argument in leaves],
-        "is_flat": takes == (tuple(range(len(leaves))), {}),
+        "is_flat": not takes,
         "weights": {
             name: _described(each) for name, each in zip(origins, inputs, strict=True) if isinstance(name, str)
         },

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ....records.errors import InputError
-from ..forms import filled, flatten, parsed
+from ..forms import filled, flat_call, parsed
 from ..messages import Problem
 from .card import Card
 from .probes import LISTED, Probe
@@ -45,8 +45,8 @@ def draw_arguments(source: Source, problem: Problem, shape: int, seed: int, devi
     is_named = isinstance(given, Mapping) and all(isinstance(key, str) for key in given)
     if not is_named and not isinstance(given, (list, tuple)):
         raise InputError.at(problem.original.path, problem.inputs, f"it returns a {type(given).__name__}", fix)
-    form, leaves, _ = flatten(((), dict(given)) if is_named else (tuple(given), {}), is_result=False)
-    source.takes.setdefault(shape, "" if form == (tuple(range(len(leaves))), {}) else repr(form))
+    takes, leaves = flat_call((), dict(given)) if is_named else flat_call(tuple(given), {})
+    source.takes.setdefault(shape, takes)
     arguments: list[Any] = []
     for place, value in enumerate(leaves):
         if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested:

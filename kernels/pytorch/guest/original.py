@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ....records.errors import InputError
-from ..forms import flatten
+from ..forms import flat_call
 from ..messages import Call, Problem
 from .card import Card, exit_if_spoiled
 from .inputs import FIRST_SEED, Inputs, draw_arguments, is_variable, nudge, other_table, other_weights, spread
@@ -151,8 +151,8 @@ class Original:
         arguments, keywords = spread(takes, leaves)
         result = built(*arguments, **keywords, **self._problem.original.keywords)
         self._card.synchronize()
-        form, left, _ = flatten((arguments, keywords), is_result=False)
-        if takes and (repr(form) != takes or any(map(operator.is_not, left, leaves))):
+        form, left = flat_call(arguments, keywords)
+        if takes and (form != takes or any(map(operator.is_not, left, leaves))):
             raise self._refuse("it changes a list or a dict that it is given", "make it return the new one instead")
         try:
             return taken_apart(result, self._card.device, self._source.module)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from ..forms import filled, flatten
+from ..forms import Classes, Form, filled, flatten
 
 
 class UnusableResultError(Exception):
@@ -35,7 +35,7 @@ def taken_apart(result: object, device: str, own: ModuleType) -> Returned:
         if output.device.type != device:
             raise UnusableResultError(f"it returns a tensor on {output.device}", "leave its outputs on the GPU")
     names = {path: _name_of(kind, own) for path, kind in classes.items()}
-    if classes and not (all(names.values()) and _can_be_remade(result)):
+    if classes and not (all(names.values()) and _can_be_remade(result, form, outputs, classes)):
         kinds = ", ".join(sorted({kind.__name__ for kind in classes.values()}))
         fix = "define that class at the top of a file, as a named tuple or a dataclass that only holds its fields"
         raise UnusableResultError(f"a drop-in could not make its result ({kinds}) from the tensors in it", fix)
@@ -49,9 +49,8 @@ def _name_of(kind: type, own: ModuleType) -> str:
     return next((f"{'' if module is own else kind.__module__}:{name}" for name in found), "")
 
 
-def _can_be_remade(result: object) -> bool:
+def _can_be_remade(result: object, form: Form, outputs: list[torch.Tensor], classes: Classes) -> bool:
     """A constructor may compute something, and an instance may have attributes beside its fields."""
-    form, outputs, classes = flatten(result, is_result=True)
     with contextlib.suppress(Exception):
         return _is_same(filled(form, outputs, classes), result)
     return False
