@@ -92,6 +92,8 @@ class Call:
     """The form of its positional arguments and its keywords, as a pair. Empty if each leaf is one of the former."""
     classes: dict[str, str] = field(default_factory=dict)
     """Of the result, by their paths, as "module:name". The module is empty for the user's own file."""
+    views: tuple[int, ...] = ()
+    """The places of the outputs that share memory with an argument or a weight. A program may write through them."""
 
 
 @dataclass(frozen=True)

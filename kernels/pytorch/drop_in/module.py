@@ -162,6 +162,7 @@ def _case(shape: int, call: Call, winner: int) -> list[str]:
         "takes": parsed(call.takes or "None"),
         "returns": parsed(call.returns),
         "classes": call.classes,
+        "has_views": bool(call.views),
     }
     lines = (f"        {name}={_literal(value)}," for name, value in fields.items())
     return ["    _Case(", *lines, f"        winner=_WINNER_{winner},", "    ),"]

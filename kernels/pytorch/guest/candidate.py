@@ -236,6 +236,8 @@ class Candidate:
         lasting = [*tensors_among(self._arguments).values(), *(own for own, _ in self._weight_pairs())]
         if any(shares_memory(output, lasting) for output, _ in fresh):
             raise BrokenRuleError("alias")
+        if not all(shares_memory(glimpses[place][0], lasting) for place in self._call.views):
+            raise BrokenRuleError("copy")
         # A storage that is still alive after we have let go of it is one that the candidate holds.
         returned = {(StorageWeakRef(output.untyped_storage()), output.data_ptr()) for output, _ in fresh}
         self._returned = {pair for pair in self._returned if not pair[0].expired()}

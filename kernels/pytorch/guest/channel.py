@@ -28,6 +28,7 @@ REASONS: dict[str, tuple[Fault, str]] = {
     "outputs": ("wrong", "its outputs differ from the original's in number, shape, dtype or device"),
     "strides": ("wrong", "an output has neither the original's strides nor contiguous ones"),
     "alias": ("wrong", "an output shares memory with an input or a weight, and the original's does not"),
+    "copy": ("wrong", "an output is a copy, where the original's shares memory with an input or a weight"),
     "reshaped": ("changed_input", "it changed the shape, the strides or the storage of an input"),
     "replaced": ("changed_weight", "it replaced a weight by one of another shape or dtype"),
     "reused": ("kept_result", "it uses the memory of an output that an earlier call returned"),

@@ -173,6 +173,7 @@ class Original:
         )
         changed_weights = tuple(name for name, weight in self._weights.items() if not same_bits(weights[name], weight))
         aliases = [shares_memory(output, [*tensors.values(), *weights.values()]) for output in outputs]
+        views = tuple(place for place, alias in enumerate(aliases) if alias)
         results = [*outputs, *(arguments[place] for place in changed), *(weights[name] for name in changed_weights)]
         typicals, finite = tuple(map(typical_magnitude, results)), all(map(is_finite, results))
         del arguments, tensors, results
@@ -182,8 +183,8 @@ class Original:
         aliases = tuple(alias or shares_memory(output, again) for alias, output in zip(aliases, outputs, strict=True))
         kinds = tuple(map(type_of, outputs))
         moved = [*map(type_of, tensors_among(fresh).values()), *self.weight_types.values(), *kinds]
-        takes = self._source.takes[case.shape]
-        call = Call(inputs.signature, kinds, returns, changed, sum(map(size_bytes, moved)), 0, "", takes, classes)
+        takes, least_bytes = self._source.takes[case.shape], sum(map(size_bytes, moved))
+        call = Call(inputs.signature, kinds, returns, changed, least_bytes, 0, "", takes, classes, views)
         return Behaviour(call, changed_weights, aliases, seconds, peak_bytes, typicals, finite)
 
     def _examine(self, case: Case, behaviour: Behaviour) -> None:

@@ -169,3 +169,30 @@ def test_what_a_drop_in_could_not_repeat_is_refused(tmp_path, body, words):
         """
     with judging(problem(tmp_path, text, "f"), tmp_path) as judge, pytest.raises(InputError, match=words):
         judge.start(SECONDS)
+
+
+WRITING_THROUGH = """
+import torch
+from fast import f, fallback_reason
+
+for each in (f, torch.compile(f, fullgraph=True, backend="aot_eager")):
+    x = torch.ones(4, 8)
+    assert fallback_reason(f, x) is None
+    each(x).zero_()
+    assert x.sum() == 2 * 3 * 8
+"""
+
+
+@pytest.mark.torch
+@pytest.mark.slow
+def test_a_view_of_an_argument_stays_one(tmp_path):
+    text = "def f(x):\n    return {}\n\ndef get_inputs():\n    return [torch.rand(4, 8)]"
+    target = problem(tmp_path, text.format("x.mul_(2)[0]"), "f")
+    winner, copying = (code(tmp_path, text.format(f"x.add_(x)[0]{end}"), "f") for end in ("", ".clone()"))
+    with judging(target, tmp_path) as judge:
+        facts = judge.start(SECONDS)
+        assert "an output is a copy" in trial(judge, copying).detail
+        served = Served(winner, (0,), trial(judge, winner))
+    (tmp_path / "fast.py").write_text(drop_in(target, facts, [served], []))
+    done = subprocess.run([torch_python(), "-c", WRITING_THROUGH], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
