@@ -28,6 +28,7 @@ _DECIMAL = r"[-+]?\d+\.\d*(?:e[-+]?\d+)?"
 _ELEMENTS = re.compile(
     r"(?:(?<=(?<!\.)tensor\()|(?<=(?<!\.)array\())(?:[-+\d\s.,\[\]]|e[-+]|nan|inf|True|False)+"
     rf"|{_DECIMAL}(?:[\s,\[\]]+{_DECIMAL}){{2,}}"
+    r"|(?<![\w.])-?\d+(?:[ ,\[\]]+-?\d+(?![\w.])){8,}"  # Fewer integers may be a shape, which the author needs.
 )
 
 Check = Callable[[], None]

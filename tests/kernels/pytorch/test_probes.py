@@ -160,6 +160,7 @@ def test_a_drop_in_in_a_package_runs_the_original_once_a_built_in_table_changes(
         ("ids tensor([17, 4096]) array([True])", "ids tensor(...) array(...)"),
         ("[0.25, 0.5, 1e-3] [0.25, -0.5, 7.0]", "[0.25, 0.5, 1e-3] [...]"),
         ("torch.tensor([1, 2]) is not [4, 32] in 2.13.0", "torch.tensor([1, 2]) is not [4, 32] in 2.13.0"),
+        ("[[101, 7592, -1, 2088, 999], [102, 0, 17, 4, 8]] of [2, 5, 64, 64]", "[[...]] of [2, 5, 64, 64]"),
     ],
 )
 def test_a_log_shows_no_printed_tensor(log, shown):
